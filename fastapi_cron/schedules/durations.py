@@ -29,11 +29,13 @@ _AMOUNTS: dict[str, int | Fraction] = {"a": 1, "an": 1, **NUMBERS}
 _AMOUNTS |= dict.fromkeys(("half a", "half an", "a half"), Fraction(1, 2))
 _AMOUNTS |= dict.fromkeys(("a quarter of an", "quarter of an"), Fraction(1, 4))
 _DECIMAL = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_THOUSANDS = r"[1-9][0-9]{0,2}(?:,[0-9]{3})+"
 _HALF = " and a half"
 
 UNIT = any_of(_UNITS)
 _TERM = (
-    rf"(?:(?P<digits>{_DECIMAL})|(?P<word>{any_of(_AMOUNTS)})(?= ))(?P<half>{_HALF})? ?(?P<unit>{UNIT})(?![a-z])"
+    rf"(?:(?P<digits>{_THOUSANDS}|{_DECIMAL})|(?P<word>{any_of(_AMOUNTS)})(?= ))"
+    rf"(?P<half>{_HALF})? ?(?P<unit>{UNIT})(?![a-z])"
     rf"(?:(?P<half_after>{_HALF})$)?(?:$|(?:,? and |, ?| )?(?=.))"
 )
 _ISO = rf"p(?=.)(?:({_DECIMAL})w)?(?:({_DECIMAL})d)?(?:t(?=.)(?:({_DECIMAL})h)?(?:({_DECIMAL})m)?(?:({_DECIMAL})s)?)?"
@@ -80,7 +82,8 @@ def _terms(text: str) -> dict[int, Fraction]:
         if size in amounts:
             raise ScheduleError(f"the unit {quote(term['unit'])} is given twice. Give each unit once.")
         halves = bool(term["half"]) + bool(term["half_after"])
-        amounts[size] = Fraction(term["digits"] or _AMOUNTS[term["word"]]) + Fraction(halves, 2)
+        whole = _AMOUNTS[term["word"]] if term["word"] else Fraction(term["digits"].replace(",", ""))
+        amounts[size] = whole + Fraction(halves, 2)
         text = text[term.end() :]
     return amounts
 

@@ -14,18 +14,23 @@ from fastapi_cron.schedules.words import (
     ORDINAL,
     WEEKDAY,
     WEEKDAYS,
+    any_of,
     month_and_day,
     ordinal,
     split_times,
 )
 
-_WITHIN_A_DAY = {
-    "every second": "* * * * * *",
-    "every minute": "* * * * *",
-    "every hour": "0 * * * *",
-    "every hour on the hour": "0 * * * *",
-    "hourly": "0 * * * *",
+_ON_THE_CLOCK = {
+    timedelta(seconds=1): "* * * * * *",
+    timedelta(minutes=1): "* * * * *",
+    timedelta(hours=1): "0 * * * *",
+    timedelta(days=1): "0 0 * * *",
+    timedelta(weeks=1): "0 0 * * 0",
 }
+_HOURLY = (
+    r"(?:hourly|every hour)"
+    r"(?: on the hour| at (?::|minute )([0-9]{1,2})| at ([0-9]{1,2}) (?:minutes? )?past(?: the hour)?)?"
+)
 _CALENDAR = {
     "daily|everyday|every day": "* * *",
     "weekly|every week": "* * 0",
@@ -41,6 +46,7 @@ _MONTHLY = (
     rf"(?: (?P<what>day|weekday|{WEEKDAY})s?)?"
     rf"(?P<scope> (?:of|in) (?:(?:the |every )?month|(?:every )?(?P<months>{MONTH}(?:{AND}{MONTH})*)))?"
 )
+_STARTS_AS_DURATION = rf"(?:pt?)?[-0-9.]+(?![0-9]|st|nd|rd|th)|(?:an?|half|quarter|{any_of(NUMBERS)}) "
 _EXAMPLES = 'Write it like "every 10 minutes", "every weekday at 9:30am" or "last day of every month", or use cron.'
 
 
@@ -51,19 +57,20 @@ def compile_phrase(text: str) -> str | timedelta:
         raise ScheduleError('"except" is not understood. Name the days to keep, or use the exclude option.')
     if re.match(r"(?:bi|semi)-?(?:weekly|monthly|annual)", text):
         raise ScheduleError('it has two meanings. Write it like "every 2 weeks" or "every monday and thursday".')
-    if text in _WITHIN_A_DAY:
-        return _WITHIN_A_DAY[text]
+    if found := re.fullmatch(_HOURLY, text):
+        return f"{int(found[1] or found[2] or 0)} * * * *"
     rest, times = split_times(text)
-    if days := _days(rest) if rest or not times else "* * *":
+    if days := _days("daily" if times and not rest else rest):
         return f"{_clock(times or [time(0)])} {days}"
     if times:
         raise ScheduleError(f"{quote(rest)} does not name days of the week, month or year. {_EXAMPLES}")
     if found := re.fullmatch(rf"every (other )?({UNIT})", text):
-        return read_duration(f"{2 if found[1] else 1} {found[2]}")
-    amount = text.removeprefix("every ")
-    if amount.startswith("half "):
-        amount = re.sub("^half (?:an? )?", "half a ", amount)
-    if re.match(r"p?t?[-0-9.]+(?![0-9]|st|nd|rd|th)", amount) or amount.split(" ")[0] in (*NUMBERS, "a", "an", "half"):
+        unit = read_duration(f"1 {found[2]}")
+        return 2 * unit if found[1] else _ON_THE_CLOCK.get(unit, unit)
+    amount = re.sub(r"^half(?: an?)?[ -]", "half a ", text.removeprefix("every "))
+    if re.match(_STARTS_AS_DURATION, amount):
+        if re.search(r" (?:on|at|between|from|during) ", amount):
+            raise ScheduleError('an interval cannot keep to set days or hours. Use cron, as in "*/5 9-16 * * MON-FRI".')
         return read_duration(amount)
     raise ScheduleError(f"it is not a phrase or a cron expression. {_EXAMPLES}")
 
