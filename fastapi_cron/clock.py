@@ -1,0 +1,103 @@
+"""The engine's one source of time, timers and tasks. Instants are milliseconds since the Unix epoch."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any, Protocol
+
+from fastapi_cron.schedules import Duration, parse_duration
+
+NEVER = 253_402_000_000_000
+"""An instant after every other. It is late in the year 9999, so a double holds it exactly."""
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def to_milliseconds(duration: Duration) -> int:
+    """A duration in whole milliseconds, rounded up."""
+    return -(-parse_duration(duration) // _MILLISECOND)
+
+
+def to_instant(moment: datetime) -> int:
+    """An aware datetime as an instant, rounded up so that nothing runs early."""
+    return min(-((_EPOCH - moment) // _MILLISECOND), NEVER - 1)
+
+
+def to_datetime(instant: int, zone: tzinfo = UTC) -> datetime:
+    """An instant as an aware datetime."""
+    return (_EPOCH + instant * _MILLISECOND).astimezone(zone)
+
+
+def wall_time() -> int:
+    """This host's idea of the present instant."""
+    return time.time_ns() // 1_000_000
+
+
+class Timer(Protocol):
+    """A pending call."""
+
+    def cancel(self) -> None:
+        """Drop the call if it has not been made."""
+
+
+class Clock:
+    """The store's time, as last learnt, carried forward on the monotonic clock."""
+
+    real = True
+    """False for virtual time, which has no jitter and needs no heartbeat thread."""
+
+    def __init__(self) -> None:
+        self._offset = time.time_ns() - time.monotonic_ns()
+
+    def now(self) -> int:
+        """The present instant."""
+        return (time.monotonic_ns() + self._offset) // 1_000_000
+
+    async def follow(self, reading: Coroutine[Any, Any, int]) -> None:
+        """Take a reading of the store's clock, and move just far enough to agree with it."""
+        asked = time.monotonic_ns()
+        store = await reading * 1_000_000
+        self._offset = min(max(self._offset, store - time.monotonic_ns()), store + 1_000_000 - asked)
+
+    def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
+        """Call back on the running loop, never before `instant`.
+
+        A `chore` is upkeep that recurs for ever: virtual time does not stop for it.
+        """
+        return _Alarm(self, instant, callback)
+
+    async def sleep(self, milliseconds: int) -> None:
+        """Wait on this clock."""
+        await asyncio.sleep(milliseconds / 1000)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Start a task that inherits no context variables. The caller keeps a reference to it."""
+        return asyncio.get_running_loop().create_task(work, context=Context())
+
+
+class _Alarm:
+    def __init__(self, clock: Clock, instant: int, callback: Callable[[], object]) -> None:
+        self._clock, self._instant, self._callback = clock, instant, callback
+        self._arm()
+
+    def _arm(self) -> None:
+        loop, delay = asyncio.get_running_loop(), self._instant - self._clock.now()
+        # Loop timers wake early and stop during suspend, so sleep briefly and look again.
+        self._handle = loop.call_later(min(delay / 1000, 1), self._ring) if delay > 0 else loop.call_soon(self._ring)
+
+    def _ring(self) -> None:
+        if self._clock.now() < self._instant:
+            self._arm()
+        else:
+            self._callback()
+
+    def cancel(self) -> None:
+        self._handle.cancel()

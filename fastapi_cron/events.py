@@ -1,0 +1,124 @@
+"""What happens on a node, and who hears it."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from fastapi_cron.text import logger, suggest
+
+
+class Event(StrEnum):
+    """The kinds of event. Each is heard on the node where it happens."""
+
+    JOB_STARTED = "job:started"
+    JOB_STOPPED = "job:stopped"
+    JOB_DESTROYED = "job:destroyed"
+    EXECUTION_STARTED = "execution:started"
+    EXECUTION_PROGRESS = "execution:progress"
+    EXECUTION_FINISHED = "execution:finished"
+    EXECUTION_FAILED = "execution:failed"
+    EXECUTION_RETRYING = "execution:retrying"
+    EXECUTION_CANCELLED = "execution:cancelled"
+    EXECUTION_MISSED = "execution:missed"
+    EXECUTION_OVERLAP = "execution:overlap"
+    EXECUTION_SKIPPED = "execution:skipped"
+    EXECUTION_MAX_REACHED = "execution:max_reached"
+    EXECUTION_RESCUED = "execution:rescued"
+    PROCESS_STARTED = "process:started"
+    PROCESS_EXITED = "process:exited"
+    SCHEDULER_STARTED = "scheduler:started"
+    SCHEDULER_STOPPED = "scheduler:stopped"
+    SCHEDULER_ERROR = "scheduler:error"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Event":
+        name = str(value).strip().lower()
+        if name in list(cls):
+            return cls(name)
+        hint = suggest(name, map(str, cls)) or f" The events are {', '.join(cls)}."
+        raise ValueError(f"Unknown event {value!r}.{hint}")
+
+
+@dataclass(frozen=True, slots=True)
+class EventInfo:
+    """What a listener receives. Fields that do not apply to the event are `None`."""
+
+    type: Event
+    job: str | None = None
+    run_id: str | None = None
+    scheduled_at: datetime | None = None
+    attempt: int | None = None
+    result: Any = None
+    error: BaseException | None = None
+    reason: str | None = None
+    count: int | None = None
+    """How many fires were missed."""
+    progress: float | None = None
+    message: str | None = None
+
+
+Listener = Callable[[EventInfo], object]
+
+
+class Emitter:
+    """The listeners of one node. `emit` is called on the node's loop; the rest, from any thread."""
+
+    def __init__(self) -> None:
+        self.heard: dict[Event, dict[str | None, dict[object, tuple[Listener, bool]]]] = {}
+        """Listeners by event, then by job. Check it before building an event on a busy path."""
+        self._pending: set[asyncio.Task[None]] = set()
+
+    def on(self, event: str, listener: Listener, job: str | None = None, once: bool = False) -> Callable[[], None]:
+        """Add a listener, and return the function that removes it."""
+        if not callable(listener):
+            raise TypeError(f"A listener is a function of one event, not {type(listener).__name__}.")
+        listeners, handle = self.heard.setdefault(Event(event), {}).setdefault(job, {}), object()
+        listeners[handle] = listener, once
+
+        def off() -> None:
+            listeners.pop(handle, None)
+
+        return off
+
+    def off(self, event: str, listener: Listener, job: str | None = None) -> None:
+        """Remove a listener, however often it was added."""
+        listeners = self.heard.get(Event(event), {}).get(job, {})
+        for handle, (known, _) in list(listeners.items()):
+            if known == listener:
+                del listeners[handle]
+
+    def emit(self, event: EventInfo) -> None:
+        """Tell the job's listeners, then those that hear every job."""
+        by_job = self.heard.get(event.type, {})
+        for job in (None,) if event.job is None else (event.job, None):
+            listeners = by_job.get(job, {})
+            for handle, (listener, once) in list(listeners.items()):
+                if once:
+                    listeners.pop(handle, None)
+                try:
+                    answer = listener(event)
+                except (Exception, SystemExit, asyncio.CancelledError):
+                    logger.exception("A listener for %s raised.", event.type)
+                    continue
+                if inspect.isawaitable(answer):
+                    task = asyncio.create_task(self._finish(answer, event), context=Context())
+                    self._pending.add(task)
+                    task.add_done_callback(self._pending.discard)
+
+    async def _finish(self, answer: Awaitable[object], event: EventInfo) -> None:
+        try:
+            await answer
+        except (Exception, SystemExit):
+            logger.exception("A listener for %s raised.", event.type)
+
+    async def close(self, patience: float) -> None:
+        """Give async listeners `patience` seconds to end, then cancel them."""
+        if self._pending:
+            _, late = await asyncio.wait(self._pending, timeout=patience)
+            for task in late:
+                task.cancel()

@@ -1,0 +1,34 @@
+"""Where a fleet keeps its runs and schedules."""
+
+from typing import TYPE_CHECKING, Any
+
+from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Store, Verdict, Wake
+from fastapi_cron.stores.memory import MemoryStore
+from fastapi_cron.stores.sqlite import SQLiteStore
+from fastapi_cron.stores.urls import MODULES, load_store_class, store_from_url
+
+if TYPE_CHECKING:
+    from fastapi_cron.stores.mongodb import MongoStore as MongoStore
+    from fastapi_cron.stores.redis import RedisStore as RedisStore
+    from fastapi_cron.stores.sql import SQLStore as SQLStore
+
+__all__ = [
+    "Change",
+    "Connection",
+    "MemoryStore",
+    "Query",
+    "Record",
+    "Row",
+    "SQLiteStore",
+    "State",
+    "Store",
+    "Verdict",
+    "Wake",
+    "store_from_url",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in MODULES:
+        return load_store_class(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

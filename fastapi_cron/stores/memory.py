@@ -1,0 +1,253 @@
+"""A store in this process's memory."""
+
+import asyncio
+import threading
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from heapq import merge
+from itertools import islice, takewhile
+from typing import Any, Generic, TypeVar
+
+from fastapi_cron.clock import wall_time
+from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Store, Verdict, Wake, queued_heads
+
+K = TypeVar("K", bound=Hashable)
+
+
+class MemoryStore(Store):
+    """Keeps nothing across restarts. Nodes in one process form a fleet if they are given the same object."""
+
+    def __init__(self, now: Callable[[], int] = wall_time) -> None:
+        self._now = now
+        self._spaces: dict[str, _Space] = {}
+
+    async def connect(self, namespace: str, *, create: bool = True) -> Connection:
+        return _MemoryConnection(self._spaces.setdefault(namespace, _Space()), self._now)
+
+    def __str__(self) -> str:
+        return "memory:// (this process only, nothing is kept)"
+
+
+class _Index(dict[K, list[Any]], Generic[K]):
+    """Sorted lists by key. An empty one is dropped."""
+
+    def add(self, key: K, item: Any) -> None:
+        insort(self.setdefault(key, []), item)
+
+    def remove(self, key: K, item: Any) -> None:
+        items = self[key]
+        del items[bisect_left(items, item)]
+        if not items:
+            del self[key]
+
+
+class _Space:
+    """One namespace's rows and records, with their indexes. Hold `lock` to touch it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.rows: dict[str, Row] = {}
+        self.keys: dict[str, str] = {}
+        self.ids: _Index[tuple[str | None, State]] = _Index()
+        self.queued: dict[str, _Index[int]] = {}
+        self.counts: Counter[tuple[str, State]] = Counter()
+        self.records: dict[str, Record] = {}
+        self.names: list[str] = []
+        self.lanes: _Index[str] = _Index()
+        self.listeners: dict[object, tuple[asyncio.AbstractEventLoop, Wake]] = {}
+
+    def holder(self, row: Row) -> str:
+        return self.keys.get(row.key, row.id)
+
+    def add(self, row: Row) -> None:
+        self.rows[row.id] = row
+        self.counts[row.queue, row.state] += 1
+        self.ids.add((None, row.state), row.id)
+        self.ids.add((row.job, row.state), row.id)
+        if row.key:
+            self.keys[row.key] = row.id
+        if row.state == "queued":
+            self.queued.setdefault(row.lane, _Index()).add(row.priority, (row.due, row.id))
+
+    def remove(self, row: Row) -> None:
+        del self.rows[row.id]
+        self.counts[row.queue, row.state] -= 1
+        self.ids.remove((None, row.state), row.id)
+        self.ids.remove((row.job, row.state), row.id)
+        self.keys.pop(row.key, None)
+        if row.state == "queued":
+            self.queued[row.lane].remove(row.priority, (row.due, row.id))
+            if not self.queued[row.lane]:
+                del self.queued[row.lane]
+
+    def put(self, record: Record) -> None:
+        old = self.records.pop(record.name, None)
+        if old and old.lane:
+            self.lanes.remove(old.lane, (old.due, old.name))
+        if record.version:
+            self.records[record.name] = record
+            if record.lane:
+                self.lanes.add(record.lane, (record.due, record.name))
+            if not old:
+                insort(self.names, record.name)
+        elif old:
+            del self.names[bisect_left(self.names, record.name)]
+
+    def ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> list[Row]:
+        levels = (
+            (self.rows[run_id] for _, run_id in takewhile(lambda item: item[0] <= now, items))
+            for lane in lanes
+            for items in self.queued.get(lane, _Index()).values()
+        )
+        rows = merge(*levels, key=lambda row: (-row.priority, row.due, row.id))
+        return list(islice((row for row in rows if row.group not in skip), limit))
+
+    def newest(self, query: Query, state: State) -> Iterator[str]:
+        ids = self.ids.get((query.job, state), [])
+        end = len(ids) if query.before is None else bisect_left(ids, query.before)
+        return (ids[index] for index in reversed(range(min(end, len(ids) - query.spare))))
+
+    def matching(self, query: Query) -> list[Row]:
+        ids = merge(*(self.newest(query, state) for state in query.states), reverse=True)
+        rows = (
+            row
+            for row in map(self.rows.__getitem__, ids)
+            if (query.token is None or row.token == query.token)
+            and (query.due_from is None or row.due >= query.due_from)
+            and (query.due_by is None or row.due <= query.due_by)
+            and (query.since_by is None or row.since <= query.since_by)
+        )
+        return list(islice(rows, query.limit))
+
+
+class _MemoryConnection(Connection):
+    def __init__(self, space: _Space, now: Callable[[], int]) -> None:
+        self._space, self._now = space, now
+
+    async def now(self) -> int:
+        return self._now()
+
+    async def insert(self, rows: Sequence[Row]) -> list[str]:
+        space, holders = self._space, []
+        with space.lock:
+            for row in rows:
+                if row.id not in space.rows and space.holder(row) == row.id:
+                    space.add(row)
+                holders.append(row.id if row.id in space.rows else space.holder(row))
+        self._announce(rows)
+        return holders
+
+    async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
+        space, done = self._space, []
+        with space.lock:
+            for expected, row in rows:
+                old = space.rows.get(row.id)
+                done.append(old is not None and old.token in (expected, row.token) and space.holder(row) == row.id)
+                if old and done[-1]:
+                    space.remove(old)
+                    space.add(Row._make(old[:6] + row[6:]))
+        self._announce(row for _, row in rows)
+        return done
+
+    async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
+        rows = self._space.rows
+        with self._space.lock:
+            held = [run_id in rows and rows[run_id].token == token for run_id, token in claims]
+            for (run_id, _), kept in zip(claims, held, strict=True):
+                if kept:
+                    rows[run_id] = rows[run_id]._replace(due=until)
+        return held
+
+    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
+        with self._space.lock:
+            return self._space.ready(lanes, now, limit, set(skip))
+
+    async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
+        space, claimed = self._space, []
+        with space.lock:
+            for row in space.ready(lanes, now, limit, ()):
+                space.remove(row)
+                claimed.append(row._replace(state="running", due=until, since=now, token=token))
+                space.add(claimed[-1])
+        return claimed
+
+    async def heads(self) -> dict[str, int]:
+        space = self._space
+        with space.lock:
+            heads = {lane: min(items[0][0] for items in levels.values()) for lane, levels in space.queued.items()}
+            return heads | {lane: items[0][0] for lane, items in space.lanes.items()}
+
+    async def fetch(self, ids: Sequence[str]) -> list[Row]:
+        with self._space.lock:
+            return [self._space.rows[run_id] for run_id in set(ids) if run_id in self._space.rows]
+
+    async def find(self, query: Query) -> list[Row]:
+        with self._space.lock:
+            return self._space.matching(query)
+
+    async def delete(self, queries: Sequence[Query]) -> list[int]:
+        counts = []
+        with self._space.lock:
+            for query in queries:
+                rows = self._space.matching(query)
+                counts.append(len(rows))
+                for row in rows:
+                    self._space.remove(row)
+        return counts
+
+    async def count(self) -> dict[tuple[str, State], int]:
+        with self._space.lock:
+            return dict(+self._space.counts)
+
+    async def read(self, names: Sequence[str]) -> list[Record]:
+        with self._space.lock:
+            return [self._space.records[name] for name in set(names) if name in self._space.records]
+
+    async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
+        space = self._space
+        with space.lock:
+            start = max(bisect_left(space.names, prefix), bisect_right(space.names, after))
+            return [space.records[name] for name in space.names[start : start + limit] if name.startswith(prefix)]
+
+    async def due(self, lane: str, now: int, limit: int) -> list[Record]:
+        with self._space.lock:
+            return [self._space.records[name] for due, name in self._space.lanes.get(lane, [])[:limit] if due <= now]
+
+    async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
+        space = self._space
+        verdicts: list[Verdict] = []
+        with space.lock:
+            for expected, record, row in changes:
+                old = space.records.get(record.name)
+                if (old.version if old else "") not in (expected, record.version):
+                    verdicts.append("stale")
+                elif row and row.id not in space.rows and space.holder(row) != row.id:
+                    verdicts.append("taken")
+                else:
+                    verdicts.append("applied")
+                    space.put(record)
+                    if row and row.id not in space.rows:
+                        space.add(row)
+        self._announce(change.row for change in changes if change.row)
+        return verdicts
+
+    async def listen(self, wake: Wake) -> None:
+        self._space.listeners[self] = asyncio.get_running_loop(), wake
+
+    async def notify(self) -> None:
+        self._wake_others(None)
+
+    async def close(self) -> None:
+        self._space.listeners.pop(self, None)
+
+    def _announce(self, rows: Iterable[Row]) -> None:
+        if hints := queued_heads(rows):
+            self._wake_others(hints)
+
+    def _wake_others(self, hints: Mapping[str, int] | None) -> None:
+        for connection, (loop, wake) in list(self._space.listeners.items()):
+            if connection is not self:
+                with suppress(RuntimeError):  # Its loop has closed.
+                    loop.call_soon_threadsafe(wake, hints)

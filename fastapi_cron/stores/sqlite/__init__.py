@@ -1,0 +1,5 @@
+"""The default store: one SQLite file, shared by the processes of one host."""
+
+from fastapi_cron.stores.sqlite.store import DEFAULT_FOLDER, SQLiteStore
+
+__all__ = ["DEFAULT_FOLDER", "SQLiteStore"]

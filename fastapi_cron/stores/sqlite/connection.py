@@ -1,0 +1,269 @@
+"""The store's operations in SQL.
+
+Python gives up the GIL for every row that it steps through, and waits milliseconds to get it back from a busy event
+loop. So a batch goes in as one `VALUES` list, and an answer comes out as one JSON array.
+"""
+
+import sqlite3
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from fastapi_cron.clock import NEVER, wall_time
+from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
+from fastapi_cron.stores.sqlite.database import Database
+from fastapi_cron.stores.sqlite.schema import EXPIRING
+
+RUNS, RECORDS = "fastapi_cron_runs", "fastapi_cron_records"
+COLUMNS = "id, job, queue, priority, grp, args, lane, state, due, since, token, key, body"
+# The casts keep one damaged row from spoiling the answer for the others.
+ROW = """id, CAST(job AS TEXT), queue, CAST(priority AS INTEGER), grp, CAST(args AS TEXT), lane, state,
+    CAST(due AS INTEGER), CAST(since AS INTEGER), token, key, CAST(body AS TEXT)"""
+RECORD = "name, version, lane, CAST(due AS INTEGER), CAST(value AS TEXT)"
+IN_LIST = "IN (SELECT value FROM json_each(?))"
+
+
+class SQLiteConnection(Connection):
+    """One namespace of an open SQLite file."""
+
+    def __init__(self, database: Database, space: int) -> None:
+        self._database = database
+        self._space = space
+        self._queued = f"{RUNS} INDEXED BY {RUNS}_lane WHERE space = {space} AND state = 'queued'"
+
+    async def now(self) -> int:
+        return wall_time()
+
+    async def insert(self, rows: Sequence[Row]) -> list[str]:
+        def insert(db: sqlite3.Connection) -> list[str]:
+            if self._insert(db, rows) == len(rows):
+                return [row.id for row in rows]
+            holders = self._holders(db, rows)
+            return [holders.get(row.id, row.id) for row in rows]
+
+        return await self._database.call(insert, writes=True)
+
+    async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
+        sql = f"""UPDATE OR IGNORE {RUNS} INDEXED BY {RUNS}_id
+            SET (lane, state, due, since, token, key, body) = (column3, column4, column5, column6, column7, column8,
+                column9)
+            FROM {{values}} WHERE space = {self._space} AND id = column1 AND token IN (column2, column7)"""
+        values = [(row.id, expected, *row[6:]) for expected, row in rows]
+        return await self._write_claims(sql, values, [(row.id, row.token) for _, row in rows])
+
+    async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
+        sql = f"""UPDATE {RUNS} INDEXED BY {RUNS}_id SET due = column3
+            FROM {{values}} WHERE space = {self._space} AND id = column1 AND token = column2"""
+        return await self._write_claims(sql, [(*claim, until) for claim in claims], claims)
+
+    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
+        sql = f"{RUNS} WHERE rowid IN ({self._ready(bool(skip))})"
+        arguments = [_json(lanes), now, limit, *([_json(skip)] if skip else [])]
+        rows = await self._database.call(partial(_select, columns=ROW, source=sql, arguments=arguments))
+        return sorted(map(Row._make, rows), key=lambda row: (-row.priority, row.due, row.id))
+
+    async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
+        def claim(db: sqlite3.Connection) -> list[list[Any]]:
+            source = f"{RUNS} WHERE rowid IN ({self._ready(False)})"
+            rows = _select(db, f"{ROW}, rowid", source, [_json(lanes), now, limit])
+            if rows:
+                sql = f"UPDATE {RUNS} SET state = 'running', due = ?, since = ?, token = ? WHERE rowid {IN_LIST}"
+                db.execute(sql, (until, now, token, _json([row.pop() for row in rows])))
+            return rows
+
+        rows = await self._database.call(claim, writes=True)
+        rows.sort(key=lambda row: (-row[3], row[8], row[0]))
+        for row in rows:
+            row[7:11] = "running", until, now, token
+        return list(map(Row._make, rows))
+
+    async def heads(self) -> dict[str, int]:
+        records = f"{RECORDS} INDEXED BY {RECORDS}_lane WHERE space = {self._space} AND lane <> ''"
+        sql = f"""(WITH RECURSIVE {_each_lane("run_lanes", self._queued)}, {_each_lane("record_lanes", records)},
+                {self._levels("run_lanes")}
+            SELECT name, min((SELECT min(due) FROM {self._queued} AND lane = name AND priority = level)) AS head
+                FROM levels WHERE level NOTNULL GROUP BY name
+            UNION ALL SELECT name, (SELECT min(due) FROM {records} AND lane = name) FROM record_lanes
+                WHERE name NOTNULL)"""
+        return dict(await self._database.call(partial(_select, columns="name, CAST(head AS INTEGER)", source=sql)))
+
+    async def fetch(self, ids: Sequence[str]) -> list[Row]:
+        source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
+        rows = await self._database.call(partial(_select, columns=ROW, source=source, arguments=[_json(ids)]))
+        return list(map(Row._make, rows))
+
+    async def find(self, query: Query) -> list[Row]:
+        sql, arguments = self._matching(query)
+        source = f"{RUNS} WHERE rowid IN ({sql})"
+        rows = await self._database.call(partial(_select, columns=ROW, source=source, arguments=arguments))
+        return sorted(map(Row._make, rows), reverse=True)
+
+    async def delete(self, queries: Sequence[Query]) -> list[int]:
+        def delete(db: sqlite3.Connection) -> list[int]:
+            return [
+                db.execute(f"DELETE FROM {RUNS} WHERE rowid IN ({sql})", arguments).rowcount
+                for sql, arguments in map(self._matching, queries)
+            ]
+
+        return await self._database.call(delete, writes=True)
+
+    async def count(self) -> dict[tuple[str, State], int]:
+        source = f"fastapi_cron_counts WHERE space = {self._space} AND total > 0"
+        counts = await self._database.call(partial(_select, columns="queue, state, total", source=source))
+        return {(queue, state): total for queue, state, total in counts}
+
+    async def read(self, names: Sequence[str]) -> list[Record]:
+        return await self._records(f"name {IN_LIST}", _json(names))
+
+    async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
+        # No UTF-8 text holds the byte FF, so the bound follows every name with this prefix. NUL precedes them all.
+        where = "name >= ? AND name < ? || CAST(x'ff' AS TEXT) ORDER BY name LIMIT ?"
+        return sorted(await self._records(where, max(prefix, after + "\0"), prefix, limit))
+
+    async def due(self, lane: str, now: int, limit: int) -> list[Record]:
+        records = await self._records("lane <> '' AND lane = ? AND due <= ? ORDER BY due LIMIT ?", lane, now, limit)
+        return sorted(records, key=lambda record: record.due)
+
+    async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
+        return await self._database.call(partial(self._swap, changes), writes=True)
+
+    async def listen(self, wake: Wake) -> None:
+        self._database.on_change = partial(wake, None)
+        await self._database.call(lambda db: None)
+
+    async def notify(self) -> None:
+        """Nothing to do: listeners notice every commit."""
+
+    async def close(self) -> None:
+        await self._database.close()
+
+    def _swap(self, changes: Sequence[Change], db: sqlite3.Connection) -> list[Verdict]:
+        values, arguments = _values([(record.name, expected, record.version) for expected, record, _ in changes])
+        source = f"""{values} WHERE coalesce(
+            (SELECT version FROM {RECORDS} WHERE space = {self._space} AND name = column1), ''
+        ) NOT IN (column2, column3)"""
+        stale = {name for (name,) in _select(db, "column1", source, arguments)}
+        fresh = [change for change in changes if change.record.name not in stale]
+        rows = [row for _, _, row in fresh if row]
+        taken = self._holders(db, rows) if rows and self._insert(db, rows) < len(rows) else {}
+        records = [record for _, record, row in fresh if not (row and row.id in taken)]
+        if kept := [record for record in records if record.version]:
+            values, arguments = _values(kept)
+            db.execute(
+                f"""INSERT INTO {RECORDS} SELECT {self._space}, * FROM {values} WHERE true ON CONFLICT (space, name)
+                DO UPDATE SET (version, lane, due, value) = (excluded.version, excluded.lane, excluded.due,
+                    excluded.value)""",
+                arguments,
+            )
+        if dropped := [record.name for record in records if not record.version]:
+            db.execute(f"DELETE FROM {RECORDS} WHERE space = {self._space} AND name {IN_LIST}", [_json(dropped)])
+        return [
+            "stale" if record.name in stale else "taken" if row and row.id in taken else "applied"
+            for _, record, row in changes
+        ]
+
+    def _insert(self, db: sqlite3.Connection, rows: Sequence[Row]) -> int:
+        values, arguments = _values(rows)
+        sql = f"INSERT OR IGNORE INTO {RUNS} (space, {COLUMNS}) SELECT {self._space}, * FROM {values}"
+        return db.execute(sql, arguments).rowcount
+
+    def _holders(self, db: sqlite3.Connection, rows: Sequence[Row]) -> dict[str, str]:
+        """For each of `rows` that is not stored, the id of the row that holds its key."""
+        values, arguments = _values([(row.id, row.key) for row in rows])
+        source = f"""{values} CROSS JOIN {RUNS} ON space = {self._space} AND key <> '' AND key = column2
+            WHERE NOT EXISTS (SELECT 1 FROM {RUNS} WHERE space = {self._space} AND id = column1)"""
+        return dict(_select(db, "column1, id", source, arguments))
+
+    async def _write_claims(
+        self, sql: str, values: Sequence[Sequence[object]], claims: Sequence[tuple[str, str]]
+    ) -> list[bool]:
+        """Run an update, and say which of the `(id, token)` pairs hold after it."""
+
+        def write(db: sqlite3.Connection) -> list[bool]:
+            table, arguments = _values(values)
+            if db.execute(sql.format(values=table), arguments).rowcount == len(claims):
+                return [True] * len(claims)
+            source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
+            tokens = dict(_select(db, "id, token", source, [_json([run_id for run_id, _ in claims])]))
+            return [tokens.get(run_id) == token for run_id, token in claims]
+
+        return await self._database.call(write, writes=True)
+
+    async def _records(self, where: str, *arguments: object) -> list[Record]:
+        source = f"(SELECT * FROM {RECORDS} WHERE space = {self._space} AND {where})"
+        records = await self._database.call(partial(_select, columns=RECORD, source=source, arguments=arguments))
+        return list(map(Record._make, records))
+
+    def _levels(self, lanes: str) -> str:
+        """A table of each priority in use in each lane, made by hopping along the index."""
+        highest = f"SELECT max(priority) FROM {self._queued} AND lane = name"
+        return f"""levels (name, level) AS (SELECT name, ({highest}) FROM {lanes}
+            UNION ALL SELECT name, ({highest} AND priority < level) FROM levels WHERE level NOTNULL)"""
+
+    def _ready(self, skipping: bool) -> str:
+        """The rowids that `peek` wants. Its arguments are the lanes, now, the limit and the groups to skip."""
+        skip = "AND grp NOT IN (SELECT value FROM json_each(?4))" if skipping else ""
+        return f"""WITH RECURSIVE lanes (name) AS (SELECT value FROM json_each(?1)), {self._levels("lanes")}
+            SELECT run.rowid FROM levels CROSS JOIN {RUNS} AS run ON run.rowid IN (
+                SELECT rowid FROM {self._queued} AND lane = name AND priority = level AND due <= ?2 {skip}
+                ORDER BY due, id LIMIT ?3)
+            ORDER BY level DESC, run.due, run.id LIMIT ?3"""
+
+    def _matching(self, query: Query) -> tuple[str, dict[str, object]]:
+        """The rowids that a query means, taking each state from the index that suits it."""
+        conditions = {
+            "job = :job": query.job,
+            "token = :token": query.token,
+            "id < :before": query.before,
+            "due >= :due_from": query.due_from,
+            "due <= :due_by": query.due_by,
+            "since <= :since_by": query.since_by,
+        }
+        given = {sql: value for sql, value in conditions.items() if value is not None}
+        arguments = {sql.partition(":")[2]: value for sql, value in given.items()}
+        parts = []
+        for number, state in enumerate(query.states):
+            arguments[f"state{number}"] = state
+            where, order = f"space = {self._space} AND state = :state{number}", "id DESC"
+            if state == "running" or (query.job is None and (state == "queued" or (query.due_by or NEVER) >= NEVER)):
+                source = f"{RUNS} INDEXED BY {RUNS}_state WHERE {where}"
+            elif query.job is None:
+                source, order = f"{RUNS} INDEXED BY {RUNS}_expiry WHERE {where} AND {EXPIRING}", "due"
+            else:
+                source = f"{RUNS} INDEXED BY {RUNS}_job WHERE {where} AND state <> 'running'"
+            if query.spare:
+                source += f" AND id <= (SELECT id FROM {source} AND job = :job ORDER BY id DESC LIMIT 1 OFFSET :spare)"
+            source = " AND ".join([source, *given])
+            parts.append(f"SELECT * FROM (SELECT rowid AS place, id FROM {source} ORDER BY {order} LIMIT :limit)")
+        sql = f"SELECT place FROM ({' UNION ALL '.join(parts)}) ORDER BY id DESC LIMIT :limit"
+        return sql, {**arguments, "limit": query.limit, "spare": query.spare}
+
+
+def _each_lane(table: str, source: str) -> str:
+    return f"""{table} (name) AS (SELECT min(lane) FROM {source}
+        UNION ALL SELECT (SELECT min(lane) FROM {source} AND lane > name) FROM {table} WHERE name NOTNULL)"""
+
+
+def _json(items: Collection[object]) -> str:
+    return to_json(list(items)).decode()
+
+
+def _select(db: sqlite3.Connection, columns: str, source: str, arguments: Any = ()) -> list[list[Any]]:
+    ((answer,),) = db.execute(f"SELECT json_group_array(json_array({columns})) FROM {source}", arguments).fetchall()
+    rows: list[list[Any]] = from_json(answer.decode(errors="replace"))
+    return rows
+
+
+def _values(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
+    """A table of `rows`, and its arguments. It is padded to one of a few sizes, so statements are compiled once."""
+    width, size = len(rows[0]), 1 << (len(rows) - 1).bit_length()
+    return _table(width, size), [*chain.from_iterable(rows), *[0] * (width * (size - len(rows)))]
+
+
+@cache
+def _table(width: int, size: int) -> str:
+    row = f"({','.join('?' * width)})"
+    return f"(SELECT * FROM (VALUES {','.join([row] * size)}) WHERE column1 IS NOT 0)"
