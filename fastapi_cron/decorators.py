@@ -1,0 +1,83 @@
+"""The decorators that declare jobs. Each marks a function and returns it unchanged."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar, Unpack, overload
+
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.jobs.job import default_name
+from fastapi_cron.jobs.marks import Mark, add_mark, underlying
+from fastapi_cron.jobs.options import ALL_OPTIONS, JOB_OPTIONS, JobOptions, ScheduledJobOptions, refuse_unknown
+from fastapi_cron.jobs.rule import Kind, write_expression
+from fastapi_cron.schedules import Duration, ScheduleError
+from fastapi_cron.text import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def cron(text: str, **options: Unpack[ScheduledJobOptions]) -> Callable[[F], F]:
+    """Run on a cron expression, or on a phrase such as "every monday at 6am"."""
+    return _marker("cron", text, options)
+
+
+def background_cron(text: str, **options: Unpack[ScheduledJobOptions]) -> Callable[[F], F]:
+    """Like `cron`, but run in a child process."""
+    fault = "" if options.get("background", True) else "background=False contradicts @background_cron. Use @cron."
+    return _marker("cron", text, {**options, "background": True}, fault=fault)
+
+
+def interval(duration: Duration, **options: Unpack[ScheduledJobOptions]) -> Callable[[F], F]:
+    """Run every `duration`: a timedelta, a number of seconds, or text such as "10 seconds"."""
+    return _marker("interval", duration, options)
+
+
+def timeout(
+    duration: Duration | None = None, *, at: datetime | str | None = None, **options: Unpack[ScheduledJobOptions]
+) -> Callable[[F], F]:
+    """Run once in each process, `duration` after its startup; or once ever in the fleet, `at` an instant."""
+    if at is not None:
+        fault = "" if duration is None else "give @timeout a duration or at=, not both."
+        return _marker("timeout", at, options, at=True, fault=fault)
+    fault = ""
+    if duration is None:
+        fault = 'give @timeout a duration, such as "5s", or at=.'
+    elif options.get("distributed"):
+        fault = '@timeout(duration) runs in every process. For once in the fleet, use @timeout(at="in 5 minutes").'
+    return _marker("timeout", duration, {**options, "distributed": False}, fault=fault)
+
+
+@overload
+def task(function: F, /) -> F: ...
+@overload
+def task(**options: Unpack[JobOptions]) -> Callable[[F], F]: ...
+def task(function: F | None = None, /, **options: Unpack[JobOptions]) -> F | Callable[[F], F]:
+    """Declare a job that has no schedule, and runs when it is enqueued."""
+    mark = _marker(None, None, options)
+    return mark if function is None else mark(function)
+
+
+def _marker(
+    kind: Kind | None, when: object, options: Mapping[str, Any], *, at: bool = False, fault: str = ""
+) -> Callable[[F], F]:
+    if callable(when):
+        raise ConfigurationError(f'{default_name(when)}: @{kind} needs its schedule, as in @{kind}("5 minutes").')
+    allowed = ALL_OPTIONS if kind else JOB_OPTIONS
+
+    def decorate(function: F) -> F:
+        def subject() -> str:
+            return printable(str(options.get("name") or default_name(function)))
+
+        if isinstance(function, type) or not callable(underlying(function)):
+            raise ConfigurationError(f"@{kind or 'task'} goes on a function or a method, not on {function!r}.")
+        if fault:
+            raise ConfigurationError(f"{subject()}: {fault}")
+        if not allowed.issuperset(options):
+            refuse_unknown(subject(), options, allowed)
+        try:
+            expression = write_expression(kind, when, at=at) if kind else ""
+        except ValueError as error:
+            raise ScheduleError(f"{subject()}: {error}") from None
+        add_mark(function, Mark(kind, expression, options))
+        return function
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Each executor makes one call of a job and reports one outcome."""

@@ -1,0 +1,1 @@
+"""Jobs as plain data: their options, schedules and arguments."""

@@ -1,0 +1,156 @@
+"""A schedule with its options, as data that any node can act on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import TypeAdapter
+
+from fastapi_cron.clock import SECOND, to_datetime, to_instant, to_milliseconds
+from fastapi_cron.jobs import options
+from fastapi_cron.schedules import (
+    Duration,
+    Schedule,
+    describe_duration,
+    parse_instant,
+    parse_schedule,
+    parse_zone,
+)
+
+Kind = Literal["cron", "interval", "timeout"]
+
+
+@dataclass
+class Rule:
+    """When a job fires, and what happens to a fire. Never change one: equal schedules share it."""
+
+    kind: Kind
+    expression: str
+    """Text for `parse_schedule`; in a timeout, for `parse_instant`."""
+    timezone: str = "UTC"
+    distributed: bool = True
+    overlap: Literal["skip", "queue", "allow"] = "skip"
+    missed: Literal["once", "skip", "all"] = "once"
+    grace: int = SECOND
+    jitter: int = 0
+    initial_delay: int = 0
+    starts_at: str | None = None
+    ends_at: str | None = None
+    max_executions: int | None = None
+    disabled: bool = False
+    lease: int | None = None
+    immediately: bool = False
+    after_finish: bool = False
+    target: str = ""
+    """The job whose code runs, unless that has the schedule's own name."""
+    args: str = "{}"
+    added: bool = False
+    """Made at run time, not declared in code or settings."""
+
+    @cached_property
+    def schedule(self) -> Schedule | None:
+        """The series of fires. A timeout has none."""
+        return None if self.kind == "timeout" else parse_schedule(self.expression, self.timezone)
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        """The schedule's time zone."""
+        return parse_zone(self.timezone)
+
+    @cached_property
+    def json(self) -> str:
+        """The stored form, on one line."""
+        return _RULE.dump_json(self, exclude_defaults=True).decode()
+
+    @cached_property
+    def follows_runs(self) -> bool:
+        """Whether the end of a run moves the schedule on."""
+        waits = self.overlap == "queue" or self.missed == "all"
+        return waits or self.after_finish or (self.added and self.kind == "timeout")
+
+    @property
+    def timing(self) -> tuple[object, ...]:
+        """What decides the fires. When it changes, the schedule starts afresh."""
+        return self.schedule or self.expression, self.timezone, self.starts_at
+
+    def instant(self, text: str, origin: int) -> int:
+        """What `text` meant when the schedule was registered at `origin`."""
+        return _instant(text, origin, self.timezone)
+
+
+_RULE = TypeAdapter(Rule)
+
+
+@lru_cache(maxsize=1024)
+def _instant(text: str, origin: int, zone: str) -> int:
+    return to_instant(parse_instant(text, now=to_datetime(origin), timezone=zone))
+
+
+@lru_cache(maxsize=64)
+def load_rule(text: str) -> Rule:
+    """Read a stored rule, or raise `ValueError`."""
+    rule = _RULE.validate_json(text)
+    rule.json = text  # Fields from a later release survive being written back.
+    if not rule.schedule:
+        parse_instant(rule.expression, timezone=rule.zone)
+    return rule
+
+
+def write_expression(kind: Kind, when: Any, *, at: bool = False) -> str:
+    """Check what was given to a decorator or an `add_` call, and return a rule's expression for it."""
+    if kind == "cron":
+        parse_schedule(when)
+        return " ".join(when.split())
+    if kind == "interval":
+        return f"every {describe_duration(options.period(when))}"
+    return options.instant(when) if at else f"in {describe_duration(to_milliseconds(when))}"
+
+
+def means_instant(when: datetime | Duration) -> bool:
+    """Whether a timeout was given an instant, not a delay."""
+    if not isinstance(when, str):
+        return isinstance(when, datetime)
+    try:
+        parse_instant(when)
+    except ValueError:
+        return False
+    return True
+
+
+def make_rule(kind: Kind, expression: str, own: Mapping[str, Any], inherited: Mapping[str, Any], **more: Any) -> Rule:
+    """Combine checked options: a schedule's `own`, over those `inherited` ones that apply to it."""
+    merged = {**inherited, **own, **more}
+    rule = Rule(kind, expression, **{name: merged[name] for name in merged.keys() & Rule.__annotations__})
+    if not (rule.schedule and rule.schedule.kind == "interval"):
+        rule.immediately = rule.after_finish = False
+    if "jitter" not in own and rule.jitter and rule.schedule:
+        rule.jitter = min(rule.jitter, rule.schedule.shortest_gap - 1)
+    if rule.after_finish:
+        rule.overlap = "skip"
+        rule.missed = "once" if rule.missed == "all" else rule.missed
+    return rule
+
+
+def contradictions(rule: Rule, own: Mapping[str, Any], now: int) -> list[str]:
+    """A sentence for each way in which a schedule's own options cannot be honoured together."""
+    faults = []
+    for name in ("immediately", "after_finish"):
+        if own.get(name) and not getattr(rule, name):
+            faults.append(f"{name} applies only to intervals. Use @interval, or remove it.")
+    if rule.after_finish and (own.get("overlap", "skip") != "skip" or own.get("missed") == "all"):
+        faults.append('after_finish waits for each run, so it cannot go with overlap= or missed="all". Remove one.')
+    if rule.jitter and rule.schedule and rule.jitter >= (gap := rule.schedule.shortest_gap):
+        faults.append(f"jitter must be shorter than the {describe_duration(gap)} between fires. Lower it.")
+    if rule.starts_at and rule.ends_at and rule.instant(rule.starts_at, now) > rule.instant(rule.ends_at, now):
+        faults.append("ends_at is before starts_at, so the job would never fire. Swap or correct them.")
+    if not rule.distributed:
+        faults += [
+            f"{name} works across the fleet, but this job runs in every process on its own. "
+            f"Remove {name}, or make the job distributed."
+            for name in ("concurrency", "rate_limit", "coordinator", "lease")
+            if own.get(name) is not None
+        ]
+    return faults

@@ -1,0 +1,218 @@
+"""The module's options: from arguments, then the environment, then the defaults."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from types import ModuleType
+from typing import Any, TypedDict
+
+from fastapi import params
+from pydantic import TypeAdapter, ValidationError
+from starlette.types import Lifespan
+
+from fastapi_cron.clock import SECOND, to_milliseconds
+from fastapi_cron.coordinators import RunCoordinator
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.injection.plan import Need, read_marker
+from fastapi_cron.jobs import options
+from fastapi_cron.jobs.options import ScheduledJobOptions, check_options, expected, optional, refuse_unknown
+from fastapi_cron.jobs.spec import ScheduleSpec
+from fastapi_cron.schedules import Duration
+from fastapi_cron.stores.base import Store
+from fastapi_cron.text import check_name, logger, suggest
+
+PREFIX = "FASTAPI_CRON_"
+DEFAULT_CONCURRENCY = 10
+
+
+class ModuleOptions(TypedDict, total=False):
+    """The keyword options of `ScheduleModule`."""
+
+    services: Iterable[type | Callable[..., Any] | ModuleType | str | object]
+    lifespan: Lifespan[Any] | None
+    store: str | Store | params.Depends | None
+    namespace: str
+    coordinator: RunCoordinator | params.Depends | None
+    timezone: str | tzinfo
+    schedules: Iterable[ScheduleSpec | Mapping[str, Any]]
+    defaults: ScheduledJobOptions | None
+    dependencies: Iterable[Any]
+    propagate: Iterable[ContextVar[Any]]
+    cron_jobs: bool
+    intervals: bool
+    timeouts: bool
+    work: bool
+    queues: Iterable[str] | None
+    concurrency: int | Mapping[str, int]
+    processes: int
+    child_lifespan: Lifespan[Any] | None
+    lease: Duration
+    poll_interval: Duration | None
+    shutdown_timeout: Duration
+
+
+LISTS = ("services", "schedules", "dependencies", "propagate", "queues")
+
+
+def _usable_cpus() -> int:
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 4)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Checked module options. Durations are in milliseconds."""
+
+    services: Sequence[object] = ()
+    lifespan: Lifespan[Any] | None = None
+    store: str | Store | params.Depends | None = None
+    namespace: str = "default"
+    coordinator: RunCoordinator | params.Depends | None = None
+    timezone: str = "UTC"
+    schedules: Sequence[ScheduleSpec | Mapping[str, Any]] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    dependencies: Sequence[Need] = ()
+    propagate: Sequence[ContextVar[Any]] = ()
+    cron_jobs: bool = True
+    intervals: bool = True
+    timeouts: bool = True
+    work: bool = True
+    queues: frozenset[str] | None = None
+    concurrency: int | Mapping[str, int] = DEFAULT_CONCURRENCY
+    processes: int = field(default_factory=_usable_cpus)
+    child_lifespan: Lifespan[Any] | None = None
+    lease: int = 10 * SECOND
+    poll_interval: int | None = None
+    shutdown_timeout: int = 8 * SECOND
+
+    def fires(self, kind: str) -> bool:
+        """Whether this kind of schedule is switched on."""
+        return {"cron": self.cron_jobs, "interval": self.intervals, "timeout": self.timeouts}[kind]
+
+    def works_on(self, queue: str) -> bool:
+        """Whether this node takes this queue's runs from the store."""
+        return self.work and (self.queues is None or queue in self.queues)
+
+    def slots(self, queue: str) -> int:
+        """How many of this queue's enqueued runs the node executes at once."""
+        most = self.concurrency
+        return most if isinstance(most, int) else most.get(queue, DEFAULT_CONCURRENCY)
+
+
+def listed(value: object) -> object:
+    """A collection as a tuple, and a lone item as a tuple of one, so that it can be read at every startup."""
+    if value is None:
+        return None
+    return (
+        tuple(value)
+        if isinstance(value, Iterable) and not isinstance(value, str | Mapping | ScheduleSpec)
+        else (value,)
+    )
+
+
+def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
+    """Check the options. A bad one takes its default, and adds a sentence to `faults`."""
+    checked = check_options(given, faults, _CHECKS)
+    for variable, text in os.environ.items():
+        name = variable.removeprefix(PREFIX).lower()
+        if not variable.startswith(PREFIX) or not text.strip() or given.get(name) is not None:
+            continue
+        if name in _FROM_TEXT:
+            try:
+                checked[name] = _CHECKS[name](_FROM_TEXT[name](text.strip()))
+            except ValueError as error:
+                faults.append(f"{variable}: {error}")
+        else:
+            # Not a fault: Kubernetes sets variables like these for a service named fastapi-cron.
+            hint = suggest(variable, (PREFIX + known.upper() for known in _FROM_TEXT))
+            logger.warning("%s is not a setting, and is ignored.%s", variable, hint)
+    if "defaults" in checked:
+        problems: list[str] = []
+        checked["defaults"] = check_options(checked["defaults"], problems)
+        faults += [f"defaults: {problem}" for problem in problems]
+    return Settings(**checked)
+
+
+def _store(value: object) -> object:
+    if not isinstance(value, str | Store | params.Depends):
+        raise ValueError(f"expected a URL, a Store or Depends(factory), got a {type(value).__name__}.")
+    return value
+
+
+def _defaults(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise expected("a dict of job options", value)
+    try:
+        refuse_unknown("", value, options.ALL_OPTIONS - {"name", "concurrency_key"})
+    except ConfigurationError as error:
+        raise ValueError(" ".join(fault.removeprefix(": ") for fault in error.faults)) from None
+    return value
+
+
+def _dependency(value: object) -> Need:
+    if (need := read_marker(value)) is None:
+        raise expected("Depends(function)", value)
+    return need
+
+
+def _variables(values: Sequence[object]) -> Sequence[object]:
+    names: dict[str, object] = {}
+    for value in values:
+        if not isinstance(value, ContextVar):
+            raise expected("ContextVar objects", value)
+        if names.setdefault(value.name, value) is not value:
+            raise ValueError(f"two variables are named {value.name!r}. Rename one.")
+    return values
+
+
+def _concurrency(value: object) -> int | dict[str, int]:
+    check = options.whole(1)
+    if isinstance(value, Mapping):
+        return {check_name(queue): check(most) for queue, most in value.items()}
+    return check(value)
+
+
+def _parsed(kind: type) -> Callable[[str], object]:
+    """Reads text as `kind` where it can. Other text is left for the option's own check."""
+
+    def parse(text: str) -> object:
+        try:
+            return TypeAdapter(kind).validate_strings(text)
+        except ValidationError:
+            return text
+
+    return parse
+
+
+_CHECKS: dict[str, options.Check] = {
+    "services": optional(tuple, ()),
+    "lifespan": optional(options.function),
+    "store": optional(_store),
+    "namespace": check_name,
+    "coordinator": optional(options.coordinator),
+    "timezone": options.zone,
+    "schedules": optional(tuple, ()),
+    "defaults": optional(_defaults, {}),
+    "dependencies": optional(lambda values: tuple(map(_dependency, values)), ()),
+    "propagate": optional(_variables, ()),
+    "cron_jobs": options.flag,
+    "intervals": options.flag,
+    "timeouts": options.flag,
+    "work": options.flag,
+    "queues": optional(lambda names: frozenset(map(check_name, names))),
+    "concurrency": _concurrency,
+    "processes": options.whole(1),
+    "child_lifespan": optional(options.function),
+    "lease": options.lease,
+    "poll_interval": optional(options.positive),
+    "shutdown_timeout": to_milliseconds,
+}
+
+_FROM_TEXT: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("store", "namespace", "timezone"), str),
+    **dict.fromkeys(("cron_jobs", "intervals", "timeouts", "work"), _parsed(bool)),
+    **dict.fromkeys(("concurrency", "processes"), _parsed(int)),
+    **dict.fromkeys(("lease", "poll_interval", "shutdown_timeout"), _parsed(float)),
+    "queues": lambda text: [name.strip() for name in text.split(",") if name.strip()],
+}
