@@ -1,6 +1,48 @@
+import os
+import uuid
+
 import pytest
+
+from tests.servers import shared_servers
+from tests.support import a_world
 
 
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("FASTAPI_CRON_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def world():
+    async with a_world() as world:
+        yield world
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/jobs.db"
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """`servers(kind)` is a server that tests share. They keep apart by `namespace`."""
+    with shared_servers() as server:
+        yield server
+
+
+@pytest.fixture
+def url_of(servers, sqlite_url):
+    """`url_of(kind)` is the URL of a store of any kind."""
+    return lambda kind: {"memory": "memory://", "sqlite": sqlite_url}.get(kind) or servers(kind).url()
+
+
+@pytest.fixture
+def namespace():
+    return uuid.uuid4().hex

@@ -1,0 +1,77 @@
+"""One attempt at a run, on this node. It is the `JobContext` that the job receives."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from fastapi_cron.clock import NEVER, to_datetime
+from fastapi_cron.context import Execution
+from fastapi_cron.engine.outcomes import Ending
+from fastapi_cron.engine.run import RunState
+from fastapi_cron.events import Event
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.schedules import parse_zone
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.entry import Entry
+    from fastapi_cron.engine.node import Node
+
+
+class Attempt(Execution):
+    """A run that this node is executing, from its start until its outcome is recorded."""
+
+    ending: Ending | None = None
+    result: Any = None
+    slotted = False
+    """It counts towards the node's `concurrency`."""
+    alone = False
+    """It is the one twice-rescued run that the node may execute."""
+    save_by = NEVER
+    """When its progress is due to be written."""
+
+    def __init__(self, node: "Node", run: RunState, code: Job, local: "Entry | None" = None) -> None:
+        """`local` is the schedule whose timer made the run, if it is not in the store."""
+        self.node, self.run, self.code, self.local = node, run, code, local
+        self._number, self._failures = run.spent + 1, run.failures
+        if run.saved:
+            self.saved = run.saved
+
+    @property
+    def job(self) -> str:
+        return self.run.job
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
+
+    @property
+    def attempt(self) -> int:
+        return self._number
+
+    @property
+    def last_attempt(self) -> bool:
+        return self._failures >= self.code.policy.retries
+
+    @property
+    def scheduled_at(self) -> datetime:
+        return self.run.scheduled_at
+
+    @property
+    def scheduled(self) -> bool:
+        return self.run.zone is not None or self.run.job in self.node.timetable.entries
+
+    def now(self) -> datetime:
+        return to_datetime(self.node.clock.now(), parse_zone(self.run.zone or self.node.settings.timezone))
+
+    def report(self, progress: tuple[float, str | None] | None) -> None:
+        node, run = self.node, self.run
+        if self.ending:
+            return
+        run.saved = self.saved
+        with suppress(RuntimeError):  # A thread has outlived the loop.
+            if progress:
+                run.progress, run.message = progress
+                if Event.EXECUTION_PROGRESS in node.events.heard:
+                    node.loop.call_soon_threadsafe(node.reporter.progress, self, *progress)
+            if not self.local:
+                node.outbox.save(self, soon=progress is None)

@@ -1,0 +1,89 @@
+"""The stored runs that this node holds, or may hold without knowing it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.link import Link
+from fastapi_cron.engine.outcomes import ClaimLost
+from fastapi_cron.engine.run import CANCEL, RunState
+from fastapi_cron.errors import RunCancelledError, StoreError
+from fastapi_cron.stores.base import Query, Row
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+LOST = "its lease ran out, so the fleet has taken the run back and this attempt's outcome is refused"
+
+
+class Claims:
+    """Read by the heartbeat's thread, and changed only on the node's loop."""
+
+    def __init__(self, node: "Node") -> None:
+        self.held: dict[str, Attempt] = {}
+        """By run id, from the claim until the outcome is stored."""
+        self.in_flight: dict[str, int] = {}
+        """The tokens of claims whose answer has not been read yet, and when each was sent."""
+        self.doubtful: set[str] = set()
+        """The tokens of claims whose answer never came."""
+        self._node = node
+
+    @contextmanager
+    def claiming(self) -> Iterator[str]:
+        """A new token, watched over while the block claims runs with it and takes them."""
+        token = self._node.token()
+        self.in_flight[token] = self._node.clock.now()
+        try:
+            yield token
+        except StoreError:
+            self.doubtful.add(token)
+            self._node.worker.wake()
+            raise
+        finally:
+            del self.in_flight[token]
+
+    def take(self, run: RunState) -> Attempt:
+        """Start executing a run that has just been claimed."""
+        node = self._node
+        if earlier := self.held.get(run.id):
+            self._lose(earlier)
+        attempt = self.held[run.id] = Attempt(node, run, node.catalog.jobs[run.target])
+        node.runner.start(attempt)
+        return attempt
+
+    def drop(self, attempt: Attempt) -> None:
+        """Stop renewing an attempt's claim."""
+        if self.held.get(attempt.run.id) is attempt:
+            del self.held[attempt.run.id]
+
+    async def recover(self) -> list[Row]:
+        """The rows that one doubtful claim did get, with their leases renewed."""
+        node, token = self._node, next(iter(self.doubtful))
+        rows = await renew_by_token(node.link, token, node.clock.now() + node.settings.lease)
+        self.doubtful.discard(token)
+        return [row for row in rows if row.id not in self.held]
+
+    async def verify(self, attempts: Sequence[Attempt]) -> None:
+        """Learn why the store refused a write for each of these, and tell those still executing to stop."""
+        rows = await self._node.link.fetch_many([attempt.run.id for attempt in attempts])
+        for attempt in attempts:
+            run, row = attempt.run, rows.get(attempt.run.id)
+            if attempt.ending or (row and row.token == run.token):
+                continue
+            if row and row.token == run.token + CANCEL:
+                run.token = row.token
+                attempt.interrupt(RunCancelledError("The run was cancelled."))
+            else:
+                self._lose(attempt)
+
+    def _lose(self, attempt: Attempt) -> None:
+        self.drop(attempt)
+        attempt.interrupt(ClaimLost(LOST))
+
+
+async def renew_by_token(link: Link, token: str, until: int) -> list[Row]:
+    """Renew whatever rows a claim got, and return them."""
+    rows = await link.call(link.store.find(Query(["running"], token=token)))
+    kept = await link.renew_many([(row.id, token) for row in rows], until)
+    return [row for row, held in zip(rows, kept, strict=True) if held]

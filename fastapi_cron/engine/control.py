@@ -1,0 +1,131 @@
+"""Adding, removing, stopping and starting schedules, and pausing queues, for the whole fleet."""
+
+from typing import TYPE_CHECKING
+
+from fastapi_cron.clock import DAY, NEVER
+from fastapi_cron.engine import fires
+from fastapi_cron.engine.entry import PREFIX, Entry
+from fastapi_cron.engine.fires import Cursor, Halt
+from fastapi_cron.engine.lanes import PAUSED
+from fastapi_cron.engine.timetable import Stored
+from fastapi_cron.errors import DuplicateJobError, NotRunningError
+from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.jobs.job import Definition
+from fastapi_cron.jobs.rule import Rule
+from fastapi_cron.stores.base import Change, Query, Record
+from fastapi_cron.text import is_name
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+
+async def add(node: "Node", definition: Definition, replace: bool) -> Entry:
+    """Add a schedule, to the store or, if it is local, to this process."""
+    name, rule, now = definition.name, definition.rule, node.clock.now()
+    if name in node.catalog.jobs or name in node.catalog.schedules:
+        raise DuplicateJobError(f"{name!r} is the name of a job declared in code. Choose another name.")
+
+    def define(stored: Stored) -> tuple[Rule, Cursor]:
+        # A timeout that has fired leaves its name free, even while its run is going on.
+        if stored is None or (stored[0].added and not stored[0].schedule and stored[1].spent):
+            cursor = fires.begin(rule, now, stored[1].last if stored else 0)
+        elif not replace:
+            raise DuplicateJobError(f"A job named {name!r} exists. Pass replace=True, or choose another name.")
+        elif stored[0] == rule:
+            return stored
+        else:
+            cursor = fires.redefine(*stored, rule, now)
+            cursor = fires.resume(rule, cursor, now) if cursor.halt in ("disabled", "removed") else cursor
+        return rule, cursor._replace(halt="disabled") if rule.disabled else cursor
+
+    if definition.local and node.client:
+        raise NotRunningError("A distributed=False schedule needs this process's timer. Add it on a running node.")
+    # A name is taken whichever sort of schedule has it, and replacing one sort with the other removes it.
+    if definition.local:
+        if other := await node.timetable.lookup(name) if name not in node.timetable.entries else None:
+            define((other.rule, other.cursor))
+            await remove(node, name)
+        old = node.timetable.entries.get(name)
+        before: Stored = (old.rule, old.cursor) if old else None
+        entry = node.timetable.add_local(definition, define(before)[1])
+    else:
+        if other := node.timetable.entries.get(name):
+            define((other.rule, other.cursor))
+            await remove(node, name)
+        before, after = await node.timetable.edit(name, define)
+        assert after
+        entry = Entry(name, definition.job, *after)
+    if before != (entry.rule, entry.cursor) and not entry.cursor.halt:
+        node.events.emit(EventInfo(Event.JOB_STARTED, name))
+    return entry
+
+
+async def remove(node: "Node", name: str) -> bool:
+    """Remove a schedule and cancel its queued runs. A declared one is back at the next boot. Says if it existed."""
+    entry = node.timetable.entries.get(name)
+    if entry and entry.rule.added:
+        node.timetable.discard(entry)
+        existed = True
+    elif entry:
+        existed = await _set_halt(node, entry, "removed")
+    elif is_name(name) and await node.link.read(PREFIX + name):
+        await node.timetable.edit(name, lambda stored: None)
+        await _expire_history(node, name)
+        existed = True
+    else:
+        return False
+    if entry and entry.local:
+        node.local.cancel_waiting(entry)
+    else:
+        await node.runs.cancel_queued(name)
+    if existed:
+        node.events.emit(EventInfo(Event.JOB_DESTROYED, name))
+    return existed
+
+
+async def set_stopped(node: "Node", entry: Entry, stopped: bool) -> None:
+    """Stop or start a schedule."""
+    if await _set_halt(node, entry, "stopped" if stopped else ""):
+        node.events.emit(EventInfo(Event.JOB_STOPPED if stopped else Event.JOB_STARTED, entry.name))
+
+
+async def set_paused(node: "Node", queue: str, paused: bool) -> None:
+    """Pause or resume a queue."""
+    # Every pause has the same version, so this change applies whether or not there is one.
+    record = Record(f"pause/{queue}", "paused" if paused else "", PAUSED + queue)
+    while await node.link.swap(Change("" if paused else "paused", record)) != "applied":
+        pass  # It shared a batch with another change to the same queue.
+    node.poller.set_paused(queue, paused)
+    node.announce()
+
+
+async def _set_halt(node: "Node", entry: Entry, halt: Halt) -> bool:
+    """Says whether that changed anything."""
+
+    def edit(stored: Stored) -> tuple[Rule, Cursor]:
+        now = node.clock.now()
+        if stored is None and not entry.rule.added:  # No node has registered it yet, or it is local.
+            stored = entry.rule, fires.begin(entry.rule, now)
+        if stored is None or (stored[1].halt == "removed" and halt != "removed"):
+            raise node.catalog.missing(entry.name)
+        rule, cursor = stored
+        if halt:
+            return rule, cursor._replace(halt=halt, waiting=() if rule.schedule else cursor.waiting)
+        return rule, fires.resume(rule, cursor, now) if cursor.halt else cursor
+
+    if entry.local and entry.rule.added:
+        before: Stored = entry.rule, entry.cursor
+        node.timetable.set_local(entry, edit(before)[1])
+    else:
+        before, after = await node.timetable.edit(entry.name, edit)
+        if after and entry.rule.added:
+            entry.rule, entry.cursor = after
+    was = before[1].halt if before else ""
+    return was != halt and (was, halt) != ("disabled", "stopped")
+
+
+async def _expire_history(node: "Node", name: str) -> None:
+    """Successes that were kept by number would otherwise outlive their schedule for ever."""
+    link = node.link
+    while rows := await link.call(link.store.find(Query(["succeeded"], job=name, due_from=NEVER))):
+        await link.update_many([(row.token, row._replace(due=node.clock.now() + DAY)) for row in rows])

@@ -1,0 +1,253 @@
+"""Which nodes are alive, what they know, and whose definition of a schedule is in force."""
+
+import os
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter, ValidationError
+
+from fastapi_cron.clock import MINUTE
+from fastapi_cron.engine import fires
+from fastapi_cron.engine.duty import Duty
+from fastapi_cron.engine.entry import PREFIX, Entry, from_record, to_record
+from fastapi_cron.engine.fires import Cursor
+from fastapi_cron.engine.lanes import read_added_lane, read_lane
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.jobs.rule import Rule, load_rule
+from fastapi_cron.stores.base import MAX_BATCH, Change, Record
+from fastapi_cron.text import digest, printable
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+NODES, MANIFESTS = "node/", "manifest/"
+
+
+@dataclass
+class Member:
+    """What a node says about itself at each heartbeat."""
+
+    id: str
+    host: str
+    pid: int
+    started: int
+    seen: int
+    expires: int
+    work: bool
+    queues: list[str] | None
+    running: int
+    code: str
+    """A digest of its manifest."""
+
+
+@dataclass
+class Manifest:
+    """What a node's code declares."""
+
+    jobs: dict[str, list[str]]
+    """Names by queue."""
+    rules: dict[str, list[str]]
+    """The names of the schedules that fire from the store, by rule."""
+
+
+_MEMBER, _MANIFEST = TypeAdapter(Member), TypeAdapter(Manifest)
+
+
+class Fleet(Duty):
+    """Watches the other nodes. When live ones disagree about a schedule, the most recently started one wins."""
+
+    chore = True
+
+    def __init__(self, node: "Node") -> None:
+        super().__init__(node)
+        self.started = 0
+        self._view: object = ()
+        self._manifests: dict[str, Manifest] = {}
+
+    async def join(self) -> None:
+        """Announce this node, and register its schedules."""
+        node = self.node
+        self.started = max([self.clock.now(), *(member.started + 1 for member in await self.members())])
+        await node.link.swap_many(self.presence(introduce=True))
+        await self._reconcile(list(node.timetable.entries.values()), boot=True)
+
+    async def leave(self) -> None:
+        """Say that this node is gone. Its record stays a minute, so that the others notice that it was here."""
+        await self.node.link.swap_many(self.presence(lasts=0))
+
+    def presence(self, *, introduce: bool = False, lasts: int | None = None) -> list[Change]:
+        """The writes that say that this node is alive. The version never changes, so they always apply."""
+        node, now = self.node, self.clock.now()
+        settings = node.settings
+        member = Member(
+            id=node.id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            started=self.started,
+            seen=now,
+            expires=now + (settings.lease if lasts is None else lasts),
+            work=settings.work,
+            queues=None if settings.queues is None else sorted(settings.queues),
+            running=len(node.runner.active),
+            code=self._code,
+        )
+        values = {MANIFESTS: self._manifest_text} if introduce else {}
+        values[NODES] = _MEMBER.dump_json(member).decode()
+        return [Change("", Record(prefix + node.id, node.id, value=value)) for prefix, value in values.items()]
+
+    def distrust(self) -> None:
+        """Register the schedules again soon, as one of their records is missing or cannot be read."""
+        self._view = None
+
+    async def members(self) -> list[Member]:
+        """The nodes that are alive or were lately, most recently started first."""
+        link, records = self.node.link, list[Record]()
+        while page := await link.call(link.store.scan(NODES, records[-1].name if records else "", MAX_BATCH)):
+            records += page
+            if len(page) < MAX_BATCH:
+                break
+        members = []
+        for record in records:
+            try:
+                members.append(_MEMBER.validate_json(record.value))
+            except ValidationError:
+                continue
+        return sorted(members, key=lambda member: (member.started, member.id), reverse=True)
+
+    async def unknown_jobs(self, lanes: Iterable[str]) -> list[str]:
+        """The jobs whose queued runs or added schedules no live node can take."""
+        wanted: set[tuple[str, str | None]] = set()
+        for name in lanes:
+            if lane := read_lane(name):
+                wanted.add((lane.target, lane.queue))
+            elif added := read_added_lane(name):
+                wanted.add((added[1], None))
+        for member in await self.members() if wanted else ():
+            if member.work and member.expires > self.clock.now() and (manifest := await self._manifest_of(member)):
+                homes = {job: queue for queue, jobs in manifest.jobs.items() for job in jobs}
+                wanted = {
+                    (job, queue)
+                    for job, queue in wanted
+                    if job not in homes or (member.queues is not None and (queue or homes[job]) not in member.queues)
+                }
+        return sorted({job for job, _ in wanted})
+
+    async def step(self) -> int:
+        node, members, now = self.node, await self.members(), self.clock.now()
+        if self._view != self._summarise(members):
+            await self._reconcile([entry for entry in node.timetable.entries.values() if not entry.local], boot=False)
+        if node.reach.steady(now):
+            gone = [member.id for member in members if member.expires + MINUTE < now]
+            await node.link.swap_many(
+                [Change(each, Record(kind + each, "")) for each in gone for kind in (MANIFESTS, NODES)]
+            )
+        return now + node.settings.lease // 4
+
+    def _summarise(self, members: list[Member]) -> object:
+        """Something that changes whenever the definitions in force might."""
+        if all(member.code == self._code for member in members):
+            return ()
+        return [(member.id, member.expires > self.clock.now()) for member in members]
+
+    async def _reconcile(self, entries: list[Entry], *, boot: bool) -> None:
+        node = self.node
+        while True:
+            # Records are read before members. A node announces itself before it writes a definition, so whoever
+            # sees the definition also sees the node.
+            records = await node.link.read_many([PREFIX + entry.name for entry in entries])
+            members = await self.members()
+            newer, now, token = await self._newer_rules(members), self.clock.now(), node.token()
+            writes: list[tuple[Entry, Rule, Cursor, Change]] = []
+            clashes, firsts = [], dict[int, Cursor]()
+            for entry in entries:
+                record = records.get(PREFIX + entry.name)
+                stored = from_record(record)
+                if stored and stored[0].added:
+                    clashes.append(entry.name)
+                    continue
+                if record is None and entry.local and not entry.rule.disabled:
+                    continue
+                rule = newer.get(entry.name) or node.catalog.schedules[entry.name].rule
+                if stored is None:
+                    cursor = firsts.get(id(rule)) or firsts.setdefault(id(rule), fires.begin(rule, now))
+                elif entry.local and stored[0].distributed:  # Older nodes may still be firing it from the store.
+                    rule, cursor = stored
+                else:
+                    cursor = stored[1] if stored[0] == rule else _redefine(*stored, rule, now)
+                if boot:
+                    cursor = _at_boot(rule, cursor, now, node.catalog.schedules[entry.name].rule.disabled)
+                if stored == (rule, cursor):
+                    node.timetable.adopt(entry, record)
+                else:
+                    new = to_record(entry.name, rule, cursor, token, self.clock.real)
+                    writes.append((entry, rule, cursor, Change(record.version if record else "", new)))
+            if clashes and boot:
+                remedy = "a schedule added at run time has this name. Rename the job, or remove that schedule first."
+                raise ConfigurationError(*(f"{printable(name)}: {remedy}" for name in clashes))
+            verdicts = await node.link.swap_many([change for *_, change in writes])
+            entries = []
+            for (entry, rule, cursor, change), verdict in zip(writes, verdicts, strict=True):
+                if verdict == "applied":
+                    node.timetable.hold(entry, rule, cursor, change.record)
+                    node.timetable.plan(entry)
+                else:
+                    entries.append(entry)
+            if any(change.record.lane for *_, change in writes):
+                node.announce()
+            if not entries:
+                self._view = self._summarise(members)
+                return
+
+    async def _newer_rules(self, members: list[Member]) -> dict[str, Rule]:
+        """The definitions of live nodes that started after this one. The newest prevails."""
+        later = [each for each in members if (each.started, each.id) > (self.started, self.node.id)]
+        later = [member for member in later if member.expires > self.clock.now()]
+        rules: dict[str, Rule] = {}
+        for member in reversed(later) if any(each.code != self._code for each in later) else ():
+            manifest = await self._manifest_of(member)
+            for text, names in manifest.rules.items() if manifest else ():
+                try:
+                    rules.update(dict.fromkeys(names, load_rule(text)))
+                except ValueError:
+                    continue
+        return rules
+
+    async def _manifest_of(self, member: Member) -> Manifest | None:
+        if member.code not in self._manifests and (record := await self.node.link.read(MANIFESTS + member.id)):
+            try:
+                manifest = _MANIFEST.validate_json(record.value)
+            except ValidationError:
+                return None
+            self._manifests = {**dict(list(self._manifests.items())[-3:]), member.code: manifest}
+        return self._manifests.get(member.code)
+
+    @cached_property
+    def _manifest_text(self) -> str:
+        manifest = Manifest({}, {})
+        for name, job in self.node.catalog.jobs.items():
+            manifest.jobs.setdefault(job.policy.queue, []).append(name)
+        for name, definition in self.node.catalog.schedules.items():
+            if not definition.local:
+                manifest.rules.setdefault(definition.rule.json, []).append(name)
+        return _MANIFEST.dump_json(manifest).decode()
+
+    @cached_property
+    def _code(self) -> str:
+        return digest(self._manifest_text)
+
+
+def _redefine(old: Rule, cursor: Cursor, new: Rule, now: int) -> Cursor:
+    # The cursor of a schedule that was local has never moved, and must not be caught up from.
+    if not old.distributed:
+        return fires.begin(new, now)._replace(halt=cursor.halt)
+    return fires.redefine(old, cursor, new, now)
+
+
+def _at_boot(rule: Rule, cursor: Cursor, now: int, disabled: bool) -> Cursor:
+    """A boot renews what the code says about being stopped, and leaves alone what an operator said."""
+    if cursor.halt == "stopped" or not (disabled or cursor.halt):
+        return cursor
+    return cursor._replace(halt="disabled") if disabled else fires.resume(rule, cursor, now)

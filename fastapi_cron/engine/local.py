@@ -1,0 +1,165 @@
+"""Keeping the runs that never touch the store: their retries, history and coordinator."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fastapi_cron.clock import Timer, to_datetime
+from fastapi_cron.engine import outcomes
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.entry import Entry
+from fastapi_cron.engine.fires import Note
+from fastapi_cron.engine.outcomes import FINISHED, Ending
+from fastapi_cron.engine.run import CANCEL, RunState
+from fastapi_cron.errors import RunCancelledError
+from fastapi_cron.events import Event
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.text import describe_error
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+HISTORY = 100
+SHARED_HISTORY = 10_000
+"""Many local schedules each keep fewer runs, so that there are about this many in all."""
+
+
+class LocalRuns:
+    """For local runs, what the store and the outbox are for the others."""
+
+    def __init__(self, node: "Node") -> None:
+        self._node = node
+        self._token = f"{node.id}:local"
+        self._waiting: dict[RunState, tuple[Entry, Job, Timer]] = {}
+        self._gates: set[asyncio.Task[None]] = set()
+        self._keep = HISTORY
+
+    def share_history(self, schedules: int) -> None:
+        """Divide the history among so many local schedules."""
+        self._keep = max(1, min(HISTORY, SHARED_HISTORY // max(schedules, 1)))
+
+    def launch(self, entry: Entry, job: Job, run: RunState) -> None:
+        """Start a new run, if the coordinator that a fire may have agrees."""
+        entry.active += 1
+        if entry.coordinator is None or run.fire is None:
+            entry.history.append(run)
+            self._start(entry, job, run, run.created)
+        else:
+            self._track(self._node.clock.spawn(self._ask(entry, job, run, run.fire)))
+
+    def record(self, attempt: Attempt, entry: Entry, ending: Ending) -> None:
+        """Act on the outcome of an attempt."""
+        node, run = self._node, attempt.run
+        if ending is not FINISHED:
+            if run.state == "queued" and node.stopping:
+                ending = self._abandon(attempt.code, run)
+            node.reporter.log(run, ending)
+        if run.follows or attempt.next_fire is not None:
+            node.timetable.settle_local(entry, attempt)
+        if run.state == "queued":
+            self._wait(entry, attempt.code, run)
+        else:
+            self._end(entry, run, attempt)
+        if node.events.heard:
+            node.reporter.ending(run, ending, attempt.attempt, attempt.result)
+
+    def find(self, run_id: str) -> tuple[Entry, RunState] | None:
+        """A local run that is still remembered."""
+        entries = self._node.timetable.entries.values()
+        return next(((each, run) for each in entries for run in each.history if vars(run).get("id") == run_id), None)
+
+    def cancel(self, run: RunState) -> bool:
+        """Cancel a run, and say whether it was unfinished."""
+        if run in self._waiting:
+            entry, job, timer = self._waiting.pop(run)
+            timer.cancel()
+            stopping, node = self._node.stopping, self._node
+            ending = self._abandon(job, run) if stopping else outcomes.cancel(run, job.policy, node.clock.now())
+            node.reporter.log(run, ending)
+            self._end(entry, run, None)
+            node.reporter.ending(run, ending)
+            return True
+        for attempt in self._node.runner.active:
+            if attempt.run is run:
+                run.token = self._token + CANCEL
+                attempt.interrupt(RunCancelledError("The run was cancelled."))
+                return True
+        return False
+
+    def cancel_waiting(self, entry: Entry | None = None) -> None:
+        """Cancel the runs that are waiting for a retry: one schedule's, or all."""
+        for run, (owner, _, _) in list(self._waiting.items()):
+            if entry is None or owner is entry:
+                self.cancel(run)
+
+    def retry(self, entry: Entry, job: Job, run: RunState) -> None:
+        """Start a revived run, or one that is waiting, now."""
+        if run in self._waiting:
+            self._waiting.pop(run)[2].cancel()
+        else:
+            entry.active += 1
+        self._wait(entry, job, run)
+
+    async def close(self, seconds: float) -> None:
+        """Let coordinators hear of the last runs."""
+        if self._gates:
+            _, late = await asyncio.wait(self._gates, timeout=seconds)
+            for task in late:
+                task.cancel()
+
+    def _start(self, entry: Entry, job: Job, run: RunState, now: int) -> None:
+        run.state, run.since, run.token = "running", now, self._token
+        self._node.runner.start(Attempt(self._node, run, job, entry))
+
+    def _wait(self, entry: Entry, job: Job, run: RunState) -> None:
+        self._waiting[run] = entry, job, self._node.clock.call_at(run.due, partial(self._resume, run))
+
+    def _resume(self, run: RunState) -> None:
+        entry, job, _ = self._waiting.pop(run)
+        self._start(entry, job, run, self._node.clock.now())
+
+    def _abandon(self, job: Job, run: RunState) -> Ending:
+        return outcomes.cancel(run, job.policy, self._node.clock.now(), "the process that it belongs to is stopping")
+
+    def _end(self, entry: Entry, run: RunState, attempt: Attempt | None) -> None:
+        node, history = self._node, entry.history
+        entry.active -= 1
+        if len(history) > self._keep + entry.active:
+            del history[next(i for i, old in enumerate(history) if old.state not in ("queued", "running"))]
+        if entry.cursor.waiting:
+            node.timetable.poke_local(entry)
+        if entry.coordinator is not None and run.fire is not None:
+            self._track(node.clock.spawn(self._complete(entry, run.fire)))
+        if node.runs.waiters and "id" in vars(run):
+            node.runs.tell(run, attempt)
+
+    def _track(self, task: "asyncio.Task[None]") -> None:
+        self._gates.add(task)
+        task.add_done_callback(self._gates.discard)
+
+    def _key(self, entry: Entry, fire: int) -> str:
+        return f"{self._node.settings.namespace}:{entry.name}:{to_datetime(fire).isoformat()}"
+
+    async def _ask(self, entry: Entry, job: Job, run: RunState, fire: int) -> None:
+        node = self._node
+        lease = timedelta(milliseconds=node.lease_of(run))
+        note = Note(Event.EXECUTION_SKIPPED, fire, "skipped, as the coordinator gave it to another node")
+        try:
+            async with asyncio.timeout(lease.total_seconds()):
+                chosen = await entry.coordinator.should_run(self._key(entry, fire), lease)
+        except Exception as error:
+            chosen = False
+            note = note._replace(reason=f"skipped, as the coordinator raised {describe_error(error)}", error=error)
+        if chosen:
+            entry.history.append(run)
+            self._start(entry, job, run, node.clock.now())
+        else:
+            entry.active -= 1
+            node.reporter.note(entry.name, entry.rule, note)
+
+    async def _complete(self, entry: Entry, fire: int) -> None:
+        try:
+            await entry.coordinator.on_complete(self._key(entry, fire))
+        except Exception as error:
+            self._node.report_error(error, f"The coordinator of {entry.name!r} raised in on_complete.")

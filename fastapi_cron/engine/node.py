@@ -1,0 +1,207 @@
+"""One process's scheduler: its parts, and the order in which they start and stop."""
+
+import asyncio
+import itertools
+import os
+import re
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from fastapi_cron.catalog import Catalog
+from fastapi_cron.clock import Clock
+from fastapi_cron.engine import pruner
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.claims import Claims
+from fastapi_cron.engine.fleet import Fleet
+from fastapi_cron.engine.heartbeat import Heartbeat
+from fastapi_cron.engine.link import Link
+from fastapi_cron.engine.local import LocalRuns
+from fastapi_cron.engine.outbox import Outbox
+from fastapi_cron.engine.poller import Poller
+from fastapi_cron.engine.reach import Reach
+from fastapi_cron.engine.reporter import Reporter
+from fastapi_cron.engine.rescuer import Rescuer
+from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.runner import Runner
+from fastapi_cron.engine.runs import Runs
+from fastapi_cron.engine.ticker import AddedTicker, DeclaredTicker, LocalTicker
+from fastapi_cron.engine.timetable import Timetable
+from fastapi_cron.engine.worker import Worker
+from fastapi_cron.errors import StoreError
+from fastapi_cron.events import Emitter, Event, EventInfo
+from fastapi_cron.executors.base import Background
+from fastapi_cron.injection.resolver import Injector
+from fastapi_cron.jobs.job import Job, Policy
+from fastapi_cron.jobs.propagation import Propagation
+from fastapi_cron.settings import Settings
+from fastapi_cron.stores.base import Store
+from fastapi_cron.text import logger, printable
+
+UNWIND = 1.25
+"""Seconds for interrupted attempts to end at shutdown."""
+FAREWELL = 0.5
+
+
+class Node:
+    """The engine. A `client` only enqueues and inspects, and is never started."""
+
+    def __init__(
+        self, settings: Settings, catalog: Catalog, source: Store, injector: Injector, clock: Clock, *, client: bool
+    ) -> None:
+        host = re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname())[:24]
+        self.id = f"{host}-{os.getpid()}-{secrets.token_hex(4)}"
+        self.settings, self.catalog, self.source, self.injector = settings, catalog, source, injector
+        self.clock, self.client = clock, client
+        self.loop = asyncio.get_running_loop()
+        self.background: Background | None = None
+        """Without it, background jobs run like any other."""
+        self.running = self.stopping = False
+        self.shortest_lease = min(
+            [settings.lease, *(each.rule.lease for each in catalog.schedules.values() if each.rule.lease)]
+        )
+        self._serial = itertools.count(1)
+        self._announcing: asyncio.Task[None] | None = None
+        self._unannounced = False
+
+        self.propagation = Propagation(settings.propagate)
+        self.events = Emitter()
+        self.reporter = Reporter(self.events)
+        self.reach = Reach(self)
+        self.link = Link(source, clock, self.reach.observe)
+        self.claims = Claims(self)
+        self.runner = Runner(self)
+        self.outbox = Outbox(self)
+        self.local = LocalRuns(self)
+        self.runs = Runs(self)
+        self.timetable = Timetable(self)
+        self.local_ticker = LocalTicker(self)
+        self.declared_ticker = DeclaredTicker(self)
+        self.added_ticker = AddedTicker(self)
+        self.worker = Worker(self)
+        self.poller = Poller(self)
+        self.fleet = Fleet(self)
+        self.pruner = pruner.Pruner(self)
+        self._rescuer = Rescuer(self)
+        self._heartbeat = Heartbeat(self)
+
+    async def open(self) -> None:
+        """Connect to the store, and take up its clock."""
+        link = self.link
+        await link.open(self.settings.namespace, create=not self.client)
+        try:
+            await self.clock.follow(link.call(link.store.now()))
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        """Disconnect from the store."""
+        if self._announcing:
+            await asyncio.wait([self._announcing], timeout=FAREWELL)
+        with suppress(StoreError):
+            await self.link.close()
+
+    async def start(self) -> None:
+        """Join the fleet and begin to work. It does not wait for any run."""
+        await self.fleet.join()
+        await self.link.call(self.link.store.listen(self.poller.hear))
+        next_poll, now = await self.poller.step(), self.clock.now()
+        self.timetable.start(now)
+        self.running = True
+        self._heartbeat.begin()
+        self.loop.call_soon(self.events.emit, EventInfo(Event.SCHEDULER_STARTED))
+        for duty in (self.local_ticker, self.declared_ticker, self.added_ticker, self.worker, self._rescuer):
+            duty.start()
+        self.poller.start(next_poll)
+        self.fleet.start(now + self.settings.lease // 4)
+        self.pruner.start(now + pruner.INTERVAL)
+
+    async def stop(self, patience: float) -> None:
+        """Stop firing, give runs `patience` seconds, and hand back the rest."""
+        self.stopping = True
+        deadline = self.loop.time() + patience
+        tickers = self.local_ticker, self.declared_ticker, self.added_ticker
+        duties = asyncio.gather(
+            *(duty.stop() for duty in (*tickers, self.worker, self.poller, self.fleet, self.pruner, self._rescuer))
+        )
+        self.local.cancel_waiting()
+        try:
+            await asyncio.wait([duties], timeout=max(patience, FAREWELL))
+            await self.local.close(FAREWELL)
+            await self.runner.wait(max(deadline - self.loop.time(), 0))
+        finally:
+            await self._wind_up()
+
+    async def _wind_up(self) -> None:
+        self.runner.interrupt_all()
+        await self.runner.wait(UNWIND)
+        for attempt in self.runner.active:
+            fate = "ends with the process" if attempt.local else "is left to its lease"
+            logger.warning(
+                "%s: run %s did not stop when told to, and %s.", printable(attempt.job), attempt.run_id, fate
+            )
+        if unwritten := await self.outbox.close(FAREWELL if self.reach.error else 5):
+            logger.error("%d outcomes could not be written. Their runs are left to their leases.", unwritten)
+        await self.local.close(FAREWELL)
+        await self._heartbeat.end()
+        self.running = False
+        if not self.reach.error:
+            with suppress(StoreError):
+                await self.fleet.leave()
+        self.events.emit(EventInfo(Event.SCHEDULER_STOPPED))
+        await self.events.close(FAREWELL)
+
+    def token(self) -> str:
+        """Text that no other write in the fleet has used."""
+        return f"{self.id}:{next(self._serial)}"
+
+    def lease_of(self, run: RunState) -> int:
+        """How long each renewal of this run's claim lasts. It is never too short for the heartbeat."""
+        return max(run.lease, self.shortest_lease) if run.lease else self.settings.lease
+
+    def policy_of(self, run: RunState) -> Policy:
+        """The options of a run's job, or the defaults if this node does not have it."""
+        job = self.catalog.jobs.get(run.target)
+        return job.policy if job else Policy()
+
+    def can_start(self, job: Job) -> bool:
+        """Whether this node may store a run of `job` as already claimed."""
+        policy = job.policy
+        free = not (policy.limited or self.stopping or policy.queue in self.worker.paused)
+        return free and self.running and self.settings.works_on(policy.queue)
+
+    def ended(self, run: RunState, attempt: Attempt | None) -> None:
+        """Tell whoever cares that the store now has this run as finished."""
+        self.pruner.watch(run)
+        if (run.follows and not run.brief) or (attempt and attempt.next_fire is not None):
+            self.timetable.poke(run.job)
+        if self.runs.waiters:
+            self.runs.tell(run, attempt)
+
+    def announce(self) -> None:
+        """Have every node look at the store again soon. Their polls make up for it if this fails."""
+        self.poller.wake()
+        self._unannounced = True
+        self._announcing = self._announcing or self.clock.spawn(self._notify())
+
+    async def _notify(self) -> None:
+        try:
+            with suppress(StoreError):
+                while self._unannounced and not self.link.closed:
+                    self._unannounced = False
+                    await self.link.call(self.link.store.notify())
+        finally:
+            self._announcing = None
+
+    def call_soon(self, callback: Callable[..., object], *args: Any) -> None:
+        """Call back on the node's loop, from any thread."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self.loop.call_soon_threadsafe(callback, *args)
+
+    def report_error(self, error: Exception, message: str) -> None:
+        """Log and emit a fault that belongs to no run."""
+        logger.error(message, exc_info=error)
+        self.call_soon(self.events.emit, EventInfo(Event.SCHEDULER_ERROR, error=error, reason=message))

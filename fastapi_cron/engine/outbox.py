@@ -1,0 +1,166 @@
+"""Writing outcomes and progress to the store, in groups, however long the store is away."""
+
+import asyncio
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from fastapi_cron.clock import NEVER
+from fastapi_cron.engine import outcomes
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.claims import LOST
+from fastapi_cron.engine.duty import RETRY
+from fastapi_cron.engine.outcomes import Ending
+from fastapi_cron.engine.run import CANCEL
+from fastapi_cron.errors import StoreError
+from fastapi_cron.events import Event
+from fastapi_cron.stores.base import Row, queued_heads
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+BATCH = 500
+PROGRESS_DELAY = 200
+CHECKPOINT_GAP = 20
+ENDED = "."
+"""Appended to a claim's token when its outcome is written, so that a repeat of the write is recognised."""
+
+
+class Outbox:
+    """Attempts whose run must be written."""
+
+    def __init__(self, node: "Node") -> None:
+        self._node = node
+        self._waiting: dict[Attempt, None] = {}
+        self._doubted: list[Attempt] = []
+        self._task: asyncio.Task[None] | None = None
+        self._saved_at = 0
+        self._marks: list[tuple[set[Attempt], asyncio.Future[None]]] = []
+
+    def record(self, attempt: Attempt) -> None:
+        """Write an attempt's outcome; or its progress, if it has not ended."""
+        if self._node.claims.held.get(attempt.run.id) is attempt:
+            self._waiting[attempt] = None
+            self._begin()
+        elif attempt.ending:
+            self._done(attempt, Ending(Event.EXECUTION_CANCELLED, LOST), stored=False)
+
+    def save(self, attempt: Attempt, *, soon: bool) -> None:
+        """Write an attempt's progress before long. Call it from any thread."""
+        node = self._node
+        now = node.clock.now()
+        due = max(now, self._saved_at + (CHECKPOINT_GAP if soon else PROGRESS_DELAY))
+        if due < attempt.save_by:
+            attempt.save_by = due
+            node.loop.call_soon_threadsafe(node.loop.call_later, (due - now) / 1000, self._save, attempt)
+
+    def doubt(self, attempts: list[Attempt]) -> None:
+        """Find out why the store would not renew these claims."""
+        self._doubted += attempts
+        self._begin()
+
+    async def flush(self) -> None:
+        """Wait until the outcomes that are waiting now have been written."""
+        if ended := {attempt for attempt in self._waiting if attempt.ending}:
+            future = self._node.loop.create_future()
+            self._marks.append((ended, future))
+            await future
+
+    async def close(self, seconds: float) -> int:
+        """Keep writing for at most `seconds`, and return how many outcomes were left unwritten."""
+        if task := self._task:
+            await asyncio.wait([task], timeout=seconds)
+            task.cancel()
+        return sum(attempt.ending is not None for attempt in self._waiting)
+
+    def _save(self, attempt: Attempt) -> None:
+        if attempt.save_by != NEVER and not attempt.ending and not self._node.link.closed:
+            self._saved_at = self._node.clock.now()
+            self.record(attempt)
+
+    def _begin(self) -> None:
+        if not self._task and not self._node.link.closed:
+            self._task = self._node.clock.spawn(self._drain())
+
+    async def _drain(self) -> None:
+        try:
+            while self._waiting or self._doubted:
+                try:
+                    await self._write(list(islice(self._waiting, BATCH)))
+                except Exception as error:
+                    if not isinstance(error, StoreError):
+                        self._node.report_error(error, "Outcomes could not be written, and will be tried again.")
+                    self._release_marks(failed=True)
+                    await self._node.clock.sleep(RETRY)
+                self._release_marks(failed=False)
+        finally:
+            self._task = None
+
+    def _release_marks(self, *, failed: bool) -> None:
+        for mark in list(self._marks):
+            ended, future = mark
+            if failed or self._waiting.keys().isdisjoint(ended):
+                self._marks.remove(mark)
+                with suppress(asyncio.InvalidStateError):
+                    future.set_result(None)
+
+    async def _write(self, attempts: list[Attempt]) -> None:
+        node = self._node
+        if doubted := self._doubted[:]:
+            await node.claims.verify(doubted)
+            del self._doubted[: len(doubted)]
+        # A schedule is moved while its run still holds the overlap key, so that it cannot fire in between.
+        endings = [attempt.ending for attempt in attempts]
+        if moving := [each for each in attempts if each.ending and (each.run.follows or each.next_fire is not None)]:
+            await node.timetable.settle(moving)
+        # One that ended during those waits goes with the next batch, unless its claim was lost.
+        attempts = [each for each, ending in zip(attempts, endings, strict=True) if each.ending is ending]
+        attempts = [attempt for attempt in attempts if attempt in self._waiting]
+        writes = [(attempt.run.token, self._row(attempt)) for attempt in attempts]
+        done = await node.link.update_many(writes)
+        refused = [row.id for (_, row), ok in zip(writes, done, strict=True) if not ok and row.state != "running"]
+        found = await node.link.fetch_many(refused)
+        for attempt, (_, row), ok in zip(attempts, writes, done, strict=True):
+            if attempt not in self._waiting:
+                continue
+            if row.state != "running":
+                self._resolve(attempt, ok, found.get(row.id))
+            elif not attempt.ending:
+                if not ok:
+                    self._doubted.append(attempt)
+                del self._waiting[attempt]
+                if attempt.save_by != NEVER:  # More was reported during the write.
+                    node.loop.call_later(CHECKPOINT_GAP / 1000, self._save, attempt)
+        if hints := queued_heads(row for _, row in writes):
+            node.worker.hint(hints)
+
+    def _row(self, attempt: Attempt) -> Row:
+        run = attempt.run
+        if attempt.ending:
+            return run.row(run.token + ENDED)
+        attempt.save_by = NEVER
+        run.due = self._node.clock.now() + self._node.lease_of(run)
+        return run.row(run.token)
+
+    def _resolve(self, attempt: Attempt, ok: bool, stored: Row | None) -> None:
+        node, run = self._node, attempt.run
+        if not ok and stored and stored.token == run.token + CANCEL:
+            run.token = stored.token
+            attempt.ending = outcomes.cancel(run, attempt.code.policy, node.clock.now())
+            node.reporter.log(run, attempt.ending)
+            return
+        node.claims.drop(attempt)
+        if ok and attempt.ending:
+            self._done(attempt, attempt.ending, stored=True)
+        else:
+            node.reporter.log(run, lost := Ending(Event.EXECUTION_CANCELLED, LOST))
+            self._done(attempt, lost, stored=False)
+
+    def _done(self, attempt: Attempt, ending: Ending, *, stored: bool) -> None:
+        node, run = self._node, attempt.run
+        self._waiting.pop(attempt, None)
+        node.worker.recorded(attempt)
+        if node.events.heard:
+            node.reporter.ending(run, ending, attempt.attempt, attempt.result if stored else None)
+        if stored and run.state != "queued":
+            node.ended(run, attempt)

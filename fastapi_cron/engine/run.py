@@ -1,0 +1,178 @@
+"""A run in memory, and its stored form."""
+
+import os
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from fastapi_cron.clock import NEVER, to_datetime
+from fastapi_cron.engine.lanes import Lane, lane_name, read_lane
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.schedules import parse_zone
+from fastapi_cron.stores.base import Row, State
+
+CANCEL = "!"
+"""Appended to a running row's token to ask its node to cancel it. The node's next write is then refused."""
+
+Outcome = Literal["succeeded", "failed", "deferred", "cancelled", "released", "lost"]
+
+
+class Logged(NamedTuple):
+    """An attempt that has ended."""
+
+    number: int
+    node: str
+    started: int
+    ended: int
+    outcome: Outcome
+    error: str | None
+    traceback: str | None
+
+
+class _Journal(TypedDict, total=False):
+    """The attributes of `RunState` that make up a row's body. One that was never set is left out."""
+
+    ready: int
+    fire: int | None
+    zone: str | None
+    lease: int | None
+    unique: str
+    context: str
+    at_most_once: bool
+    follows: bool
+    brief: bool
+    spent: int
+    failures: int
+    losses: int
+    log: tuple[Logged, ...]
+    progress: float | None
+    message: str | None
+    saved: str
+    result: str | None
+    error: str | None
+    misfit: int | None
+
+
+_JOURNAL = TypeAdapter(_Journal)
+
+
+class _Ids:
+    """Ids that sort by age, to the microsecond, and end in 72 random bits."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def at(self, instant: int) -> str:
+        first = instant * 1000
+        self._last = self._last + 1 if first <= self._last < first + 1_000_000 else first
+        return f"{self._last:014x}{os.urandom(9).hex()}"
+
+
+new_id = _Ids().at
+
+
+class RunState:
+    """Everything about one run. Defaults live on the class, so a plain run costs little to make and to store."""
+
+    created: int
+    job: str
+    """The name that it is listed under."""
+    target: str
+    """The job whose code it runs. It differs from `job` under a schedule that was added or came from settings."""
+    queue: str
+    priority = 0
+    group = ""
+    args = "{}"
+    declared = False
+    suspect = False
+    state: State = "queued"
+    due = 0
+    since = 0
+    token = "new"
+    key = ""
+    damaged = False
+    """Its stored body could not be read."""
+
+    fire: int | None = None
+    zone: str | None = None
+    lease: int | None = None
+    unique = ""
+    """The key that it holds while unfinished, kept for `retry`."""
+    context = ""
+    at_most_once = False
+    follows = False
+    """Its schedule must hear when it ends."""
+    brief = False
+    """Its schedule fires once and goes, so it is kept only as long as an enqueued run."""
+    spent = 0
+    """Attempts that used up their number: those that failed or were lost."""
+    failures = 0
+    losses = 0
+    log: tuple[Logged, ...] = ()
+    progress: float | None = None
+    message: str | None = None
+    saved = ""
+    result: str | None = None
+    error: str | None = None
+    misfit: int | None = None
+    """When a node first found that its arguments do not fit."""
+
+    @classmethod
+    def new(cls, name: str, job: Job, now: int) -> "RunState":
+        """A queued run of `job`, due now."""
+        run = cls()
+        run.job, run.target, run.queue, run.priority = name, job.name, job.policy.queue, job.policy.priority
+        run.created = run.due = run.since = now
+        if job.policy.at_most_once:
+            run.at_most_once = True
+        return run
+
+    @classmethod
+    def load(cls, row: Row) -> "RunState":
+        """The run in a row. A damaged row gives a run that says so."""
+        run = cls()
+        run.id, run.job, run.queue, run.priority, run.group, run.args, lane = row[:7]
+        run.state, run.due, run.since, run.token, run.key, body = row[7:]
+        run.target, _, run.declared, run.suspect = read_lane(lane) or Lane(row.job, row.queue)
+        try:
+            run.created = min(int(row.id[:14], 16) // 1000, NEVER)
+            if body != "{}":
+                run.__dict__.update(_JOURNAL.validator.validate_json(body))
+        except (ValidationError, ValueError):
+            run.created, run.damaged, run.error = row.since, True, "The stored run is damaged, and cannot be read."
+        return run
+
+    @cached_property
+    def id(self) -> str:
+        """Made on need: most local runs are never asked for theirs."""
+        return new_id(self.created)
+
+    @cached_property
+    def ready(self) -> int:
+        """When it was first due."""
+        return self.created if self.fire is None else self.fire
+
+    @property
+    def scheduled_at(self) -> datetime:
+        """The fire, or else when it was first due, in the schedule's zone."""
+        return to_datetime(self.ready, parse_zone(self.zone or "UTC"))
+
+    @property
+    def node(self) -> str:
+        """While it is running, the node that claimed it."""
+        return self.token.rpartition(":")[0]
+
+    @property
+    def lane(self) -> str:
+        """Where it waits while queued."""
+        return lane_name(self.target, self.queue, self.declared, self.suspect)
+
+    def row(self, token: str) -> Row:
+        """The stored form, under a new token or the same one."""
+        attributes: Any = self.__dict__
+        body = _JOURNAL.serializer.to_json(attributes, warnings=False).decode()
+        fixed = self.id, self.job, self.queue, self.priority, self.group, self.args
+        return Row(*fixed, self.lane, self.state, self.due, self.since, token, self.key, body)

@@ -1,0 +1,148 @@
+"""The one path that every run takes on this node, wherever it came from."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
+
+from fastapi_cron.clock import Timer
+from fastapi_cron.context import current
+from fastapi_cron.engine import outcomes
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.outcomes import FINISHED, ClaimLost, Ending, Shutdown
+from fastapi_cron.engine.run import CANCEL
+from fastapi_cron.errors import ArgumentError
+from fastapi_cron.events import Event
+from fastapi_cron.executors.local import call
+from fastapi_cron.schedules import describe_duration
+from fastapi_cron.text import logger, printable
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+
+class Runner:
+    """Executes attempts, and hands each outcome to whoever keeps the run."""
+
+    def __init__(self, node: "Node") -> None:
+        self.active: set[Attempt] = set()
+        self._node = node
+        self._limits: dict[Attempt, Timer] = {}
+
+    def start(self, attempt: Attempt) -> None:
+        """Begin an attempt at a run that is already marked as running here."""
+        self.active.add(attempt)
+        attempt.task = self._node.clock.spawn(self._execute(attempt))
+
+    async def wait(self, seconds: float) -> None:
+        """Wait until no attempt is executing, or for `seconds`."""
+        if tasks := [attempt.task for attempt in self.active if attempt.task]:
+            await asyncio.wait(tasks, timeout=seconds)
+
+    def interrupt_all(self) -> Sequence[Attempt]:
+        """Tell every attempt that the node is shutting down."""
+        attempts = list(self.active)
+        for attempt in attempts:
+            attempt.interrupt(Shutdown("The node is shutting down."))
+        return attempts
+
+    async def _execute(self, attempt: Attempt) -> None:
+        node, run, job = self._node, attempt.run, attempt.code
+        try:
+            kwargs = job.arguments.decode(run.args)
+            if run.context:
+                node.propagation.restore(run.context)
+            if run.damaged:
+                raise ValueError("its history is not valid")
+        except Exception as error:
+            self._conclude(attempt, self._refuse(attempt, error))
+            return
+        if node.events.heard:
+            node.reporter.run(Event.EXECUTION_STARTED, run, attempt.attempt)
+        current.set(attempt)
+        failure: BaseException | None = None
+        try:
+            if attempt.interruption is None:
+                attempt.shielded = False
+                if job.policy.background and node.background:
+                    begin = partial(self._limit, attempt)
+                    attempt.result = await node.background.execute(job, attempt, run.args, run.context, begin)
+                else:
+                    if job.policy.time_limit:
+                        self._limit(attempt)
+                    attempt.result = await call(job.target, node.injector, attempt, kwargs)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            failure = error
+        attempt.finish()
+        if self._limits and (timer := self._limits.pop(attempt, None)):
+            timer.cancel()
+        if not node.link.closed:
+            self._conclude(attempt, self._judge(attempt, failure))
+
+    def _limit(self, attempt: Attempt) -> None:
+        if limit := attempt.code.policy.time_limit:
+            cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
+            clock = self._node.clock
+            self._limits[attempt] = clock.call_at(clock.now() + limit + 1, partial(attempt.interrupt, cause))
+
+    def _refuse(self, attempt: Attempt, error: Exception) -> Ending:
+        """End an attempt whose stored form cannot be turned into a call."""
+        run, policy, now = attempt.run, attempt.code.policy, self._node.clock.now()
+        if isinstance(error, ArgumentError) and not run.damaged and _is_json_object(run.args):
+            return outcomes.misfit(run, policy, now, str(error))
+        return outcomes.fail(run, policy, now, f"the stored run cannot be read: {error}")
+
+    def _judge(self, attempt: Attempt, failure: BaseException | None) -> Ending:
+        run, policy, clock = attempt.run, attempt.code.policy, self._node.clock
+        if attempt.saved or "data" in attempt.__dict__:
+            try:
+                attempt.save_data()
+            except ValueError as error:
+                logger.warning("%s: run %s: %s", printable(run.job), run.id, error)
+            run.saved = attempt.saved
+        if (cause := attempt.interruption) is not None:
+            if isinstance(cause, ClaimLost):
+                return Ending(Event.EXECUTION_CANCELLED, str(cause))
+            if failure is not cause:
+                cause.__cause__ = failure
+            failure = cause
+        if run.token.endswith(CANCEL):
+            return outcomes.cancel(run, policy, clock.now())
+        if failure is not None:
+            return outcomes.raised(run, policy, clock.now(), failure, jitter=clock.real)
+        if attempt.result is not None:
+            self._keep_result(attempt, attempt.result)
+        return outcomes.succeed(run, policy, clock.now())
+
+    def _keep_result(self, attempt: Attempt, result: Any) -> None:
+        run = attempt.run
+        try:
+            run.result = attempt.code.arguments.encode_result(result)
+        except Exception as error:
+            if not attempt.local:
+                logger.warning(
+                    "%s: run %s succeeded, but its result is not kept: %s", printable(run.job), run.id, error
+                )
+
+    def _conclude(self, attempt: Attempt, ending: Ending) -> None:
+        node = self._node
+        self.active.discard(attempt)
+        attempt.ending, attempt.task = ending, None
+        if attempt.local:
+            node.local.record(attempt, attempt.local, ending)
+        else:
+            if ending is not FINISHED:
+                node.reporter.log(attempt.run, ending)
+            node.outbox.record(attempt)
+            node.worker.release(attempt)
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(from_json(text), dict)
+    except ValueError:
+        return False

@@ -1,0 +1,185 @@
+"""What callers do with runs: make them, read them, wait for them, cancel them and retry them."""
+
+import asyncio
+import copy
+import math
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fastapi_cron.engine import outcomes
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.entry import Entry
+from fastapi_cron.engine.link import weigh_row
+from fastapi_cron.engine.outcomes import Ending
+from fastapi_cron.engine.run import CANCEL, RunState
+from fastapi_cron.engine.ticker import overlap_key
+from fastapi_cron.errors import RunNotFoundError, RunStateError, StoreError
+from fastapi_cron.jobs.job import Job, Policy
+from fastapi_cron.stores.base import FINISHED, Query, Row, queued_heads
+from fastapi_cron.text import clip
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+Ended = tuple[RunState, Attempt | None]
+"""A finished run, and its last attempt if that was made on this node."""
+
+
+class Runs:
+    """Acts on runs wherever they are kept."""
+
+    def __init__(self, node: "Node") -> None:
+        self.waiters: dict[str, list[asyncio.Future[Ended]]] = {}
+        self._node = node
+
+    async def enqueue(self, rows: Sequence[Row], session: object = None) -> list[Row]:
+        """Store new runs. Where one's key is held, the run that holds it is returned in its place."""
+        link = self._node.link
+        try:
+            if session is None:
+                holders = [await link.insert(rows[0])] if len(rows) == 1 else await link.insert_many(rows)
+                self._node.worker.hint(queued_heads(rows))
+            else:
+                holders = await link.in_batches(partial(link.store.insert_within, session), rows, weigh_row)
+            others = {holder for holder, row in zip(holders, rows, strict=True) if holder != row.id}
+            found = await link.fetch_many(list(others)) if others else {}
+        except StoreError as error:
+            message = f"{error}. The run may or may not have been stored: look up its run_id before enqueuing again."
+            raise StoreError(message, [row.id for row in rows]) from error.__cause__
+        # A holder that cannot be read is uncommitted, or was purged this instant. Its id is what matters.
+        return [
+            row if holder == row.id else found.get(holder) or row._replace(id=holder)
+            for row, holder in zip(rows, holders, strict=True)
+        ]
+
+    async def trigger(self, run: RunState, job: Job, entry: Entry | None) -> None:
+        """Start a run now, off the schedule that `entry` may be, and on this node if it can."""
+        node = self._node
+        if entry and entry.local and not node.client:
+            node.local.launch(entry, job, run)
+            return
+        # Holding the overlap key makes fires wait for this run. If another run has it, this one goes ahead anyway.
+        run.key = overlap_key(entry.name) if entry and entry.rule.overlap != "allow" else ""
+        while not await self._start(run, job):
+            run.key = ""
+
+    async def _start(self, run: RunState, job: Job) -> bool:
+        """Store a run, claimed if this node can start it at once. Says whether its key was free."""
+        node = self._node
+        with node.claims.claiming() as token:
+            if node.can_start(job):
+                run.state, run.token, run.due = "running", token, run.created + node.lease_of(run)
+            row = run.row(run.token)
+            if await node.link.insert(row) != run.id:
+                return False
+            if run.state == "running":
+                node.claims.take(RunState.load(row))
+        node.worker.hint(queued_heads([row]))
+        return True
+
+    async def get(self, run_id: str) -> RunState:
+        """A run as it is now."""
+        run_id = str(run_id).strip().lower()
+        if RUN_ID.fullmatch(run_id):
+            if local := self._node.local.find(run_id):
+                return copy.copy(local[1])
+            if (row := await self._node.link.fetch(run_id)) and row.state != "skipped":
+                return RunState.load(row)
+        raise RunNotFoundError(f"There is no run {clip(run_id, 80)!r}. A finished run is pruned after a time.")
+
+    async def wait(self, run_id: str, seconds: float | None, first: Awaitable[None] | None = None) -> Ended:
+        """Wait for a run to finish, here or on another node. `first` is awaited once no ending can be missed."""
+        loop = self._node.loop
+        future: asyncio.Future[Ended] = loop.create_future()
+        self.waiters.setdefault(run_id, []).append(future)
+        try:
+            if first:
+                await first
+            pause, deadline = 0.005, loop.time() + (math.inf if seconds is None else seconds)
+            while not future.done():
+                self._node.link.check()
+                with suppress(StoreError):
+                    run = await self.get(run_id)
+                    # A run that is held here is about to be told of, with more than the store knows.
+                    if run.state in FINISHED and run_id not in self._node.claims.held and not future.done():
+                        return run, None
+                if loop.time() >= deadline and not future.done():
+                    raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s. It goes on.")
+                pause = min(pause * 1.5, 0.25)
+                await asyncio.wait([future], timeout=min(pause, deadline - loop.time()))
+            return future.result()
+        finally:
+            future.cancel()
+            if others := [each for each in self.waiters.pop(run_id, ()) if each is not future]:
+                self.waiters[run_id] = others
+
+    def tell(self, run: RunState, attempt: Attempt | None) -> None:
+        """Wake those who are waiting for a run that has finished."""
+        for future in self.waiters.pop(run.id, ()):
+            if not future.done():
+                future.set_result((run, attempt))
+
+    async def cancel(self, run_id: str) -> bool:
+        """Cancel a run, and say whether it was unfinished."""
+        node = self._node
+        if local := node.local.find(run_id):
+            return node.local.cancel(local[1])
+        while (run := await self.get(run_id)).state not in FINISHED:
+            if run.state == "queued":
+                if await self.conclude([run], outcomes.cancel):
+                    return True
+            elif run.token.endswith(CANCEL) or all(
+                await node.link.update_many([(run.token, run.row(run.token + CANCEL))])
+            ):
+                if attempt := node.claims.held.get(run_id):
+                    await node.claims.verify([attempt])
+                return True
+        return False
+
+    async def cancel_queued(self, job: str) -> None:
+        """Cancel every queued run that is listed under this name."""
+        link = self._node.link
+        while rows := await link.call(link.store.find(Query(["queued"], job=job))):
+            await self.conclude([RunState.load(row) for row in rows], outcomes.cancel)
+
+    async def retry(self, run_id: str) -> None:
+        """Queue a failed or cancelled run again, or end a queued one's wait."""
+        node = self._node
+        while True:
+            local = node.local.find(run_id)
+            run, now = local[1] if local else await self.get(run_id), node.clock.now()
+            if run.state not in ("queued", "failed", "cancelled") or run.damaged:
+                condition = "is damaged" if run.damaged else "is running" if run.state == "running" else "has succeeded"
+                raise RunStateError(f"Run {run.id} {condition}, so it cannot be retried. Enqueue a new one.")
+            if run.state == "queued":
+                run.due = min(run.due, now)
+            else:
+                outcomes.revive(run, now)
+            if local and local[0].job:
+                node.local.retry(local[0], local[0].job, run)
+                return
+            row = run.row(node.token())
+            if all(await node.link.update_many([(run.token, row)])):
+                node.worker.hint(queued_heads([row]))
+                return
+            if (await self.get(run_id)).token == run.token:
+                raise RunStateError(f"Another unfinished run has the unique key of run {run.id}. Wait for that one.")
+
+    async def conclude(self, runs: Sequence[RunState], outcome: Callable[[RunState, Policy, int], Ending]) -> int:
+        """Apply an outcome to stored runs that this node does not hold. Returns how many had not changed meanwhile."""
+        node, now, token = self._node, self._node.clock.now(), self._node.token()
+        endings = [outcome(run, node.policy_of(run), now) for run in runs]
+        writes = [(run.token, run.row(token)) for run in runs]
+        done = await node.link.update_many(writes)
+        for run, ending, written in zip(runs, endings, done, strict=True):
+            if written:
+                node.reporter.log(run, ending)
+                node.reporter.ending(run, ending, run.log[-1].number if run.log else None)
+                if run.state != "queued":
+                    node.ended(run, None)
+        node.worker.hint(queued_heads(row for _, row in writes))
+        return sum(done)

@@ -1,0 +1,214 @@
+"""The schedules that a node knows, and every change to a schedule other than a fire."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from fastapi_cron.clock import NEVER
+from fastapi_cron.engine import fires
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.entry import PREFIX, Entry, from_record, to_record
+from fastapi_cron.engine.fires import Cursor
+from fastapi_cron.errors import StoreError
+from fastapi_cron.jobs.job import Definition
+from fastapi_cron.jobs.rule import Rule
+from fastapi_cron.schedules import Interval
+from fastapi_cron.stores.base import Change, Record
+from fastapi_cron.text import is_name
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+Stored = tuple[Rule, Cursor] | None
+Edit = Callable[[Stored], Stored]
+"""From a schedule to what it should become. `None` is no schedule."""
+
+
+class Timetable:
+    """Holds declared and local schedules. Added ones stay in the store."""
+
+    def __init__(self, node: "Node") -> None:
+        self.entries = {name: Entry.of(definition) for name, definition in node.catalog.schedules.items()}
+        self._node = node
+        self._flagged: set[Entry] = set()
+        self._locals = sum(entry.local for entry in self.entries.values())
+        self._poked: set[str] = set()
+        self._poking: asyncio.Task[None] | None = None
+        node.local.share_history(self._locals)
+
+    def start(self, now: int) -> None:
+        """Set local schedules going, and hold the others back for this node's `initial_delay`."""
+        firsts: dict[tuple[int, bool], Cursor] = {}
+        for entry in self.entries.values():
+            if entry.local:
+                key = id(entry.rule), entry.coordinator is not None
+                first = firsts.get(key) or firsts.setdefault(key, fires.begin(entry.rule, now, from_epoch=key[1]))
+                entry.cursor = first._replace(halt=entry.cursor.halt) if entry.cursor.halt else first
+            elif entry.rule.initial_delay:
+                entry.not_before = now + entry.rule.initial_delay
+            self.plan(entry)
+
+    def add_local(self, definition: Definition, cursor: Cursor) -> Entry:
+        """Add or replace a schedule that only this process has."""
+        old, entry = self.entries.get(definition.name), Entry.of(definition)
+        if old:
+            # Runs in progress keep hold of the old entry, so it stays.
+            old.job, old.rule, old.exclude = entry.job, entry.rule, entry.exclude
+        else:
+            self._locals += 1
+            self._node.local.share_history(self._locals)
+        entry = self.entries.setdefault(entry.name, entry)
+        self.set_local(entry, cursor)
+        return entry
+
+    def set_local(self, entry: Entry, cursor: Cursor) -> None:
+        """Move a local schedule."""
+        entry.cursor = cursor
+        self.plan(entry)
+
+    def discard(self, entry: Entry) -> None:
+        """Forget a schedule that was added to this process."""
+        if self.entries.get(entry.name) is entry and entry.rule.added:
+            del self.entries[entry.name]
+            self._locals -= 1
+            self.set_local(entry, entry.cursor._replace(halt="removed"))
+
+    def hold(self, entry: Entry, rule: Rule, cursor: Cursor, record: Record) -> None:
+        """Take a record's contents as the entry's own. A local schedule takes only whether it is stopped."""
+        entry.version = record.version
+        if record.lane and not rule.added:
+            entry.flag = record.due
+            self._flagged.add(entry)
+        elif entry.flag is not None:
+            entry.flag = None
+            self._flagged.discard(entry)
+        if not entry.local:
+            entry.rule, entry.cursor = rule, cursor
+        elif cursor.halt:
+            entry.cursor = entry.cursor._replace(halt=cursor.halt)
+        elif entry.cursor.halt:
+            entry.cursor = fires.resume(entry.rule, entry.cursor, self._node.clock.now())
+
+    def adopt(self, entry: Entry, record: Record | None) -> None:
+        """Bring a declared schedule up to date with its record."""
+        stored = from_record(record)
+        if record and stored and not stored[0].added:
+            self.hold(entry, *stored, record)
+        elif not entry.local:
+            entry.cursor = entry.cursor._replace(due=NEVER, waiting=(), look=NEVER)
+            self._node.fleet.distrust()
+        self.plan(entry)
+
+    async def refresh(self, entries: Sequence[Entry]) -> None:
+        """Read the records of declared schedules again."""
+        versions = [entry.version for entry in entries]
+        records = await self._node.link.read_many([PREFIX + entry.name for entry in entries])
+        for entry, version in zip(entries, versions, strict=True):
+            if entry.version == version:  # Otherwise this node has since written something newer.
+                self.adopt(entry, records.get(PREFIX + entry.name))
+
+    async def follow(self, flags: Mapping[str, int]) -> None:
+        """Catch up with the schedules that have been stopped, started or moved elsewhere."""
+        suspects = self._flagged.union(self.entries[name] for name in flags if name in self.entries)
+        await self.refresh([each for each in suspects if flags.get(each.name) != each.flag and not each.rule.added])
+
+    async def lookup(self, name: str) -> Entry | None:
+        """The schedule with this name, fresh from the store if it is kept there."""
+        entry = self.entries.get(name)
+        if entry is None:
+            return self.added(await self._node.link.read(PREFIX + name)) if is_name(name) else None
+        if not entry.local or self._node.client:
+            await self.refresh([entry])
+        return None if entry.cursor.halt == "removed" else entry
+
+    def added(self, record: Record | None) -> Entry | None:
+        """The added schedule in a record, if it holds one."""
+        stored = from_record(record)
+        if not record or not stored or not stored[0].added:
+            return None
+        job = self._node.catalog.jobs.get(stored[0].target)
+        return Entry(record.name.removeprefix(PREFIX), job, *stored, record.version)
+
+    async def edit(self, name: str, edit: Edit, *, announce: bool = True) -> tuple[Stored, Stored]:
+        """Change a stored schedule, trying again if it changes meanwhile. Returns what it was, and what it is."""
+        node = self._node
+        while True:
+            old = await node.link.read(PREFIX + name)
+            before = from_record(old)
+            after = edit(before)
+            if after == before and (after or not old):
+                record = old
+                break
+            record = to_record(name, *after, node.token(), node.clock.real) if after else Record(PREFIX + name, "")
+            if await node.link.swap(Change(old.version if old else "", record)) == "applied":
+                if announce:
+                    node.announce()
+                break
+        if name in node.catalog.schedules:
+            self.adopt(self.entries[name], record)
+        return before, after
+
+    async def settle(self, attempts: Sequence[Attempt]) -> None:
+        """Move the schedules of stored attempts that have ended."""
+
+        async def settle(attempt: Attempt) -> None:
+            await self.edit(attempt.run.job, lambda stored: stored and _settled(*stored, attempt))
+
+        await _each([settle(attempt) for attempt in attempts])
+
+    def settle_local(self, entry: Entry, attempt: Attempt) -> None:
+        """Move the schedule of a local attempt that has ended."""
+        if settled := _settled(entry.rule, entry.cursor, attempt):
+            self.set_local(entry, settled[1])
+        else:
+            self.discard(entry)
+
+    def poke(self, name: str) -> None:
+        """Start the fire that may be waiting for a run that has just ended. Failing that, it starts within a second."""
+        self._poked.add(name)
+        self._poking = self._poking or self._node.clock.spawn(self._poke_all())
+
+    def poke_local(self, entry: Entry) -> None:
+        """Like `poke`, for a local schedule."""
+        self.set_local(entry, entry.cursor._replace(look=self._node.clock.now()))
+
+    async def _poke_all(self) -> None:
+        def hurry(stored: Stored) -> Stored:
+            if stored and stored[1].waiting:
+                return stored[0], stored[1]._replace(look=self._node.clock.now())
+            return stored
+
+        try:
+            while self._poked and not self._node.stopping:
+                names, self._poked = self._poked, set()
+                with suppress(StoreError):
+                    await _each([self.edit(name, hurry) for name in names])
+        finally:
+            self._poking = None
+
+    def plan(self, entry: Entry) -> None:
+        """Put an entry on its agenda, if this node fires it."""
+        node = self._node
+        if node.client or not entry.job or not node.settings.fires(entry.rule.kind):
+            return
+        if not entry.rule.distributed or node.settings.works_on(entry.job.policy.queue):
+            (node.local_ticker if entry.local else node.declared_ticker).plan(entry)
+
+
+async def _each(edits: Sequence[Awaitable[object]]) -> None:
+    """Run edits together, so that they share trips to the store, and let all of them end before raising."""
+    for outcome in await asyncio.gather(*edits, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+def _settled(rule: Rule, cursor: Cursor, attempt: Attempt) -> Stored:
+    run = attempt.run
+    if attempt.next_fire is not None:
+        return rule, fires.move(rule, cursor, max(attempt.next_fire, run.since), chosen=True)
+    if run.state == "queued" or run.fire != cursor.last:
+        return rule, cursor
+    if rule.after_finish and isinstance(rule.schedule, Interval) and not cursor.moved:
+        return rule, fires.move(rule, cursor, run.since + rule.schedule.period, chosen=False)
+    return None if run.brief and not rule.schedule and cursor.spent else (rule, cursor)

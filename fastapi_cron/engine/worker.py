@@ -1,0 +1,170 @@
+"""Claiming queued runs, and no more of them than this node can start."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fastapi_cron.clock import NEVER
+from fastapi_cron.engine import limits
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.duty import Duty
+from fastapi_cron.engine.lanes import Lane, read_lane
+from fastapi_cron.engine.run import RunState
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.stores.base import Row
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
+
+BATCH = 250
+
+
+class _Group(NamedTuple):
+    """Lanes whose runs compete for the same room, and are claimed together."""
+
+    suspect: bool
+    slotted: bool
+    queue: str
+    lease: int
+
+
+class _Waiting:
+    """A lane that is believed to hold runs."""
+
+    def __init__(self, group: _Group, job: Job, due: int) -> None:
+        self.group, self.job, self.due = group, job, due
+        self.blocked_until = 0
+
+
+class Worker(Duty):
+    """Claims from the lanes that hints have named. A lane is forgotten when a claim finds it drained."""
+
+    def __init__(self, node: "Node") -> None:
+        super().__init__(node)
+        self.paused: set[str] = set()
+        self._lanes: dict[str, _Waiting] = {}
+        self._busy: Counter[str] = Counter()
+        self._has_suspect = False
+
+    def hint(self, heads: Mapping[str, int], *, new: bool = True) -> None:
+        """Note lanes that have queued runs. `new` runs may be within a limit that holds up the older ones."""
+        for name, due in heads.items():
+            waiting = self._lanes.get(name)
+            if waiting is None:
+                if not (lane := read_lane(name)) or not self.takes(lane):
+                    continue
+                waiting = self._lanes[name] = _Waiting(self._group(lane), self.node.catalog.jobs[lane.target], due)
+            waiting.due = min(waiting.due, due)
+            if new and waiting.job.policy.concurrency_key:
+                waiting.blocked_until = 0
+            self.wake(self._ready_at(waiting))
+
+    def takes(self, lane: Lane) -> bool:
+        """Whether this node executes this lane's runs."""
+        node = self.node
+        if node.client or lane.target not in node.catalog.jobs or not node.settings.works_on(lane.queue):
+            return False
+        definition = node.catalog.schedules.get(lane.target) if lane.declared else None
+        return definition is None or node.settings.fires(definition.rule.kind)
+
+    def release(self, attempt: Attempt) -> None:
+        """Free the slot of an attempt that has ended."""
+        if attempt.slotted:
+            self._busy[attempt.run.queue] -= 1
+            if self._lanes:
+                self.wake()
+
+    def recorded(self, attempt: Attempt) -> None:
+        """Free what an attempt holds until the store knows that it has ended."""
+        if attempt.alone:
+            self._has_suspect = False
+            self.wake()
+        if attempt.code.policy.concurrency:
+            for waiting in self._lanes.values():
+                if waiting.job is attempt.code:
+                    waiting.blocked_until = 0
+                    self.wake()
+
+    async def step(self) -> int:
+        while self.node.claims.doubtful:
+            self._start(await self.node.claims.recover())
+        now = self.clock.now()
+        groups: dict[_Group, list[str]] = {}
+        for name, waiting in self._lanes.items():
+            if self._ready_at(waiting) <= now:
+                groups.setdefault(waiting.group, []).append(name)
+        for group in sorted(groups, key=lambda group: (group.slotted, not group.suspect)):
+            limited = [name for name in groups[group] if self._lanes[name].job.policy.limited]
+            plain = [name for name in groups[group] if not self._lanes[name].job.policy.limited]
+            if limited and self._room(group):
+                await self._admit(group, limited, plain)
+            if plain and self._room(group):
+                await self._claim(group, plain)
+        return min(map(self._ready_at, self._lanes.values()), default=NEVER)
+
+    async def _claim(self, group: _Group, names: list[str]) -> None:
+        link, room, now = self.node.link, self._room(group), self.clock.now()
+        # Forgotten first, so that a hint which arrives during the claim is not lost.
+        before = {name: self._lanes.pop(name).due for name in names}
+        rows: Sequence[Row] | None = None
+        try:
+            with self.node.claims.claiming() as token:
+                rows = await link.call(link.store.claim(names, now, room, token, now + group.lease), writes=True)
+                self._start(rows)
+        finally:
+            if rows is None or len(rows) == room:
+                self.hint(before, new=False)
+            else:
+                self._look_again(found=bool(rows))
+
+    async def _admit(self, group: _Group, limited: list[str], plain: list[str]) -> None:
+        """Start those runs of limited jobs that are both within their limits and first in line."""
+        link, room, offers = self.node.link, self._room(group), []
+        for name in limited:
+            waiting = self._lanes.pop(name)
+            offer = None
+            try:
+                offer = await limits.offer(self.node, waiting.job, name, room)
+                offers.append(offer)
+            finally:
+                if offer and offer.drained:
+                    self._look_again(found=True)
+                elif name not in self._lanes:
+                    waiting.blocked_until = offer.blocked_until if offer else 0
+                    self._lanes[name] = waiting
+        rows = [row for offer in offers for row in offer.rows]
+        if rows and plain:
+            rows += await link.call(link.store.peek(plain, self.clock.now(), room))
+        first = {row.id for row in sorted(rows, key=lambda row: (-row.priority, row.due, row.id))[:room]}
+        for offer in offers:
+            if chosen := [row for row in offer.rows if row.id in first]:
+                with self.node.claims.claiming() as token:
+                    self._start(await limits.admit(self.node, offer, chosen, token, group.lease))
+
+    def _look_again(self, *, found: bool) -> None:
+        """Ask the store when drained lanes are next due. The pause stops a row that cannot be claimed from spinning."""
+        self.node.poller.wake(0 if found or not self.clock.real else self.clock.now() + 2)
+
+    def _start(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            run = RunState.load(row)
+            attempt = self.node.claims.take(run)
+            if run.suspect:
+                attempt.alone = self._has_suspect = True
+            if not run.declared:
+                attempt.slotted = True
+                self._busy[run.queue] += 1
+
+    def _group(self, lane: Lane) -> _Group:
+        definition = self.node.catalog.schedules.get(lane.target) if lane.declared else None
+        lease = (definition and definition.rule.lease) or self.node.settings.lease
+        return _Group(lane.suspect, not lane.declared, lane.queue, lease)
+
+    def _room(self, group: _Group) -> int:
+        if group.queue in self.paused or self.node.stopping or (group.suspect and self._has_suspect):
+            return 0
+        free = self.node.settings.slots(group.queue) - self._busy[group.queue] if group.slotted else BATCH
+        return max(0, min(free, 1 if group.suspect else BATCH))
+
+    def _ready_at(self, waiting: _Waiting) -> int:
+        return max(waiting.due, waiting.blocked_until) if self._room(waiting.group) else NEVER

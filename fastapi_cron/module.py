@@ -1,0 +1,68 @@
+"""The object that users add to their app."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Unpack
+
+from fastapi import FastAPI
+from starlette.applications import Starlette
+
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.events import Event, Listener
+from fastapi_cron.jobs.options import refuse_unknown
+from fastapi_cron.middleware import LifespanMiddleware
+from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.runtime import Blueprint, Runtime
+from fastapi_cron.settings import LISTS, ModuleOptions, listed
+
+
+class ScheduleModule:
+    """Finds an app's jobs, starts them at startup and stops them at shutdown.
+
+    Pass it as the app's `lifespan`, or call `install`. It holds configuration only: each lifespan makes its own
+    runtime, and reports every fault in the options at once.
+    """
+
+    def __init__(self, **options: Unpack[ModuleOptions]) -> None:
+        refuse_unknown("ScheduleModule", options, frozenset(ModuleOptions.__annotations__))
+        self._options = {name: listed(value) if name in LISTS else value for name, value in options.items()}
+        self._listeners: list[tuple[str, Listener]] = []
+        self._app: Starlette | None = None
+
+    @asynccontextmanager
+    async def __call__(self, app: Any) -> AsyncIterator[Mapping[str, Any]]:
+        """The lifespan."""
+        blueprint, runtime = self._prepare(app)
+        runtime.out_of_reach = blueprint.discovery.route_scoped
+        state: dict[str, Any] = {}
+        async with runtime.node(state):
+            yield state
+
+    def install(self, app: Starlette) -> None:
+        """Add the module to an app that exists. Jobs start after every lifespan of the app, and stop before any."""
+        if LifespanMiddleware in list[object](middleware.cls for middleware in app.user_middleware):
+            raise ConfigurationError("This app already has a ScheduleModule. List all the services in one.")
+        app.add_middleware(LifespanMiddleware, prepare=self._prepare)
+        self._app = app
+
+    @asynccontextmanager
+    async def run(self, app: Starlette | None = None) -> AsyncIterator[SchedulerRegistry]:
+        """Be a node, without a server. `app` lends its routes' classes, its overrides and its `state`."""
+        _, runtime = self._prepare(app or self._app or FastAPI())
+        async with runtime.node({}) as node:
+            yield SchedulerRegistry._of(node)
+
+    @asynccontextmanager
+    async def connect(self, app: Starlette | None = None) -> AsyncIterator[SchedulerRegistry]:
+        """Enqueue and inspect, without running anything. Pass `app` if jobs are found through its routes."""
+        _, runtime = self._prepare(app or self._app or FastAPI())
+        async with runtime.client() as node:
+            yield SchedulerRegistry._of(node)
+
+    def on(self, event: str, listener: Listener) -> None:
+        """Add a listener to every node that this module starts, before anything can happen on it."""
+        self._listeners.append((Event(event), listener))
+
+    def _prepare(self, app: Any) -> tuple[Blueprint, Runtime]:
+        blueprint = Blueprint(self._options, app)
+        return blueprint, Runtime(blueprint, self._listeners)

@@ -1,0 +1,36 @@
+"""What the registry and its handles have in common."""
+
+from collections.abc import Callable
+
+from fastapi_cron.engine.node import Node
+from fastapi_cron.events import Listener
+
+
+class Bound:
+    """Something that acts through a node."""
+
+    _owner: Node
+
+    @property
+    def _node(self) -> Node:
+        """The node, for a call that may reach its store."""
+        self._owner.link.check()
+        return self._owner
+
+
+class Listening(Bound):
+    """Hears the events of this node: one job's, or all."""
+
+    _hears: str | None = None
+
+    def on(self, event: str, listener: Listener) -> Callable[[], None]:
+        """Call `listener`, which may be async, for each such event. Returns a function that removes it."""
+        return self._owner.events.on(event, listener, self._hears)
+
+    def once(self, event: str, listener: Listener) -> Callable[[], None]:
+        """Like `on`, for the next such event only."""
+        return self._owner.events.on(event, listener, self._hears, once=True)
+
+    def off(self, event: str, listener: Listener) -> None:
+        """Remove a listener."""
+        self._owner.events.off(event, listener, self._hears)

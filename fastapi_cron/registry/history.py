@@ -1,0 +1,70 @@
+"""Reading and deleting runs."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi_cron.engine.node import Node
+from fastapi_cron.engine.runs import RUN_ID
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.jobs.options import whole
+from fastapi_cron.registry.run import Run
+from fastapi_cron.stores.base import MAX_BATCH, RUN_STATES, Query, State
+from fastapi_cron.text import clip, is_name, suggest
+
+MAX_LIMIT = 1_000_000
+
+
+def check_limit(value: object, name: str = "limit") -> int:
+    """Check how many items a caller asks for."""
+    try:
+        return whole(1, MAX_LIMIT)(value)
+    except ValueError as error:
+        raise ConfigurationError(f"{name}: {error}") from None
+
+
+def check_states(state: str | None, default: Sequence[State]) -> Sequence[State]:
+    """The states that a caller's filter means."""
+    if state is None:
+        return default
+    word = str(state).strip().lower().replace("canceled", "cancelled")
+    if word not in RUN_STATES:
+        hint = suggest(word, RUN_STATES) or f" The states are {', '.join(RUN_STATES)}."
+        raise ConfigurationError(f"Unknown state {clip(str(state), 40)!r}.{hint}")
+    return [each for each in RUN_STATES if each == word]
+
+
+async def find_runs(
+    node: Node, job: str | None, states: Sequence[State], limit: int, before: str | None = None
+) -> list[Run[Any]]:
+    """Runs, newest first. This process's local runs are among them when `job` names their schedule."""
+    if before is not None and not RUN_ID.fullmatch(before):
+        raise ConfigurationError(
+            f"after: expected the last run of the previous page, or its id, got {clip(before, 40)!r}."
+        )
+    if job is not None and not is_name(job):
+        return []
+    entry = node.timetable.entries.get(job or "")
+    history = [run for run in entry.history if run.state in states] if entry else []
+    runs: list[Run[Any]] = [Run(node, copy.copy(run)) for run in history if run.id < (before or "g")]
+    # A local schedule's job may also be enqueued, but reading its history should not depend on the store being up.
+    left = 0 if entry and entry.local and node.reach.error else limit
+    while left:
+        size = min(left, MAX_BATCH)
+        rows = await node.link.call(node.link.store.find(Query(states, job, before=before, limit=size)))
+        runs += [Run(node, row) for row in rows]
+        left, before = (left - size, rows[-1].id) if len(rows) == size else (0, None)
+    return sorted(runs, key=lambda run: run.id, reverse=True)[:limit]
+
+
+async def purge(node: Node, job: str | None, states: Sequence[State], since_by: int | None) -> int:
+    """Delete stored runs, and return how many."""
+    if "running" in states:
+        raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
+    total, query = 0, Query(states, job, since_by=since_by)
+    while job is None or is_name(job):
+        (count,) = await node.link.call(node.link.store.delete([query]), writes=True)
+        total += count
+        if count < query.limit:
+            break
+    return total

@@ -1,0 +1,179 @@
+"""A handle on one job."""
+
+import copy
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal
+
+from fastapi_cron.clock import to_datetime
+from fastapi_cron.engine import control, fires
+from fastapi_cron.engine.entry import Entry
+from fastapi_cron.engine.node import Node
+from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.ticker import make_run
+from fastapi_cron.errors import ConfigurationError, JobNotFoundError
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.jobs.rule import Kind
+from fastapi_cron.registry.base import Listening
+from fastapi_cron.registry.history import check_limit, find_runs
+from fastapi_cron.registry.run import Run, result_of
+from fastapi_cron.stores.base import FINISHED, Query
+from fastapi_cron.text import printable
+
+JobKind = Kind | Literal["task"]
+JobStatus = Literal["idle", "running", "stopped", "destroyed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    """Why a fire made no run, or made a late one."""
+
+    scheduled_at: datetime
+    event: str
+    reason: str
+
+
+class JobSnapshot(Listening):
+    """What can be said about a job without asking the store."""
+
+    def __init__(self, node: Node, name: str, entry: Entry | None) -> None:
+        self._owner, self._hears, self._entry = node, name, entry
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name!r}, {self.schedule or self.kind}>"
+
+    @property
+    def kind(self) -> JobKind:
+        """Which decorator or `add_` call made it."""
+        return self._entry.rule.kind if self._entry else "task"
+
+    @property
+    def schedule(self) -> str | None:
+        """The schedule in force, as text. A task has none."""
+        return self._entry.rule.expression if self._entry else None
+
+    @property
+    def timezone(self) -> str | None:
+        """The schedule's time zone."""
+        return self._entry.rule.timezone if self._entry else None
+
+    @property
+    def distributed(self) -> bool:
+        """Whether each fire runs once in the fleet, not once in every process."""
+        return self._entry is None or self._entry.rule.distributed
+
+    @property
+    def added(self) -> bool:
+        """Whether it was made at run time."""
+        return self._entry is not None and self._entry.rule.added
+
+    @property
+    def target(self) -> str:
+        """The job whose code it runs: itself, unless it was added or came from settings."""
+        return (self._entry and self._entry.rule.target) or self.name
+
+    def next_run(self) -> datetime | None:
+        """The next fire, in the schedule's zone; `None` if it is stopped or has no fire left."""
+        return next(iter(self.next_runs(1)), None)
+
+    def next_runs(self, count: int) -> list[datetime]:
+        """The next `count` fires, or as many as are left."""
+        if (entry := self._entry) is None or count == 0:
+            return []
+        now = self._owner.clock.now()
+        cursor = entry.cursor if entry.cursor.origin or entry.cursor.halt else fires.begin(entry.rule, now)
+        upcoming = islice(fires.upcoming(entry.rule, cursor, now, entry.exclude), check_limit(count, "count"))
+        return [to_datetime(fire, entry.rule.zone) for fire in upcoming]
+
+
+class JobHandle(JobSnapshot):
+    """A job, and the calls that act on it across the fleet."""
+
+    async def status(self) -> JobStatus:
+        """`stopped` also covers a schedule that has no fire left. `destroyed` means that it has been removed."""
+        entry = self._entry
+        if entry and not (entry := await self._fresh()):
+            return "destroyed"
+        if entry and entry.cursor.halt:
+            return "stopped"
+        if await find_runs(self._node, self.name, ["running"], 1):
+            return "running"
+        return "stopped" if entry and entry.cursor.spent else "idle"
+
+    async def last_run(self) -> Run[Any] | None:
+        """The newest run that has finished."""
+        return next(iter(await find_runs(self._node, self.name, FINISHED, 1)), None)
+
+    async def skips(self, limit: int = 100) -> list[Skip]:
+        """The latest fires that were skipped or missed, newest first. Local schedules only log and emit theirs."""
+        link = self._node.link
+        rows = await link.call(link.store.find(Query(["skipped"], self.name, limit=check_limit(limit))))
+        return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in map(RunState.load, rows)]
+
+    async def runs_left(self) -> int | None:
+        """How many scheduled runs remain; `None` if there is no cap."""
+        if self._entry is None:
+            return None
+        if (entry := await self._fresh()) is None or entry.cursor.spent:
+            return 0
+        if entry.rule.max_executions:
+            return entry.rule.max_executions - entry.cursor.runs
+        return None if entry.rule.schedule else 1
+
+    async def stop(self) -> None:
+        """Stop the schedule until `start`, across restarts. A run in progress goes on."""
+        await control.set_stopped(self._node, await self._schedule(), True)
+
+    async def start(self) -> None:
+        """Start a stopped schedule. It catches nothing up."""
+        await control.set_stopped(self._node, await self._schedule(), False)
+
+    async def trigger(self) -> Run[Any]:
+        """Start a run now, off schedule, without waiting for it."""
+        node = self._node
+        run, job = await self._new_run()
+        await node.runs.trigger(run, job, self._entry)
+        return Run(node, copy.copy(run))
+
+    async def execute(self) -> Any:
+        """Run the job now, off schedule, and return its result.
+
+        Raises the job's own exception; or `RunFailedError`, if the last attempt was on another node.
+        """
+        node = self._node
+        run, job = await self._new_run()
+        run, attempt = await node.runs.wait(run.id, None, node.runs.trigger(run, job, self._entry))
+        if attempt and run.state == "succeeded":
+            return attempt.result
+        if attempt and attempt.ending and attempt.ending.error:
+            raise attempt.ending.error
+        return result_of(node, run)
+
+    async def _fresh(self) -> Entry | None:
+        entry = await self._node.timetable.lookup(self.name)
+        if entry:
+            self._entry = entry
+        return entry
+
+    async def _schedule(self) -> Entry:
+        if self._entry is None:
+            raise ConfigurationError(f"{printable(self.name)} is a task, with no schedule. Pause its queue instead.")
+        if (entry := await self._fresh()) is None:
+            raise JobNotFoundError(f"The job {self.name!r} has been removed.")
+        return entry
+
+    async def _new_run(self) -> tuple[RunState, Job]:
+        node = self._node
+        if self._entry is None:
+            job = node.catalog.jobs[self.name]
+            run = RunState.new(self.name, job, node.clock.now())
+            run.group, run.declared = job.group(job.encode({})), True
+        else:
+            entry = await self._schedule()
+            job = entry.job or node.catalog.find(entry.rule.target)
+            run = make_run(entry, job, None, node.clock.now())
+            run.declared = True
+        run.context = node.propagation.capture()
+        return run, job

@@ -1,0 +1,41 @@
+"""Listing jobs: those that this node declares, merged with those added to the store."""
+
+from fastapi_cron.engine.entry import PREFIX, Entry
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.registry.job import JobHandle
+from fastapi_cron.stores.base import MAX_BATCH
+from fastapi_cron.text import clip, is_name
+
+KINDS = ("cron", "interval", "timeout", "task")
+
+
+async def list_jobs(node: Node, kind: str | None, prefix: str, limit: int, after: str) -> list[JobHandle]:
+    """Jobs in the order of their names."""
+    kinds = KINDS if kind is None else (str(kind).strip().lower(),)
+    if kinds[0] not in KINDS:
+        raise ConfigurationError(f"Unknown kind {clip(str(kind), 40)!r}. The kinds are {', '.join(KINDS)}.")
+    if not all(is_name(text) for text in (prefix, after) if text):
+        return []
+    timetable = node.timetable
+    known: dict[str, Entry | None] = {**dict.fromkeys(node.catalog.jobs), **timetable.entries}
+    found = {
+        name: entry
+        for name, entry in known.items()
+        if name > after and name.startswith(prefix) and (entry.rule.kind if entry else "task") in kinds
+    }
+    await timetable.refresh([entry for entry in found.values() if entry and node.client])
+    found = {name: entry for name, entry in found.items() if not entry or entry.cursor.halt != "removed"}
+    position, size = PREFIX + after, min(max(limit, 100), MAX_BATCH)
+    while kinds != ("task",):
+        records = await node.link.call(node.link.store.scan(PREFIX + prefix, position, size))
+        for record in records:
+            entry = None if record.name.removeprefix(PREFIX) in known else timetable.added(record)
+            if entry and entry.rule.kind in kinds:
+                found[entry.name] = entry
+        if len(records) < size:
+            break
+        position, size = records[-1].name, MAX_BATCH
+        if len(found) >= limit and PREFIX + sorted(found)[limit - 1] <= position:
+            break
+    return [JobHandle(node, name, found[name]) for name in sorted(found)[:limit]]

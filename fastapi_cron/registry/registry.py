@@ -1,0 +1,194 @@
+"""The scheduler, as routes and jobs see it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from starlette.requests import HTTPConnection
+
+from fastapi_cron.clock import to_milliseconds
+from fastapi_cron.engine import control
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import ConfigurationError, JobNotFoundError
+from fastapi_cron.injection.audit import Audit
+from fastapi_cron.injection.plan import Ambient
+from fastapi_cron.injection.resolver import injector_for
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.jobs.options import ScheduleOptions
+from fastapi_cron.jobs.rule import Kind, means_instant, write_expression
+from fastapi_cron.registry import history, status
+from fastapi_cron.registry.base import Listening
+from fastapi_cron.registry.calls import JobRef
+from fastapi_cron.registry.enqueuer import Enqueuer
+from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
+from fastapi_cron.registry.job import JobHandle, JobKind
+from fastapi_cron.registry.listing import list_jobs
+from fastapi_cron.registry.run import Run, RunSnapshot, RunStateName
+from fastapi_cron.schedules import Duration, ScheduleError
+from fastapi_cron.stores.base import FINISHED, RUN_STATES
+from fastapi_cron.text import check_name, clip, printable
+
+if TYPE_CHECKING:
+    from fastapi_cron.registry.sync import SyncRegistry
+
+
+class AddOptions(ScheduleOptions, total=False):
+    """The options of `add_cron`, `add_interval` and `add_timeout`."""
+
+    kwargs: Mapping[str, Any] | None
+    replace: bool
+
+
+class SchedulerRegistry(Enqueuer, Listening, Ambient):
+    """Take it with `registry: SchedulerRegistry = Depends()`, or build it from a request.
+
+    Whatever is awaited takes effect across the fleet, whichever worker makes the call.
+    """
+
+    def __init__(self, connection: HTTPConnection) -> None:
+        injector = injector_for(connection)
+        if Node not in injector.shared:
+            raise ConfigurationError("The store's dependency cannot use the registry, which needs the store.")
+        self._owner = injector.shared[Node]
+
+    @classmethod
+    def _of(cls, node: Node) -> Self:
+        registry = cls.__new__(cls)
+        registry._owner = node
+        return registry
+
+    @property
+    def sync(self) -> "SyncRegistry":
+        """The same calls, blocking, for `def` routes, threads and children."""
+        from fastapi_cron.registry.sync import SyncRegistry
+
+        return SyncRegistry(self)
+
+    async def get(self, name: JobRef) -> JobHandle:
+        """The job with this name or this function. Raises `JobNotFoundError`."""
+        node, name = self._node, self._name(name)
+        entry = await node.timetable.lookup(name)
+        if entry is None and name in node.catalog.schedules:
+            raise JobNotFoundError(f"The job {name!r} has been removed. It is back at the next startup.")
+        if entry is None and name not in node.catalog.jobs:
+            raise node.catalog.missing(name)
+        return JobHandle(node, name, entry)
+
+    async def exists(self, name: str) -> bool:
+        """Whether a job has this name."""
+        node = self._node
+        is_task = name in node.catalog.jobs and name not in node.catalog.schedules
+        return is_task or await node.timetable.lookup(name) is not None
+
+    async def jobs(
+        self, kind: JobKind | None = None, prefix: str = "", limit: int | None = None, after: str | None = None
+    ) -> list[JobHandle]:
+        """Jobs in the order of their names. For the next page, pass the last name as `after`."""
+        return await list_jobs(
+            self._node, kind, prefix or "", MAX_LIMIT if limit is None else check_limit(limit), after or ""
+        )
+
+    async def add_cron(self, name: str, text: str, job: JobRef, **options: Unpack[AddOptions]) -> JobHandle:
+        """Add a schedule that runs `job` with `kwargs`. A taken name raises `DuplicateJobError`, unless `replace`."""
+        return await self._add(name, "cron", text, job, options)
+
+    async def add_interval(
+        self, name: str, duration: Duration, job: JobRef, **options: Unpack[AddOptions]
+    ) -> JobHandle:
+        """Like `add_cron`, every `duration`."""
+        return await self._add(name, "interval", duration, job, options)
+
+    async def add_timeout(
+        self, name: str, duration: Duration | datetime, job: JobRef, **options: Unpack[AddOptions]
+    ) -> JobHandle:
+        """Like `add_cron`, once: after a duration, or at an instant. It removes itself when its run ends."""
+        return await self._add(name, "timeout", duration, job, options)
+
+    async def remove(self, name: str, missing_ok: bool = False) -> None:
+        """Remove a schedule, cancelling its queued runs. Running ones finish. A declared one is back at startup."""
+        node = self._node
+        if name in node.catalog.jobs and name not in node.catalog.schedules:
+            raise ConfigurationError(f"{printable(name)} is a task, with no schedule to remove.")
+        if not await control.remove(node, name) and not missing_ok:
+            raise node.catalog.missing(name)
+
+    async def get_run(self, run_id: str) -> Run[Any]:
+        """A snapshot of a run. Raises `RunNotFoundError`."""
+        return Run(self._owner, await self._node.runs.get(run_id))
+
+    async def runs(
+        self,
+        job: JobRef | None = None,
+        state: RunStateName | None = None,
+        limit: int = 100,
+        after: str | RunSnapshot | None = None,
+    ) -> list[Run[Any]]:
+        """Runs, newest first. For the next page, pass the last run or its id as `after`."""
+        before = after.id if isinstance(after, RunSnapshot) else after
+        name = None if job is None else self._name(job)
+        return await history.find_runs(self._node, name, check_states(state, RUN_STATES), check_limit(limit), before)
+
+    async def counts(self) -> dict[str, int]:
+        """The number of stored runs in each state."""
+        link = self._node.link
+        counts = await link.call(link.store.count())
+        return {state: sum(total for (_, each), total in counts.items() if each == state) for state in RUN_STATES}
+
+    async def purge(
+        self, job: JobRef | None = None, state: RunStateName | None = None, older_than: Duration | None = None
+    ) -> int:
+        """Delete finished runs, or queued ones if `state` says so, and return how many."""
+        node = self._node
+        since_by = None if older_than is None else node.clock.now() - to_milliseconds(older_than)
+        return await history.purge(
+            node, None if job is None else self._name(job), check_states(state, FINISHED), since_by
+        )
+
+    async def pause_queue(self, queue: str) -> None:
+        """Start no more of this queue's runs until `resume_queue`, across restarts. Enqueuing still works."""
+        await control.set_paused(self._node, check_name(queue), True)
+
+    async def resume_queue(self, queue: str) -> None:
+        """Undo `pause_queue`."""
+        await control.set_paused(self._node, check_name(queue), False)
+
+    async def queues(self) -> list[status.QueueInfo]:
+        """The queues, with their counts."""
+        return await status.queues(self._node)
+
+    async def nodes(self) -> list[status.NodeInfo]:
+        """The live nodes of the fleet."""
+        return await status.nodes(self._node)
+
+    async def health(self) -> status.Health:
+        """How the scheduler is doing. It does not raise when the store is down."""
+        return await status.health(self._owner if self._owner.link.closed else self._node)
+
+    def _name(self, job: JobRef) -> str:
+        return self._owner.catalog.find(job).name if callable(job) else job
+
+    async def _add(self, name: str, kind: Kind, when: Any, target: JobRef, given: AddOptions) -> JobHandle:
+        node, options = self._node, dict[str, Any](given)
+        kwargs, replace = options.pop("kwargs", None) or {}, options.pop("replace", False)
+        try:
+            expression = write_expression(kind, when, at=kind == "timeout" and means_instant(when))
+        except ValueError as error:
+            raise ScheduleError(f"{printable(clip(str(name), 200))}: {error}") from None
+        job = self._target(name, target, local=options.get("distributed") is False)
+        definition = node.catalog.define(name, kind, expression, job, job.encode(kwargs), options, added=True)
+        return JobHandle(node, definition.name, await control.add(node, definition, replace))
+
+    def _target(self, name: str, target: JobRef, *, local: bool) -> Job:
+        node = self._owner
+        try:
+            return node.catalog.find(target)
+        except JobNotFoundError as error:
+            if not callable(target):
+                raise
+            if not local:
+                raise JobNotFoundError(f"{error} Or pass distributed=False, for this process only.") from None
+        job, audit = node.catalog.improvise(name, target), Audit(node.injector)
+        audit.job(printable(str(name)), job.target)
+        if faults := audit.faults + job.arguments.faults:
+            raise ConfigurationError(*faults)
+        return job

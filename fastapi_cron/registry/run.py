@@ -1,0 +1,179 @@
+"""A handle on one run."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar, cast
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from fastapi_cron.clock import to_datetime
+from fastapi_cron.engine.node import Node
+from fastapi_cron.engine.run import Outcome, RunState
+from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
+from fastapi_cron.registry.base import Bound
+from fastapi_cron.schedules import Duration, parse_duration
+from fastapi_cron.stores.base import FINISHED, Row
+from fastapi_cron.text import printable
+
+R = TypeVar("R", covariant=True)
+
+RunStateName = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptInfo:
+    """One attempt at a run."""
+
+    number: int
+    node: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: Outcome | Literal["running"]
+    """`deferred`: it raised `Retry`. `released`: its node shut down. `lost`: its node died or was cut off."""
+    error: str | None = None
+    traceback: str | None = None
+
+
+class RunSnapshot(Bound):
+    """A run as it was when it was read."""
+
+    def __init__(self, node: Node, run: RunState | Row) -> None:
+        self._owner, self._source = node, run
+        self.id: str = run.id
+        self.job: str = run.job
+        self.queue: str = run.queue
+        self.priority: int = run.priority
+        self.state = cast(RunStateName, run.state)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.job!r}, {self.state}>"
+
+    @cached_property
+    def _run(self) -> RunState:
+        return RunState.load(self._source) if isinstance(self._source, Row) else self._source
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The arguments. Where this node cannot rebuild them, they are in their JSON form."""
+        try:
+            return self._owner.catalog.jobs[self._run.target].arguments.decode(self._run.args)
+        except (KeyError, ArgumentError):
+            return _json_object(self._run.args)
+
+    @property
+    def attempt(self) -> int:
+        """The number of the current or the last attempt; 0 before the first."""
+        return self._run.spent + 1 if self.state == "running" else self._run.log[-1].number if self._run.log else 0
+
+    @property
+    def attempts(self) -> list[AttemptInfo]:
+        """The latest 100 attempts, oldest first. The latest 10 keep their tracebacks."""
+        run = self._run
+        attempts = [
+            AttemptInfo(number, node, to_datetime(started), to_datetime(ended), *rest)
+            for number, node, started, ended, *rest in cast(Any, run.log)
+        ]
+        if self.state == "running":
+            attempts.append(AttemptInfo(self.attempt, run.node, to_datetime(run.since), None, "running"))
+        return attempts
+
+    @property
+    def node(self) -> str | None:
+        """The node of the current or the last attempt."""
+        return self._run.node if self.state == "running" else self._run.log[-1].node if self._run.log else None
+
+    @property
+    def progress(self) -> float | None:
+        """The percentage last given to `ctx.progress`."""
+        return self._run.progress
+
+    @property
+    def message(self) -> str | None:
+        """The message last given to `ctx.progress`."""
+        return self._run.message
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """`ctx.data`, as last saved."""
+        return _json_object(self._run.saved)
+
+    @property
+    def error(self) -> str | None:
+        """Why the run, or its latest attempt, failed."""
+        return self._run.error
+
+    @property
+    def created_at(self) -> datetime:
+        """When it was enqueued or fired."""
+        return to_datetime(self._run.created)
+
+    @property
+    def scheduled_at(self) -> datetime:
+        """The fire that made it; or else when it was first due."""
+        return self._run.scheduled_at
+
+    @property
+    def due_at(self) -> datetime | None:
+        """While it is queued, when it may start."""
+        return to_datetime(self._run.due) if self.state == "queued" else None
+
+    @property
+    def started_at(self) -> datetime | None:
+        """When the current or the last attempt began."""
+        attempts = self.attempts
+        return attempts[-1].started_at if attempts else None
+
+    @property
+    def finished_at(self) -> datetime | None:
+        """When it succeeded, failed or was cancelled."""
+        return to_datetime(self._run.since) if self.state in FINISHED else None
+
+
+class Run(RunSnapshot, Generic[R]):
+    """A snapshot of a run, and the calls that act on it from any node."""
+
+    async def refresh(self) -> "Run[R]":
+        """A new snapshot."""
+        return Run(self._owner, await self._node.runs.get(self.id))
+
+    async def result(self, timeout: Duration | None = None) -> R:
+        """Wait for the run, and return what the job returned; or `None` if that could not be stored.
+
+        Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
+        """
+        node = self._node
+        ended = await node.runs.wait(self.id, None if timeout is None else parse_duration(timeout).total_seconds())
+        return cast(R, result_of(node, ended[0]))
+
+    async def cancel(self) -> bool:
+        """Cancel the run, and say whether it was unfinished. A running one is `cancelled` once its attempt ends."""
+        return await self._node.runs.cancel(self.id)
+
+    async def retry(self) -> "Run[R]":
+        """Queue a failed or cancelled run again, or make a queued one due now. Returns a new snapshot."""
+        await self._node.runs.retry(self.id)
+        return await self.refresh()
+
+
+def result_of(node: Node, run: RunState) -> Any:
+    """The stored result of a finished run, or the error that stands for its end."""
+    if run.state == "failed":
+        raise RunFailedError(f"{printable(run.job)}: run {run.id} failed: {run.error}")
+    if run.state == "cancelled":
+        raise RunCancelledError(f"{printable(run.job)}: run {run.id} was cancelled.")
+    if run.result is None:
+        return None
+    try:
+        return node.catalog.jobs[run.target].arguments.decode_result(run.result)
+    except (KeyError, ValidationError):
+        return _json_object(run.result).get("result")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = from_json(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,101 @@
+"""The state of the fleet: its health, nodes and queues."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from fastapi_cron.clock import to_datetime, wall_time
+from fastapi_cron.engine.lanes import PAUSED, read_lane
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import StoreError
+from fastapi_cron.stores.base import RUN_STATES
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """How the scheduler is doing, as one node sees it."""
+
+    ok: bool
+    """`alive` and `store_reachable`."""
+    alive: bool
+    """The scheduler is running in this process. Use this one for a liveness probe."""
+    store_reachable: bool
+    clock_skew: float
+    """Seconds by which this host's clock is ahead of the store's."""
+    node: str
+    running: int
+    """Attempts that this node is executing."""
+    unknown_jobs: list[str] = field(default_factory=list)
+    """Jobs with queued runs or added schedules that no live node can take."""
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    """A live node, as of its last heartbeat."""
+
+    id: str
+    host: str
+    pid: int
+    started_at: datetime
+    seen_at: datetime
+    work: bool
+    queues: list[str] | None
+    """`None` means all."""
+    running: int
+
+
+@dataclass(frozen=True, slots=True)
+class QueueInfo:
+    """A queue that has jobs or runs, or is paused."""
+
+    name: str
+    paused: bool
+    counts: dict[str, int]
+    next_due_at: datetime | None
+    """When its earliest queued run is, or was, due."""
+
+
+async def health(node: Node) -> Health:
+    """Probe the store. This does not raise when the store is down."""
+    link, unknown, error = node.link, list[str](), None
+    alive = not link.closed and not node.stopping
+    if not link.closed:
+        try:
+            unknown = await node.fleet.unknown_jobs(await link.call(link.store.heads()))
+            # A locked or full store can still be read. A node's heartbeat finds out whether it can be written.
+            error = node.reach.error if node.running else None
+        except StoreError as failure:
+            error = failure
+    reachable, skew = not link.closed and not error, (wall_time() - node.clock.now()) / 1000 * node.clock.real
+    running = len(node.runner.active)
+    return Health(alive and reachable, alive, reachable, skew, node.id, running, unknown, str(error) if error else None)
+
+
+async def nodes(node: Node) -> list[NodeInfo]:
+    """The live nodes, most recently started first."""
+    return [
+        NodeInfo(m.id, m.host, m.pid, to_datetime(m.started), to_datetime(m.seen), m.work, m.queues, m.running)
+        for m in await node.fleet.members()
+        if m.expires > node.clock.now()
+    ]
+
+
+async def queues(node: Node) -> list[QueueInfo]:
+    """The queues, by name."""
+    link = node.link
+    counts, heads = await link.call(link.store.count()), await link.call(link.store.heads())
+    paused = {lane.removeprefix(PAUSED) for lane in heads if lane.startswith(PAUSED)}
+    due: dict[str, int] = {}
+    for name, head in heads.items():
+        if lane := read_lane(name):
+            due[lane.queue] = min(head, due.get(lane.queue, head))
+    names = {job.policy.queue for job in node.catalog.jobs.values()} | {queue for queue, _ in counts} | paused
+    return [
+        QueueInfo(
+            name,
+            name in paused,
+            {state: counts.get((name, state), 0) for state in RUN_STATES},
+            to_datetime(due[name]) if name in due else None,
+        )
+        for name in sorted(names)
+    ]

@@ -1,0 +1,162 @@
+"""Blocking twins of the registry and its handles. Each call is made on the node's loop, by the async original."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from functools import wraps
+from typing import Any, Concatenate, Generic, TypeVar, overload
+
+from fastapi_cron.errors import NotRunningError
+from fastapi_cron.registry.base import Bound, Listening
+from fastapi_cron.registry.calls import Method, P
+from fastapi_cron.registry.enqueuer import Enqueuer
+from fastapi_cron.registry.job import JobHandle, JobSnapshot
+from fastapi_cron.registry.registry import SchedulerRegistry
+from fastapi_cron.registry.run import Run, RunSnapshot
+from fastapi_cron.schedules import Duration
+
+R = TypeVar("R")
+T = TypeVar("T", covariant=True)
+
+
+class _Twin(Bound):
+    def __init__(self, original: Bound) -> None:
+        self.__dict__.update(vars(original), _original=original)
+
+    def _call(self, method: Callable[..., Coroutine[Any, Any, Any]], /, *args: Any, **kwargs: Any) -> Any:
+        node, original = self._owner, vars(self)["_original"]
+        if asyncio._get_running_loop() is node.loop:
+            raise NotRunningError("registry.sync would block the event loop. In async code, await the registry itself.")
+        if node.link.closed or node.loop.is_closed():
+            node.link.check()
+        result = asyncio.run_coroutine_threadsafe(method(original, *args, **kwargs), node.loop).result()
+        self.__dict__.update(vars(original))
+        return result
+
+
+def _twin(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_twin, value))
+    return _TWINS[type(value)](value) if type(value) in _TWINS else value
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[Any, P], R]:
+    @wraps(method)
+    def call(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return self._call(method, *args, **kwargs)
+
+    return call
+
+
+def _giving(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Any, P], R]:
+    """Like `_blocking`, for a method that returns handles. `kind` only tells type checkers what their twins are."""
+
+    @wraps(method)
+    def call(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return _twin(self._call(method, *args, **kwargs))
+
+    return call
+
+
+class SyncRun(_Twin, RunSnapshot, Generic[T]):
+    """A `Run` whose calls block."""
+
+    cancel = _blocking(Run.cancel)
+
+    def result(self, timeout: Duration | None = None) -> T:
+        """See `Run.result`."""
+        result: T = self._call(Run.result, timeout)
+        return result
+
+    def refresh(self) -> "SyncRun[T]":
+        """See `Run.refresh`."""
+        return SyncRun(self._call(Run.refresh))
+
+    def retry(self) -> "SyncRun[T]":
+        """See `Run.retry`."""
+        return SyncRun(self._call(Run.retry))
+
+
+class SyncJobHandle(_Twin, JobSnapshot):
+    """A `JobHandle` whose calls block."""
+
+    status = _blocking(JobHandle.status)
+    skips = _blocking(JobHandle.skips)
+    runs_left = _blocking(JobHandle.runs_left)
+    stop = _blocking(JobHandle.stop)
+    start = _blocking(JobHandle.start)
+    execute = _blocking(JobHandle.execute)
+
+    def last_run(self) -> SyncRun[Any] | None:
+        """See `JobHandle.last_run`."""
+        run = self._call(JobHandle.last_run)
+        return run and SyncRun(run)
+
+    def trigger(self) -> SyncRun[Any]:
+        """See `JobHandle.trigger`."""
+        return SyncRun(self._call(JobHandle.trigger))
+
+
+def _using_twin(method: Callable[Concatenate[Any, P], Enqueuer]) -> "Callable[Concatenate[Any, P], SyncEnqueuer]":
+    @wraps(method)
+    def using(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> "SyncEnqueuer":
+        return SyncEnqueuer(method(self, *args, **kwargs))
+
+    return using
+
+
+class SyncEnqueuer(_Twin):
+    """An `Enqueuer` whose calls block."""
+
+    _using = Enqueuer._using
+    using = _using_twin(Enqueuer.using)
+
+    @overload
+    def enqueue(self, job: str, /, *args: Any, **kwargs: Any) -> SyncRun[Any]: ...
+    @overload
+    def enqueue(self, job: Method[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> SyncRun[R]: ...
+    @overload
+    def enqueue(self, job: Method[P, R], /, *args: P.args, **kwargs: P.kwargs) -> SyncRun[R]: ...
+    @overload
+    def enqueue(self, job: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> SyncRun[R]: ...
+    @overload
+    def enqueue(self, job: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> SyncRun[R]: ...
+    def enqueue(self, job: Any, /, *args: Any, **kwargs: Any) -> SyncRun[Any]:
+        """See `Enqueuer.enqueue`."""
+        return SyncRun(self._call(Enqueuer.enqueue, job, *args, **kwargs))
+
+    @overload
+    def enqueue_many(self, job: str, calls: Iterable[Mapping[str, Any]], /) -> list[SyncRun[Any]]: ...
+    @overload
+    def enqueue_many(
+        self, job: Callable[..., Awaitable[R]], calls: Iterable[Mapping[str, Any]], /
+    ) -> list[SyncRun[R]]: ...
+    @overload
+    def enqueue_many(self, job: Callable[..., R], calls: Iterable[Mapping[str, Any]], /) -> list[SyncRun[R]]: ...
+    def enqueue_many(self, job: Any, calls: Iterable[Mapping[str, Any]], /) -> list[SyncRun[Any]]:
+        """See `Enqueuer.enqueue_many`."""
+        # Read here, since a generator may block.
+        return list(map(SyncRun, self._call(Enqueuer.enqueue_many, job, list(calls))))
+
+
+class SyncRegistry(SyncEnqueuer, Listening):
+    """A `SchedulerRegistry` whose calls block."""
+
+    get = _giving(SyncJobHandle, SchedulerRegistry.get)
+    add_cron = _giving(SyncJobHandle, SchedulerRegistry.add_cron)
+    add_interval = _giving(SyncJobHandle, SchedulerRegistry.add_interval)
+    add_timeout = _giving(SyncJobHandle, SchedulerRegistry.add_timeout)
+    jobs = _giving(list[SyncJobHandle], SchedulerRegistry.jobs)
+    get_run = _giving(SyncRun[Any], SchedulerRegistry.get_run)
+    runs = _giving(list[SyncRun[Any]], SchedulerRegistry.runs)
+    exists = _blocking(SchedulerRegistry.exists)
+    remove = _blocking(SchedulerRegistry.remove)
+    counts = _blocking(SchedulerRegistry.counts)
+    purge = _blocking(SchedulerRegistry.purge)
+    pause_queue = _blocking(SchedulerRegistry.pause_queue)
+    resume_queue = _blocking(SchedulerRegistry.resume_queue)
+    queues = _blocking(SchedulerRegistry.queues)
+    nodes = _blocking(SchedulerRegistry.nodes)
+    health = _blocking(SchedulerRegistry.health)
+
+
+_TWINS: dict[type, Callable[[Any], _Twin]] = {Run: SyncRun, JobHandle: SyncJobHandle}

@@ -1,0 +1,208 @@
+"""Assembling a node from a module's options and an app, and taking it apart again."""
+
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import params
+
+from fastapi_cron.catalog import Catalog
+from fastapi_cron.clock import Clock
+from fastapi_cron.coordinators import RunCoordinator
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import ConfigurationError, StoreError
+from fastapi_cron.events import Listener
+from fastapi_cron.injection.audit import Audit
+from fastapi_cron.injection.discovery import Discovery
+from fastapi_cron.injection.plan import Plans, read_marker
+from fastapi_cron.injection.resolver import STATE_KEY, Injector
+from fastapi_cron.settings import read_settings
+from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
+from fastapi_cron.text import logger, printable
+
+HARNESS = "fastapi_cron_harness"
+
+
+@dataclass
+class Harness:
+    """Set on an app's router under `HARNESS` by `fastapi_cron.testing`, to run its nodes in virtual time."""
+
+    store: Store
+    clock: Clock
+    nodes: list[Node] = field(default_factory=list)
+    """The nodes that are running."""
+
+
+class Blueprint:
+    """What a module and an app declare. Making one opens nothing and runs no dependency."""
+
+    def __init__(self, options: Mapping[str, Any], app: Any) -> None:
+        self.app = app
+        self.harness: Harness | None = getattr(app.router, HARNESS, None)
+        self.clock = self.harness.clock if self.harness else Clock()
+        self.faults: list[str] = []
+        self.settings = settings = read_settings(options, self.faults)
+        self.plans = Plans()
+        self.discovery = Discovery(settings.services, app, settings.dependencies, self.plans)
+        defaults = {"timezone": settings.timezone, "coordinator": settings.coordinator, **settings.defaults}
+        self.catalog = Catalog(defaults, self.clock.now)
+        for found in self.discovery.found:
+            self.catalog.declare(found)
+        self.catalog.declare_specs(settings.schedules)
+        self.faults += self.discovery.faults + self.catalog.faults
+
+
+class Runtime:
+    """One lifespan's worth of scheduler."""
+
+    def __init__(self, blueprint: Blueprint, listeners: Collection[tuple[str, Listener]] = ()) -> None:
+        self.captured: dict[object, Any] = {}
+        """Lifespan-scoped dependencies that FastAPI has built, by dependency."""
+        self.out_of_reach: Collection[object] = ()
+        """Those that it has built and will not hand over."""
+        self._blueprint, self._listeners = blueprint, listeners
+        self._faults = list(blueprint.faults)
+
+    @asynccontextmanager
+    async def node(self, state: dict[str, Any]) -> AsyncIterator[Node]:
+        """A running node. `state` gains what the user's lifespan yields, and what routes need to find the node."""
+        plan = self._blueprint
+        async with AsyncExitStack() as stack:
+            injector = await self._injector(stack, state, enter_lifespan=True)
+            audit = self._audit(injector)
+            node = await self._connect(stack, injector, client=False)
+            state[STATE_KEY] = injector
+            setattr(plan.app.router, STATE_KEY, injector)
+            stack.callback(_forget, plan.app.router, injector)
+            for need in audit.lasting.values():
+                await injector.provide_for_node(need)
+            await self._make_coordinators(node)
+            await node.start()
+            if plan.harness:
+                plan.harness.nodes.append(node)
+                stack.callback(plan.harness.nodes.remove, node)
+            # Not on the stack, where a singleton built later would be closed before it.
+            patience = plan.settings.shutdown_timeout / 1000
+            try:
+                _announce(node)
+                yield node
+            except BaseException as error:
+                patience *= isinstance(error, Exception)  # A second Ctrl-C, or a cancellation, means now.
+                raise
+            finally:
+                await node.stop(patience)
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[Node]:
+        """A node that only enqueues and inspects. The user's lifespan runs only if the store may need it."""
+        async with AsyncExitStack() as stack:
+            lifespan = isinstance(self._blueprint.settings.store, params.Depends)
+            yield await self._connect(stack, await self._injector(stack, {}, enter_lifespan=lifespan), client=True)
+
+    async def _injector(self, stack: AsyncExitStack, state: dict[str, Any], *, enter_lifespan: bool) -> Injector:
+        plan = self._blueprint
+        if enter_lifespan and plan.settings.lifespan:
+            state.update(await stack.enter_async_context(as_context(plan.settings.lifespan)(plan.app)) or {})
+        injector = Injector(plan.app, state, plan.plans, stack, plan.settings.dependencies)
+        injector.shared.update(self.captured)
+        return injector
+
+    def _audit(self, injector: Injector) -> Audit:
+        plan, audit = self._blueprint, Audit(injector, self.out_of_reach)
+        for need in plan.settings.dependencies:
+            audit.need("dependencies", need)
+        for job in plan.catalog.jobs.values():
+            audit.job(printable(job.name), job.target)
+        for need in plan.discovery.singletons:
+            if (need.dependency, need.marker.scope) not in audit.lasting and not audit.faults:
+                audit.need("A route", need)
+        self._faults += audit.faults
+        return audit
+
+    async def _connect(self, stack: AsyncExitStack, injector: Injector, *, client: bool) -> Node:
+        """Open the store even if other things are wrong, so that one error can list them all."""
+        plan, node, store = self._blueprint, None, None
+        try:
+            store = await self._store(injector)
+            node = Node(plan.settings, plan.catalog, store, injector, plan.clock, client=client)
+            await node.open()
+            stack.push_async_callback(node.close)
+        except ConfigurationError as error:
+            self._faults += [f"store {store}: {fault}" if store else f"store: {fault}" for fault in error.faults]
+        except StoreError as error:
+            self._faults.append(f"{str(error).removesuffix('.')}. Check the store option, or FASTAPI_CRON_STORE.")
+        if self._faults or node is None:
+            raise ConfigurationError(*dict.fromkeys(self._faults))
+        injector.shared[Node] = node
+        for event, listener in self._listeners:
+            node.events.on(event, listener)
+        return node
+
+    async def _store(self, injector: Injector) -> Store:
+        plan = self._blueprint
+        if plan.harness:
+            return plan.harness.store
+        store = await self._resolve("it", plan.settings.store, injector)
+        if store is None and plan.settings.store is None:
+            return default_store()
+        if not isinstance(store, str | Store):
+            raise ConfigurationError(f"its dependency gave a {type(store).__name__}. Return a Store or a URL.")
+        return store_from_url(store) if isinstance(store, str) else store
+
+    async def _make_coordinators(self, node: Node) -> None:
+        made: dict[int, object] = {}
+        for entry in node.timetable.entries.values():
+            if isinstance(marker := entry.coordinator, params.Depends):
+                if id(marker) not in made:
+                    made[id(marker)] = await self._resolve("coordinator", marker, node.injector)
+                entry.coordinator = made[id(marker)]
+                if not isinstance(entry.coordinator, RunCoordinator):
+                    kind = type(entry.coordinator).__name__
+                    raise ConfigurationError(f"coordinator: its dependency gave a {kind}, not a RunCoordinator.")
+
+    async def _resolve(self, subject: str, value: object, injector: Injector) -> object:
+        """`value`, or what it stands for if it is a `Depends`."""
+        if not isinstance(value, params.Depends):
+            return value
+        audit, need = Audit(injector, self.out_of_reach), read_marker(value)
+        if need is None:
+            raise ConfigurationError(f"{subject} needs a function inside Depends(...).")
+        audit.need(subject, need, lasting=True)
+        if audit.faults:
+            raise ConfigurationError(*audit.faults)
+        return await injector.provide_for_node(need)
+
+
+def default_store() -> Store:
+    """The store of a module that names none."""
+    return store_from_url(DEFAULT_URL)
+
+
+def as_context(lifespan: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A lifespan as a context manager, whether or not it was decorated as one."""
+    return asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
+
+
+def _forget(router: Any, injector: Injector) -> None:
+    if getattr(router, STATE_KEY, None) is injector:
+        delattr(router, STATE_KEY)
+
+
+def _announce(node: Node) -> None:
+    """Log what has started. Until the app configures logging, only uvicorn's logger shows such lines."""
+    log = logger if logger.hasHandlers() else logging.getLogger("uvicorn.error")
+    count = len(node.catalog.jobs.keys() | node.catalog.schedules.keys())
+    log.info("fastapi_cron started with %d job%s on %s", count, "" if count == 1 else "s", node.source)
+    entries = node.timetable.entries.values()
+    for words, names in (
+        ("stopped", [entry.name for entry in entries if entry.cursor.halt]),
+        ("exhausted, with no fire left", [entry.name for entry in entries if entry.cursor.spent]),
+        ("paused queues", sorted(node.worker.paused)),
+    ):
+        if names:
+            more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
+            log.info("fastapi_cron: %s: %s%s", words, ", ".join(map(printable, names[:20])), more)

@@ -1,0 +1,111 @@
+"""A clock that moves only when told to."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi_cron.clock import Clock, Timer
+
+
+@dataclass(eq=False)
+class _Call:
+    instant: int
+    delay: int
+    chore: bool
+    callback: Callable[[], object]
+    pending: "dict[_Call, None]"
+
+    def cancel(self) -> None:
+        self.pending.pop(self, None)
+
+
+class VirtualClock(Clock):
+    """Holds every timer until `advance`, which visits each due instant and lets the work there finish."""
+
+    real = False
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self._calls: dict[_Call, None] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._asleep: set[asyncio.Task[Any] | None] = set()
+        self._changed: asyncio.Event | None = None
+
+    def now(self) -> int:
+        return self._now
+
+    async def follow(self, reading: Coroutine[Any, Any, int]) -> None:
+        await reading
+
+    def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
+        call = _Call(instant, instant - self._now, chore, callback, self._calls)
+        self._calls[call] = None
+        self._stir()
+        return call
+
+    async def sleep(self, milliseconds: int) -> None:
+        task, woken = asyncio.current_task(), asyncio.Event()
+
+        def wake() -> None:
+            self._asleep.discard(task)
+            woken.set()
+
+        self._asleep.add(task)
+        call = self.call_at(self._now + milliseconds, wake)
+        try:
+            await woken.wait()
+        finally:
+            call.cancel()
+            self._asleep.discard(task)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = super().spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def jump(self, milliseconds: int) -> None:
+        """Move on without running anything, as when the machine sleeps or the app is down."""
+        self._now += milliseconds
+
+    async def advance(self, milliseconds: int, *, every_chore: bool = False) -> None:
+        """Move on through each instant at which work is due.
+
+        Upkeep is done once at each stop. It has stops of its own with `every_chore`, or while a run is asleep and so
+        needs its lease renewed.
+        """
+        until = self._now + milliseconds
+        while True:
+            await self._settle()
+            if self._now >= until:
+                return
+            stops = (call.instant for call in self._calls if every_chore or self._asleep or not call.chore)
+            self._now = min(until, min(stops, default=until))
+
+    async def _settle(self) -> None:
+        """Run until nothing is due and every task has ended or is asleep."""
+        self._changed, quiet = asyncio.Event(), 0
+        try:
+            # Three quiet turns of the loop let a wake-up from the store, or a cancellation, arrive.
+            while quiet < 3:
+                self._changed.clear()
+                due = [call for call in self._calls if call.instant <= self._now]
+                # Had time flowed, the most frequent chore would be the one done last, so it goes first.
+                for call in sorted(due, key=lambda call: (not call.chore, call.delay if call.chore else call.instant)):
+                    if call in self._calls:
+                        call.cancel()
+                        call.callback()
+                busy = bool(self._tasks - self._asleep)
+                quiet = 0 if due or busy else quiet + 1
+                await (self._changed.wait() if busy else asyncio.sleep(0))
+        finally:
+            self._changed = None
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        self._tasks.discard(task)
+        self._stir()
+
+    def _stir(self) -> None:
+        if self._changed:
+            self._changed.set()

@@ -1,0 +1,164 @@
+"""Helpers that the tests share."""
+
+import asyncio
+import inspect
+import socket
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime
+
+from fastapi import FastAPI
+
+from fastapi_cron import Event, ScheduleModule
+from fastapi_cron.clock import to_datetime, to_instant, to_milliseconds
+from fastapi_cron.runtime import HARNESS, Harness
+from fastapi_cron.stores import MemoryStore, Store
+from fastapi_cron.testing.clock import VirtualClock
+
+
+async def eventually(check, seconds=20):
+    """Wait until `check`, sync or async, returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while True:
+        answer = check()
+        if answer := (await answer if inspect.isawaitable(answer) else answer):
+            return answer
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        await asyncio.sleep(0.01)
+
+
+def wait_until(check, seconds=20):
+    """`eventually`, for sync tests."""
+    deadline = time.monotonic() + seconds
+    while not (answer := check()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return answer
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def running(*services, app=None, **options):
+    """A real-time node, on its own memory store unless one is given."""
+    return ScheduleModule(services=services, **{"store": "memory://", **options}).run(app)
+
+
+def heard(source, *events):
+    """A list that gathers these events, or all, from a registry or a job handle."""
+    gathered = []
+    for event in events or Event:
+        source.on(event, gathered.append)
+    return gathered
+
+
+class Switchboard(Store):
+    """One node's line to a shared store. `intercept(operation, call)` may fail or fake an operation."""
+
+    def __init__(self, store):
+        self.store, self.intercept = store, None
+        self.thread_safe = store.thread_safe
+
+    def __str__(self):
+        return str(self.store)
+
+    async def connect(self, namespace, *, create=True):
+        return _Line(self, await self.store.connect(namespace, create=create))
+
+    def cut(self):
+        async def refuse(operation, call):
+            if operation != "close":
+                raise ConnectionError("the line is cut")
+            return await call()
+
+        self.intercept = refuse
+
+    def mend(self):
+        self.intercept = None
+
+
+class _Line:
+    def __init__(self, board, connection):
+        self._board, self._connection = board, connection
+
+    def __getattr__(self, operation):
+        async def forward(*args):
+            def call():
+                return getattr(self._connection, operation)(*args)
+
+            call.args = args
+            return await (self._board.intercept(operation, call) if self._board.intercept else call())
+
+        return forward
+
+
+class World:
+    """Any number of nodes on one memory store, in virtual time."""
+
+    def __init__(self, now="2027-01-04T00:00:00+00:00"):
+        self.clock = VirtualClock(to_instant(datetime.fromisoformat(now)))
+        self.store = MemoryStore(self.clock.now)
+        self.started = self.clock.now()
+        self._nodes = {}
+
+    @property
+    def now(self):
+        return to_datetime(self.clock.now())
+
+    @property
+    def elapsed(self):
+        """Seconds since the world began."""
+        return (self.clock.now() - self.started) / 1000
+
+    async def start(self, *services, app=None, **options):
+        """Start a node, and return its registry."""
+        app, line, stack = app or FastAPI(), Switchboard(self.store), AsyncExitStack()
+        setattr(app.router, HARNESS, Harness(line, self.clock))
+        module = ScheduleModule(services=services, **{"shutdown_timeout": 0, **options})
+        registry = await stack.enter_async_context(module.run(app))
+        self._nodes[registry] = stack, line
+        return registry
+
+    def line(self, registry):
+        return self._nodes[registry][1]
+
+    async def stop(self, registry):
+        await self._nodes.pop(registry)[0].aclose()
+
+    async def crash(self, registry):
+        """End a node without another of its writes reaching the store."""
+
+        async def swallow(operation, call):
+            if operation in ("update", "renew", "swap"):
+                return ["applied" if operation == "swap" else True] * len(call.args[0])
+            return await call()
+
+        self.line(registry).intercept = swallow
+        await self.stop(registry)
+
+    async def advance(self, duration=0, *, every_chore=False):
+        await self.clock.advance(to_milliseconds(duration), every_chore=every_chore)
+
+    def jump(self, duration):
+        self.clock.jump(to_milliseconds(duration))
+
+    async def sleep(self, duration):
+        """For a job that takes virtual time."""
+        await self.clock.sleep(to_milliseconds(duration))
+
+    async def close(self):
+        for registry in reversed(list(self._nodes)):
+            self.line(registry).mend()
+            await self.stop(registry)
+
+
+@asynccontextmanager
+async def a_world(**options):
+    world = World(**options)
+    try:
+        yield world
+    finally:
+        await world.close()
