@@ -1,10 +1,10 @@
 """The object that users add to their app."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
 
 from fastapi_cron.errors import ConfigurationError
@@ -58,6 +58,14 @@ class ScheduleModule:
         _, runtime = self._prepare(app or self._app or FastAPI())
         async with runtime.client() as node:
             yield SchedulerRegistry._of(node)
+
+    def router(
+        self, dependencies: Sequence[Any] | None = None, *, read_only: bool = False, public: bool = False
+    ) -> APIRouter:
+        """The REST API and the dashboard, guarded by `dependencies`. A `public` one needs none, and is read-only."""
+        from fastapi_cron.admin import build_router
+
+        return build_router(dependencies=dependencies, read_only=read_only, public=public)
 
     def on(self, event: str, listener: Listener) -> None:
         """Add a listener to every node that this module starts, before anything can happen on it."""
