@@ -1,0 +1,22 @@
+"""The app, and the few lines that give it a scheduler."""
+
+import logging
+
+from fastapi import Depends, FastAPI
+
+from example_app import routes
+from example_app.auth import require_operator
+from example_app.carts import Carts
+from example_app.database import lifespan
+from example_app.mail import Mail
+from example_app.prices import PriceCache
+from example_app.reports import Reports
+from fastapi_cron import ScheduleModule
+
+logging.basicConfig(level=logging.INFO, format="%(levelname)s:     [%(process)d] %(message)s")
+
+scheduler = ScheduleModule(services=[Carts, Mail, PriceCache, Reports], lifespan=lifespan)
+
+app = FastAPI(title="Shop", lifespan=scheduler)
+app.include_router(routes.router)
+app.include_router(scheduler.router(dependencies=[Depends(require_operator)]), prefix="/cron")

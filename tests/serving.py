@@ -1,0 +1,64 @@
+"""Real uvicorn, in a process of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from tests.support import free_port, wait_until
+
+ROOT = Path(__file__).parent.parent
+
+
+class Served:
+    def __init__(self, process, port, log):
+        self.process, self.url, self._log = process, f"http://127.0.0.1:{port}", log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def request(self, method, path, **options):
+        """Each request has its own connection, so that any worker may answer."""
+        return httpx.request(method, self.url + path, timeout=60, trust_env=False, **options)
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def post(self, path, **options):
+        return self.request("POST", path, **options)
+
+    def terminate(self):
+        """Send SIGTERM, and return the exit code."""
+        self.process.terminate()
+        return self.process.wait(30)
+
+
+@contextmanager
+def uvicorn(target, folder, *arguments, workers=1, env=None):
+    """Serve `target` from `folder`, and wait until every worker has started."""
+    port, log = free_port(), folder / "uvicorn.log"
+    command = [sys.executable, "-m", "uvicorn", target, "--port", str(port), "--no-access-log", *arguments]
+    command += ["--workers", str(workers), "--timeout-worker-healthcheck", "60"] if workers > 1 else []
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
+    served = Served(process, port, log)
+
+    def started():
+        assert process.poll() is None, served.log
+        return served.log.count("startup complete") >= workers and "Uvicorn running" in served.log
+
+    try:
+        wait_until(started, 90)
+        yield served
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
