@@ -5,7 +5,6 @@ import json
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from datetime import datetime, tzinfo
-from functools import cached_property
 from typing import Any
 
 from fastapi_cron.clock import to_instant, to_milliseconds
@@ -52,10 +51,8 @@ class JobContext(ABC):
     def cancelled(self) -> bool:
         """Whether the attempt has been told to stop: by `cancel`, its time limit, a lost claim or shutdown."""
 
-    @cached_property
-    def data(self) -> dict[str, Any]:
-        """A small JSON dict for the next attempt, saved by `checkpoint`, by `progress` and when an attempt ends."""
-        return {}
+    data: dict[str, Any]
+    """A small JSON dict for the next attempt, saved by `checkpoint`, by `progress` and when an attempt ends."""
 
     @abstractmethod
     def now(self) -> datetime:
@@ -92,6 +89,7 @@ class Execution(JobContext):
     """`data` as JSON, as it was when last saved."""
     next_fire: int | None = None
     """The instant given to `reschedule`."""
+    _data: dict[str, Any] | None = None
 
     @property
     @abstractmethod
@@ -115,7 +113,7 @@ class Execution(JobContext):
 
     def save_data(self) -> None:
         """Bring `saved` up to date, or raise `ValueError`."""
-        if "data" not in self.__dict__:
+        if self._data is None:
             return
         try:
             text = json.dumps(self.data, separators=(",", ":"))
@@ -129,9 +127,15 @@ class Execution(JobContext):
             raise ValueError(f"ctx.data is {len(text):,} bytes, over the limit of 64 KiB. Keep a reference instead.")
         self.saved = text
 
-    @cached_property
+    @property
     def data(self) -> dict[str, Any]:
-        return json.loads(self.saved) if self.saved else {}
+        if self._data is None:
+            self._data = json.loads(self.saved) if self.saved else {}
+        return self._data
+
+    @data.setter
+    def data(self, value: dict[str, Any]) -> None:
+        self._data = dict(value)
 
     @property
     def cancelled(self) -> bool:

@@ -60,9 +60,10 @@ def next_look(name: str, rule: Rule, cursor: Cursor, jitter: bool) -> int:
     """When a schedule next needs a decision."""
     if cursor.halt:
         return NEVER
+    due, look = cursor.due, cursor.look
     if rule.jitter and jitter:
-        return min(cursor.due + fires.jitter(name, rule, cursor.due), cursor.look)
-    return min(cursor.due, cursor.look)
+        due += fires.jitter(name, rule, due)
+    return due if due < look else look
 
 
 def to_record(name: str, rule: Rule, cursor: Cursor, version: str, jitter: bool) -> Record:

@@ -10,11 +10,12 @@ from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.fires import Note
-from fastapi_cron.engine.outcomes import FINISHED, Ending
+from fastapi_cron.engine.outcomes import SUCCESS, Ending
 from fastapi_cron.engine.run import CANCEL, RunState
 from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
+from fastapi_cron.stores.base import FINISHED
 from fastapi_cron.text import describe_error
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class LocalRuns:
     def record(self, attempt: Attempt, entry: Entry, ending: Ending) -> None:
         """Act on the outcome of an attempt."""
         node, run = self._node, attempt.run
-        if ending is not FINISHED:
+        if ending is not SUCCESS:
             if run.state == "queued" and node.stopping:
                 ending = self._abandon(attempt.code, run)
             node.reporter.log(run, ending)
@@ -125,8 +126,12 @@ class LocalRuns:
     def _end(self, entry: Entry, run: RunState, attempt: Attempt | None) -> None:
         node, history = self._node, entry.history
         entry.active -= 1
-        if len(history) > self._keep + entry.active:
-            del history[next(i for i, old in enumerate(history) if old.state not in ("queued", "running"))]
+        oldest = 0
+        while len(history) > self._keep + entry.active:
+            if history[oldest].state in FINISHED:
+                del history[oldest]
+            else:
+                oldest += 1
         if entry.cursor.waiting:
             node.timetable.poke_local(entry)
         if entry.coordinator is not None and run.fire is not None:

@@ -35,7 +35,7 @@ class Ending(NamedTuple):
     error: BaseException | None = None
 
 
-FINISHED = Ending(Event.EXECUTION_FINISHED)
+SUCCESS = Ending(Event.EXECUTION_FINISHED)
 
 
 def succeed(run: RunState, policy: Policy, now: int) -> Ending:
@@ -46,7 +46,7 @@ def succeed(run: RunState, policy: Policy, now: int) -> Ending:
         run.error = None
     if run.progress is not None:
         run.progress = 100
-    return FINISHED
+    return SUCCESS
 
 
 def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter: bool) -> Ending:

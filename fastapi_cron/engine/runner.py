@@ -11,7 +11,7 @@ from fastapi_cron.clock import Timer
 from fastapi_cron.context import current
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
-from fastapi_cron.engine.outcomes import FINISHED, ClaimLost, Ending, Shutdown
+from fastapi_cron.engine.outcomes import SUCCESS, ClaimLost, Ending, Shutdown
 from fastapi_cron.engine.run import CANCEL
 from fastapi_cron.errors import ArgumentError
 from fastapi_cron.events import Event
@@ -98,11 +98,11 @@ class Runner:
 
     def _judge(self, attempt: Attempt, failure: BaseException | None) -> Ending:
         run, policy, clock = attempt.run, attempt.code.policy, self._node.clock
-        if attempt.saved or "data" in attempt.__dict__:
-            try:
-                attempt.save_data()
-            except ValueError as error:
-                logger.warning("%s: run %s: %s", printable(run.job), run.id, error)
+        try:
+            attempt.save_data()
+        except ValueError as error:
+            logger.warning("%s: run %s: %s", printable(run.job), run.id, error)
+        if attempt.saved:
             run.saved = attempt.saved
         if (cause := attempt.interruption) is not None:
             if isinstance(cause, ClaimLost):
@@ -135,7 +135,7 @@ class Runner:
         if attempt.local:
             node.local.record(attempt, attempt.local, ending)
         else:
-            if ending is not FINISHED:
+            if ending is not SUCCESS:
                 node.reporter.log(attempt.run, ending)
             node.outbox.record(attempt)
             node.worker.release(attempt)

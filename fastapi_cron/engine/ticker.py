@@ -22,7 +22,9 @@ from fastapi_cron.text import digest, logger, printable
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
-LOCAL_BATCH = 250
+LOCAL_BATCH = 64
+"""Few enough that requests hardly wait, and that a batch is gone before the garbage collector meets it."""
+ADDED_BATCH = 250
 
 
 class Agenda(Duty):
@@ -35,7 +37,9 @@ class Agenda(Duty):
 
     def plan(self, entry: Entry) -> None:
         """Look at `entry` when its cursor says, and not when it was last planned for."""
-        wake = max(next_look(entry.name, entry.rule, entry.cursor, self.clock.real), entry.not_before)
+        wake = next_look(entry.name, entry.rule, entry.cursor, self.clock.real)
+        if wake < entry.not_before:
+            wake = entry.not_before
         if wake == entry.wake:
             return
         entry.wake = wake
@@ -78,7 +82,7 @@ class Decider:
         if rule.jitter or entry.exclude:
             delay = fires.jitter(entry.name, rule, cursor.due) if self._jitter else 0
             return fires.decide(rule, cursor, self._now, delay, busy, entry.exclude)
-        if last is None or last[0] is not rule or last[2] is not busy or last[1] != cursor:
+        if last is None or last[0] is not rule or last[2] is not busy or (last[1] is not cursor and last[1] != cursor):
             last = self._last = rule, cursor, busy, fires.decide(rule, cursor, self._now, 0, busy, None)
         return last[3]
 
@@ -149,7 +153,7 @@ class AddedTicker(Duty):
     async def step(self) -> int:
         node, link, now = self.node, self.node.link, self.clock.now()
         for lane in [lane for lane, due in self._lanes.items() if due <= now]:
-            records = await link.call(link.store.due(lane, now, LOCAL_BATCH))
+            records = await link.call(link.store.due(lane, now, ADDED_BATCH))
             entries, tidied = [], []
             for record in records:
                 name, stored = record.name.removeprefix(PREFIX), from_record(record)
@@ -162,7 +166,7 @@ class AddedTicker(Duty):
                     entries.append(Entry(name, node.catalog.jobs[stored[0].target], *stored, record.version))
             await link.swap_many(tidied)
             await advance(node, entries)
-            if len(records) < LOCAL_BATCH:
+            if len(records) < ADDED_BATCH:
                 self._lanes.pop(lane, None)
                 node.poller.wake()
         return min(self._lanes.values(), default=NEVER)

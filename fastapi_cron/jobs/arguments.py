@@ -71,11 +71,14 @@ class Arguments:
 
     def decode(self, text: str) -> dict[str, Any]:
         """The arguments in `text`. Raises `ArgumentError` if they do not fit this signature."""
+        if text == "{}" and not self.required:
+            return {}
         try:
-            kwargs = {} if text == "{}" else _unpack(self._adapter, text)
+            kwargs = _unpack(self._adapter, text)
         except ValidationError as error:
             raise ArgumentError(_explain(error)) from None
-        self.check_names(kwargs)
+        if not kwargs.keys() >= self.required:
+            self.check_names(kwargs)
         return kwargs
 
     def group(self, text: str, name: str) -> str:

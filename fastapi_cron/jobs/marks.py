@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Mapping
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from fastapi_cron.jobs.rule import Kind
 
 ATTRIBUTE = "__fastapi_cron__"
+_METHODS = frozenset([MethodType, staticmethod, classmethod])
 
 
 class Mark(NamedTuple):
@@ -19,20 +21,15 @@ class Mark(NamedTuple):
 
 def underlying(function: Any) -> Any:
     """The function inside a bound, static or class method."""
-    return (
-        function.__func__
-        if inspect.ismethod(function) or isinstance(function, staticmethod | classmethod)
-        else function
-    )
+    return function.__func__ if type(function) in _METHODS else function
 
 
 def marks_of(function: object) -> tuple[Mark, ...]:
     """A function's marks, topmost decorator first."""
-    # Static lookup, since lazy proxies and mocks answer to any attribute.
     function = underlying(function)
-    attributes = function.__dict__ if inspect.isfunction(function) else None
-    marks = attributes.get(ATTRIBUTE) if attributes is not None else inspect.getattr_static(function, ATTRIBUTE, None)
-    return marks or ()
+    # Other objects are not asked, since lazy proxies and mocks answer to any attribute.
+    lookup = getattr if type(function) is FunctionType else inspect.getattr_static
+    return lookup(function, ATTRIBUTE, ())
 
 
 def add_mark(function: object, mark: Mark) -> None:

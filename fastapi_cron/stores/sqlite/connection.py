@@ -84,11 +84,11 @@ class SQLiteConnection(Connection):
         records = f"{RECORDS} INDEXED BY {RECORDS}_lane WHERE space = {self._space} AND lane <> ''"
         sql = f"""(WITH RECURSIVE {_each_lane("run_lanes", self._queued)}, {_each_lane("record_lanes", records)},
                 {self._levels("run_lanes")}
-            SELECT name, min((SELECT min(due) FROM {self._queued} AND lane = name AND priority = level)) AS head
-                FROM levels WHERE level NOTNULL GROUP BY name
-            UNION ALL SELECT name, (SELECT min(due) FROM {records} AND lane = name) FROM record_lanes
-                WHERE name NOTNULL)"""
-        return dict(await self._database.call(partial(_select, columns="name, CAST(head AS INTEGER)", source=sql)))
+            SELECT one, min((SELECT min(due) FROM {self._queued} AND lane = one AND priority = level)) AS head
+                FROM levels WHERE level NOTNULL GROUP BY one
+            UNION ALL SELECT one, (SELECT min(due) FROM {records} AND lane = one) FROM record_lanes
+                WHERE one NOTNULL)"""
+        return dict(await self._database.call(partial(_select, columns="one, CAST(head AS INTEGER)", source=sql)))
 
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
         source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
@@ -199,16 +199,16 @@ class SQLiteConnection(Connection):
 
     def _levels(self, lanes: str) -> str:
         """A table of each priority in use in each lane, made by hopping along the index."""
-        highest = f"SELECT max(priority) FROM {self._queued} AND lane = name"
-        return f"""levels (name, level) AS (SELECT name, ({highest}) FROM {lanes}
-            UNION ALL SELECT name, ({highest} AND priority < level) FROM levels WHERE level NOTNULL)"""
+        highest = f"SELECT max(priority) FROM {self._queued} AND lane = one"
+        return f"""levels (one, level) AS (SELECT one, ({highest}) FROM {lanes}
+            UNION ALL SELECT one, ({highest} AND priority < level) FROM levels WHERE level NOTNULL)"""
 
     def _ready(self, skipping: bool) -> str:
         """The rowids that `peek` wants. Its arguments are the lanes, now, the limit and the groups to skip."""
         skip = "AND grp NOT IN (SELECT value FROM json_each(?4))" if skipping else ""
-        return f"""WITH RECURSIVE lanes (name) AS (SELECT value FROM json_each(?1)), {self._levels("lanes")}
+        return f"""WITH RECURSIVE lanes (one) AS (SELECT value FROM json_each(?1)), {self._levels("lanes")}
             SELECT run.rowid FROM levels CROSS JOIN {RUNS} AS run ON run.rowid IN (
-                SELECT rowid FROM {self._queued} AND lane = name AND priority = level AND due <= ?2 {skip}
+                SELECT rowid FROM {self._queued} AND lane = one AND priority = level AND due <= ?2 {skip}
                 ORDER BY due, id LIMIT ?3)
             ORDER BY level DESC, run.due, run.id LIMIT ?3"""
 
@@ -243,8 +243,8 @@ class SQLiteConnection(Connection):
 
 
 def _each_lane(table: str, source: str) -> str:
-    return f"""{table} (name) AS (SELECT min(lane) FROM {source}
-        UNION ALL SELECT (SELECT min(lane) FROM {source} AND lane > name) FROM {table} WHERE name NOTNULL)"""
+    return f"""{table} (one) AS (SELECT min(lane) FROM {source}
+        UNION ALL SELECT (SELECT min(lane) FROM {source} AND lane > one) FROM {table} WHERE one NOTNULL)"""
 
 
 def _json(items: Collection[object]) -> str:
