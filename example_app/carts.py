@@ -21,7 +21,7 @@ class Carts:
 
     def count(self) -> dict[str, int]:
         """How many carts are in each state."""
-        return {state: total for state, total in self.db.execute("SELECT state, count(*) FROM carts GROUP BY state")}
+        return dict(self.db.execute("SELECT state, count(*) FROM carts GROUP BY state"))
 
     @interval("5 seconds", name="expire-carts", immediately=True)
     def expire(self, ctx: JobContext) -> int:

@@ -16,4 +16,4 @@ class PriceCache:
     @interval("10 seconds", name="refresh-prices", distributed=False)
     def refresh(self, db: Db) -> None:
         """Read the prices again. The connection is a parameter, so each run gets its own."""
-        self.cents = {name: cents for name, cents in db.execute("SELECT name, cents FROM products")}
+        self.cents = dict(db.execute("SELECT name, cents FROM products"))
