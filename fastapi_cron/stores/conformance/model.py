@@ -1,0 +1,109 @@
+"""Random operations, compared with the memory store."""
+
+from itertools import count
+from random import Random
+from typing import Any
+
+from fastapi_cron.clock import NEVER
+from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State
+from fastapi_cron.stores.conformance.base import Checks, all_rows, row, run_id
+from fastapi_cron.stores.memory import MemoryStore
+
+STEPS = 400
+JOBS, LANES, RECORD_LANES = ("job", "Job"), ("a", "b", "c"), ("x", "y")
+NAMES, KEYS = ("a", "a:1", "a:2", "b", "b:1"), ("k1", "k2", "k3", "k4", "k5", "k6")
+OPERATIONS = (*("insert", "update", "swap") * 3, "renew", "peek", "claim", "find", "find", "delete", "scan", "due")
+
+
+class ModelChecks(Checks):
+    """Finds what the other checks did not think of."""
+
+    async def test_random_operations_agree_with_the_memory_store(self, db: Connection) -> None:
+        model, dice = await MemoryStore().connect("model"), _Dice(2027)
+        for step in range(STEPS):
+            dice.rows, dice.records = await all_rows(model), await model.scan("", "", 99)
+            name = dice.choice(OPERATIONS)
+            arguments = dice.arguments(name)
+            answer, expected = [await getattr(each, name)(*arguments) for each in (db, model)]
+            assert answer == expected, (step, name, arguments)
+            if step % 10 == 9:
+                assert await all_rows(db) == await all_rows(model), step
+                assert await db.heads() == await model.heads(), step
+                assert await db.count() == await model.count(), step
+
+
+class _Dice(Random):
+    """Makes up calls for which the contract allows just one answer."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.rows: list[Row] = []
+        self.records: list[Record] = []
+        self._serial = count(1)
+
+    def arguments(self, operation: str) -> tuple[Any, ...]:
+        now, limit, size = self.randrange(12), self.randint(1, 5), self.randint(1, 3)
+        lanes, keys = self.sample(LANES, size), [self.choice([key, ""]) for key in self.sample(KEYS, size)]
+        rows = self.sample(self.rows, min(size, len(self.rows))) or [row(0)]
+        match operation:
+            case "insert":
+                return ([self._row(self.choice(keys)) for _ in keys] + rows[:1],)
+            case "update":
+                # A key that one row gives up is not offered to another: a store may write them in any order.
+                free = [key if key not in {each.key for each in rows} else "" for key in keys]
+                return (
+                    [(self._mostly(old.token), self._next(old, key)) for old, key in zip(rows, free, strict=False)],
+                )
+            case "renew":
+                return [(each.id, each.token if each.state == "running" else "wrong") for each in rows], now
+            case "swap":
+                return (list(map(self._change, self.sample(NAMES, size), keys)),)
+            case "peek":
+                return lanes, now, limit, self.sample(["g", "h"], size - 1)
+            case "claim":
+                return lanes, now, limit, self._token(), now + 3
+            case "find":
+                return (self._query(self.sample(STATES, size), limit),)
+            case "delete":
+                return ([self._query(self.sample([state for state in STATES if state != "running"], size), 999)],)
+            case "scan":
+                return self.choice(["", "a", "a:", "b"]), self.choice(["", *NAMES]), limit
+            case _:
+                return self.choice(RECORD_LANES), self.randrange(100), limit
+
+    def _token(self) -> str:
+        return f"t{next(self._serial)}"
+
+    def _mostly(self, right: str) -> str:
+        return right if self.random() < 0.8 else "wrong"
+
+    def _row(self, key: str) -> Row:
+        fixed = {"job": self.choice(JOBS), "queue": self.choice("pq"), "group": self.choice(["", "g", "h"])}
+        return self._next(row(self.getrandbits(128), priority=self.randint(-1, 1), **fixed), key)
+
+    def _next(self, old: Row, key: str) -> Row:
+        state = self.choice(["queued", self.choice(STATES)])
+        due = NEVER if state == "succeeded" and self.random() < 0.5 else self.randrange(12)
+        token = self._token()
+        return Row(*old[:6], self.choice(LANES), state, due, self.randrange(12), token, key, f"body of {token}")
+
+    def _change(self, name: str, key: str) -> Change:
+        stored = next((record.version for record in self.records if record.name == name), "")
+        due = 10 * self.randrange(10) + NAMES.index(name)
+        record = Record(name, self._token(), self.choice(["", *RECORD_LANES]), due, self._token())
+        if stored and self.random() < 0.2:
+            record = Record(name, "")
+        return Change(self._mostly(stored), record, self.choice([None, self._row(key)]))
+
+    def _query(self, states: list[State], limit: int) -> Query:
+        conditions: dict[str, Any] = {
+            "job": self.choice(JOBS),
+            "before": run_id(self.getrandbits(128)),
+            "due_from": self.randrange(8),
+            "due_by": self.randrange(12),
+            "since_by": self.randrange(12),
+        }
+        given = dict(self.sample(list(conditions.items()), self.randint(0, 3)))
+        if "job" in given and len(states) == 1:
+            given["spare"] = self.randrange(3)
+        return Query(states, limit=999 if "due_by" in given else limit, **given)
