@@ -11,7 +11,7 @@ import pytest
 from fastapi_cron.clock import DAY, wall_time
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Store, Verdict
-from fastapi_cron.stores.conformance.base import Checks, Connect, all_rows, numbers, row, run_id
+from fastapi_cron.stores.conformance.base import Checks, Connect, all_rows, creation, numbers, row, run_id
 
 PATIENCE = 30
 
@@ -187,11 +187,16 @@ class ConnectionChecks(Checks):
         listener, db = await connect("{'\U0001f600*"), await connect("{'\U0001f600*")
         loop, lane = asyncio.get_running_loop(), "a \U0001f600:'\""
         await db.insert([row(0, state="running", token="0")])
+
+        async def announce_a_change(n: int) -> None:
+            await db.swap([creation(str(n))])
+            await db.notify()
+
         causes: dict[str, Callable[[int], Awaitable[object]]] = {
             "insert": lambda n: db.insert([row(2 * n, lane=lane, due=200), row(2 * n + 1, lane=lane)]),
             "update": lambda n: db.update([(str(n - 1), row(0, lane=lane, token=str(n)))]),
             "swap": lambda n: db.swap([Change("", Record(str(n), "v1"), row(n, lane=lane))]),
-            "notify": lambda n: db.notify(),
+            "notify": announce_a_change,
         }
         heard: list[tuple[asyncio.AbstractEventLoop, Mapping[str, int] | None]] = []
         await listener.listen(lambda hints: heard.append((asyncio.get_running_loop(), hints)))
