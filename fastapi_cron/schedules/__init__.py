@@ -2,6 +2,7 @@
 
 from fastapi_cron.schedules.base import Schedule
 from fastapi_cron.schedules.cron import Cron
+from fastapi_cron.schedules.describe import describe_schedule
 from fastapi_cron.schedules.durations import Duration, describe_duration, parse_duration
 from fastapi_cron.schedules.expressions import CronExpression
 from fastapi_cron.schedules.instants import parse_instant
@@ -18,6 +19,7 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "describe_duration",
+    "describe_schedule",
     "parse_duration",
     "parse_instant",
     "parse_schedule",
