@@ -1,0 +1,74 @@
+"""Wake-ups, through a small capped collection that listeners tail. Change streams would need a replica set."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from bson import ObjectId, Timestamp
+from pymongo import CursorType, WriteConcern
+from pymongo.asynchronous.cursor import AsyncCursor
+from pymongo.errors import PyMongoError
+
+from fastapi_cron.stores.base import Row, Wake, queued_heads
+from fastapi_cron.stores.mongodb.driver import Document, guarded
+from fastapi_cron.stores.mongodb.schema import Space
+
+MOST_LANES = 50
+"""More would crowd other wake-ups out of the collection."""
+SILENCE = 10
+"""Seconds after which a connection is taken for dead. The server answers a waiting cursor every second."""
+
+
+class Wakes:
+    """One connection's sending and hearing of wake-ups."""
+
+    def __init__(self, space: Space) -> None:
+        self._space, self._sender = space.name, ObjectId()
+        self._table = space.wakes.with_options(write_concern=WriteConcern(w=0))
+        self._listeners: list[asyncio.Task[None]] = []
+
+    async def announce(self, rows: Iterable[Row]) -> None:
+        """Tell the others about the queued ones among rows that have been stored."""
+        if heads := queued_heads(rows):
+            with suppress(PyMongoError):
+                await self.send(list(heads.items()) if len(heads) <= MOST_LANES else None)
+
+    async def send(self, heads: list[tuple[str, int]] | None) -> None:
+        """Send a wake-up, without waiting for the server. It fills in the empty timestamp."""
+        await self._table.insert_one(
+            {"at": Timestamp(0, 0), "space": self._space, "from": self._sender, "heads": heads}
+        )
+
+    async def listen(self, wake: Wake) -> None:
+        """Pass on every wake-up from now until `close`."""
+        self._listeners.append(asyncio.create_task(self._follow(await self._tail(), wake)))
+
+    async def close(self) -> None:
+        """Stop listening."""
+        for listener in self._listeners:
+            listener.cancel()
+        await asyncio.gather(*self._listeners, return_exceptions=True)
+
+    @guarded
+    async def _tail(self) -> AsyncCursor[Document]:
+        last = await self._table.find_one(sort=[("$natural", -1)]) or {"at": Timestamp(0, 0)}
+        news = {"space": self._space, "from": {"$ne": self._sender}, "at": {"$gt": last["at"]}}
+        return self._table.find(news, cursor_type=CursorType.TAILABLE_AWAIT)
+
+    async def _follow(self, cursor: AsyncCursor[Document], wake: Wake) -> None:
+        while True:
+            with suppress(PyMongoError, TimeoutError):
+                if not cursor.alive:
+                    await asyncio.sleep(1)
+                async with asyncio.timeout(SILENCE):
+                    if not cursor.alive:
+                        cursor = await self._tail()
+                        wake(None)
+                    if message := await _next(cursor):
+                        wake(message["heads"] and {lane: int(due) for lane, due in message["heads"]})
+
+
+@guarded
+async def _next(cursor: AsyncCursor[Document]) -> Document | None:
+    """The next wake-up, if one comes within a second. A cursor that fails closes itself."""
+    return await anext(cursor, None)
