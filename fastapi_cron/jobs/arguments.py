@@ -7,7 +7,7 @@ from functools import cached_property
 from inspect import Parameter
 from typing import Any, cast
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
@@ -115,7 +115,8 @@ class Arguments:
 
 def _adapter(types: Mapping[str, Any], **extra: Any) -> TypeAdapter[dict[str, Any]]:
     shape = cast(Any, TypedDict)("Arguments", dict(types), total=False, **(extra or {"closed": True}))
-    return TypeAdapter(with_config(_CONFIG)(shape))
+    # A bare TypedDict takes no config, and its own does not reach the serializer.
+    return TypeAdapter(shape | None, config=_CONFIG)
 
 
 def _travels(annotation: Any) -> bool:
