@@ -1,0 +1,310 @@
+"""The store's operations in MySQL and MariaDB.
+
+A write that takes several statements goes as one message, from START TRANSACTION to COMMIT. Writes reach rows by
+primary key or with SKIP LOCKED, since a scan would wait at any row that a user's transaction has yet to commit.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from fastapi_cron.stores.base import Change, Row, Verdict, Wake
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, Index, SQLConnection, as_json, held_by, in_turn
+from fastapi_cron.stores.sql.mysql import wires
+from fastapi_cron.stores.sql.mysql.schema import SCHEMA
+from fastapi_cron.stores.sql.pool import Rows
+from fastapi_cron.stores.sql.sessions import Transaction
+
+KEYS = "fastapi_cron_keys"
+NO_TABLE, DENIED = 1146, (1044, 1142)
+MESSAGE = 3_000_000
+"""Characters of JSON in a message. Encoded and escaped, they stay within the smallest default max_allowed_packet."""
+LANES_AT_ONCE = 100
+
+TEXT = "CHARACTER SET utf8mb4"
+TYPES = {
+    **dict.fromkeys(("id", "grp", "state", "token", "run_key", "expected", "next"), f"VARCHAR(64) {TEXT}"),
+    **dict.fromkeys(("job", "queue", "lane", "name", "record_lane"), f"VARCHAR(410) {TEXT}"),
+    **dict.fromkeys(("args", "body", "value"), f"LONGTEXT {TEXT}"),
+    **dict.fromkeys(("priority", "due", "since", "record_due", "free"), "BIGINT"),
+}
+FIELDS = COLUMNS.split(", ")
+NO_ROW = Row("", "", "", 0, "", "", "", "queued", 0, 0, "", "", "")
+
+
+def _batch(*fields: str) -> str:
+    """The table `b` of the JSON arrays in `@batch`."""
+    columns = ", ".join(f"{field} {TYPES[field]} PATH '$[{index}]'" for index, field in enumerate(fields))
+    return f"JSON_TABLE(@batch, '$[*]' COLUMNS (place FOR ORDINALITY, {columns})) AS b"
+
+
+def _b(field: str) -> str:
+    return f"CAST(b.{field} AS BINARY)"
+
+
+class MySQLConnection(SQLConnection):
+    """One namespace of a MySQL or MariaDB database."""
+
+    names = ("mysql", "mariadb")
+    poll_interval = 0.1
+    schema = SCHEMA
+    opener = staticmethod(wires.opener)
+    _clock = "FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000)"
+    # UUID_SHORT begins with the server's id and the second in which it started.
+    _identity = "SELECT HEX(CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24)), HEX(DATABASE())"
+    _among = "IN :{}"
+
+    async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
+        batch = _batch("expected", "id", *FIELDS[6:], "free")
+        runs, ours = f"{batch} {self._join(RUNS, 'r', 'id')}", f"r.token IN ({_b('expected')}, {_b('token')})"
+        busy = await self._free_keys([row.key for _, row in rows])
+        done = await self._write(
+            sorted(((each, row.id, *row[6:], int(row.key not in busy)) for each, row in rows), key=lambda v: v[1]),
+            self._take_keys(runs, ours) if any(row.key for _, row in rows) else "DO 0",
+            f"""UPDATE {runs} SET {", ".join(f"r.{field} = b.{field}" for field in FIELDS[6:])} WHERE {ours}
+                AND CASE WHEN {_b("run_key")} IN ('', r.run_key) THEN 1 WHEN b.free THEN {self._has_key()} END""",
+            f"SELECT r.id FROM {runs} WHERE r.token = {_b('token')} AND r.run_key = {_b('run_key')}",
+        )
+        await self._release("id", [row.id for _, row in rows])
+        written = {run_id for (run_id,) in done}
+        return [row.id in written for _, row in rows]
+
+    async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
+        runs = f"{_batch('id', 'token')} {self._join(RUNS, 'r', 'id')}"
+        ours = f"WHERE r.token = {_b('token')} AND r.state = 'running'"
+        statements = f"UPDATE {runs} SET r.due = :until {ours}", f"SELECT r.id, r.token FROM {runs} {ours}"
+        done = set(map(tuple, await self._write(sorted(claims), *statements, until=until)))
+        return [claim in done for claim in claims]
+
+    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
+        ready = await self._ready(lanes, now, limit, skip)
+        rows = await self.fetch([run_id for _, _, run_id, _ in ready]) if ready else []
+        return sorted((row for row in rows if row.state == "queued" and row.due <= now), key=in_turn)
+
+    async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
+        # Each lane locks only its share of the limit, so a concurrent claim gets the rows next in line.
+        shares = Counter((lane, priority) for priority, _, _, lane in await self._ready(lanes, now, limit, ()))
+        if not shares:
+            return []
+        values: dict[str, Any] = {"now": now, "token": token, "until": until}
+        statements = ["SET @batch = '[]'"]
+        for number, (line, share) in enumerate(shares.items()):
+            values |= {f"lane{number}": line[0], f"level{number}": line[1], f"share{number}": share}
+            statements.append(
+                f"""SELECT JSON_MERGE_PRESERVE(@batch, COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(id AS CHAR), due)), '[]'))
+                INTO @batch FROM (SELECT id, due {self._line(number)} LIMIT :share{number} FOR UPDATE SKIP LOCKED) AS t"""
+            )
+        runs = f"{_batch('id', 'due')} {self._join(RUNS, 'r', 'id')}"
+        statements.append(f"UPDATE {runs} SET r.state = 'running', r.due = :until, r.since = :now, r.token = :token")
+        columns = ", ".join(f"r.{field}" for field in FIELDS)
+        sql = f"""{_atomic(statements)};
+            SELECT {columns}, b.due FROM {runs} WHERE r.token = :token"""
+        found = await self._run(sql, repeatable=False, **values)
+        return [Row._make(row[:-1]) for row in sorted(found, key=lambda row: (-row[3], row[-1], row[0]))]
+
+    async def heads(self) -> dict[str, int]:
+        sql = f"""SELECT lane, MIN(head) FROM ({self._levels()}) AS levels GROUP BY lane
+            UNION ALL SELECT lane, MIN(due) FROM {RECORDS} FORCE INDEX (by_lane) WHERE {self._here} AND lane > ''
+            GROUP BY space, lane"""
+        return {lane: due for lane, due in await self._run(sql)}
+
+    async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
+        batch = _batch(*FIELDS, "free", "expected", "name", "next", "record_lane", "record_due", "value")
+        records = f"{batch} {self._join(RECORDS, 'c', 'name')}"
+        fresh, placed = f"c.version IN ({_b('expected')}, {_b('next')})", f"(b.id = '' OR {self._stored()})"
+        rows = [change.row for change in changes if change.row]
+        busy = await self._free_keys([row.key for row in rows])
+        values = [
+            (*(row or NO_ROW), int(not row or row.key not in busy), expected, *record)
+            for expected, record, row in sorted(changes, key=lambda change: change.record.name)
+        ]
+        verdicts = await self._write(
+            values,
+            # An empty record stands in for a missing one, so that there is something to lock.
+            f"""INSERT INTO {RECORDS} SELECT {self._space}, b.name, '', '', 0, '' FROM {batch}
+                ON DUPLICATE KEY UPDATE space = {self._space}""",
+            *self._inserting(records, f"b.id <> '' AND {fresh}", rows),
+            f"""UPDATE {records} SET c.version = b.next, c.lane = b.record_lane, c.due = b.record_due, c.value = b.value
+                WHERE {fresh} AND {placed}""",
+            f"SELECT b.name, IF({fresh}, IF({placed}, 'applied', 'taken'), 'stale') FROM {records}",
+            f"DELETE c FROM {records} WHERE c.version = ''",
+        )
+        by_name = {name: verdict for name, verdict in verdicts}
+        return [by_name[change.record.name] for change in changes]
+
+    async def listen(self, wake: Wake) -> None:
+        """MySQL has no notifications. The short poll interval stands in for them."""
+
+    async def notify(self) -> None:
+        """See `listen`."""
+
+    async def _version(self) -> int:
+        try:
+            return int((await self._run("SELECT COALESCE(MAX(version), 0) FROM fastapi_cron_schema"))[0][0])
+        except Exception as error:
+            if error.args[:1] != (NO_TABLE,):
+                raise
+            return 0
+
+    def _denied(self, error: Exception) -> bool:
+        return bool(error.args) and error.args[0] in DENIED
+
+    def _through(self, index: Index) -> str:
+        return f"{RUNS} FORCE INDEX (by_{'state' if index == 'running' else index}) WHERE {self._here}"
+
+    def _rows_of(self, ids: str) -> str:
+        columns = ", ".join(f"r.{field}" for field in FIELDS)
+        return f"SELECT {columns} FROM ({ids}) AS b {self._join(RUNS, 'r', 'id')}"
+
+    def _holders(self) -> str:
+        return f"""SELECT k.id, k.run_key FROM {KEYS} AS k
+            WHERE k.{self._here} AND k.run_key IN :keys AND {self._in_force()}"""
+
+    async def _insert(self, rows: Sequence[Row]) -> None:
+        busy = await self._free_keys([row.key for row in rows])
+        values = [(*row, 1) for row in rows if row.key not in busy]
+        await self._write(values, *self._inserting(_batch(*FIELDS, "free"), "TRUE", rows))
+
+    async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
+        # Held keys are found from outside: an insert that met one would lock it until the user commits.
+        answers: dict[str, str] = {}
+        if keyed := [row for row in rows if row.key]:
+            taken = await self._free_keys([row.key for row in keyed], by_anyone=True)
+            answers = await self._answers(keyed)
+            for row in (keyed := [row for row in keyed if row.id not in answers]):
+                if row.key not in taken:
+                    taken[row.key] = row.id
+                    sql = f"INSERT INTO {KEYS} VALUES (:space, :key, :id, 1) ON DUPLICATE KEY UPDATE space = space"
+                    await transaction.run(sql, {"space": self._space, "key": row.key, "id": row.id})
+                # The transaction sees this row only if it wrote it, now or earlier.
+                sql = f"SELECT id, run_key FROM {KEYS} WHERE {self._here} AND run_key = :key AND id = :id"
+                found = await transaction.run(sql, {"key": row.key, "id": taken[row.key]})
+                answers |= held_by([row], wires.decoded(found))
+        sql = f"""INSERT INTO {RUNS} (space, {COLUMNS}) VALUES (:space, :{", :".join(FIELDS)})
+            ON DUPLICATE KEY UPDATE space = space"""
+        # As bytes, since the session's character set may not hold all text.
+        values = [
+            {
+                "space": self._space,
+                **{f: v.encode() if isinstance(v, str) else v for f, v in zip(FIELDS, row, strict=True)},
+            }
+            for row in rows
+            if not row.key or answers.get(row.id) == row.id
+        ]
+        if values:
+            await transaction.run(sql, values)
+        return answers
+
+    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, object]) -> int:
+        wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {TYPES['id']} PATH '$')) AS b"
+        sql = f"""DELETE r FROM {wanted} STRAIGHT_JOIN {RUNS} AS r FORCE INDEX (PRIMARY)
+            ON r.{self._here} AND r.id = {_b("wanted")} WHERE ({still}) IS TRUE"""
+        counts = await self._write(ids, sql, "SELECT ROW_COUNT()", **values)
+        await self._release("id", ids)
+        return sum(count for (count,) in counts)
+
+    async def _write(self, batch: Sequence[object], *statements: str, **values: object) -> Rows:
+        """Run the statements atomically on each part of `batch` that fits in a message, and gather what they select."""
+        sql = f"SET @batch = :batch; {_atomic(statements)}"
+        return [row for part in _parts(batch) for row in await self._run(sql, repeatable=True, batch=part, **values)]
+
+    async def _free_keys(self, keys: Sequence[str], *, by_anyone: bool = False) -> dict[str, str]:
+        """Clear lapsed claims on these keys. Then name the runs that users' transactions, committed or not, gave them."""
+        if not (keys := [key for key in keys if key]):
+            return {}
+        await self._release("run_key", keys)
+        sql = f"""SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
+            SELECT run_key, id FROM {KEYS} WHERE {self._here} AND run_key IN :keys AND (by_user OR :by_anyone)"""
+        return {key: run_id for key, run_id in await self._run(sql, keys=keys, by_anyone=by_anyone)}
+
+    async def _release(self, column: str, among: Sequence[str]) -> None:
+        """Delete the rows of the keys table that no longer count, but for any that are locked."""
+        sql = (
+            f"SELECT run_key FROM {KEYS} AS k WHERE k.{self._here} AND k.{column} IN :among AND NOT {self._in_force()}"
+        )
+        if lapsed := await self._run(sql, among=list(among)):
+            keys = f"{_batch('run_key')} {self._join(KEYS, 'k', 'run_key')}"
+            await self._write(
+                lapsed,
+                f"""SELECT COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(k.run_key AS CHAR))), '[]') INTO @batch FROM {keys}
+                    FOR UPDATE SKIP LOCKED""",
+                f"DELETE k FROM {keys} WHERE NOT {self._in_force()}",
+            )
+
+    async def _ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> Rows:
+        """The priority, due instant, id and lane of the rows that are first in line."""
+        wanted = set(lanes)
+        levels = sorted(
+            (-priority, head, lane)
+            for lane, priority, head in await self._run(self._levels())
+            if lane in wanted and head <= now
+        )
+        condition = "AND grp NOT IN :skip" if skip else ""
+        ready: list[Sequence[Any]] = []
+        for start in range(0, len(levels), LANES_AT_ONCE):
+            if ready and len(ready) == limit and (-ready[-1][0], ready[-1][1]) < levels[start][:2]:
+                break
+            values: dict[str, Any] = {"now": now, "limit": limit, "skip": list(skip)}
+            parts = []
+            for number, (rank, _, lane) in enumerate(levels[start : start + LANES_AT_ONCE]):
+                values |= {f"lane{number}": lane, f"level{number}": -rank}
+                parts.append(f"(SELECT priority, due, id, lane {self._line(number, condition)} LIMIT :limit)")
+            sql = f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS ready ORDER BY priority DESC, due, id LIMIT :limit"
+            ready = sorted([*ready, *await self._run(sql, **values)], key=lambda row: (-row[0], *row[1:]))[:limit]
+        return ready
+
+    def _levels(self) -> str:
+        """The earliest due instant of each lane and priority, which the server finds by hopping along the index."""
+        return f"""SELECT lane, priority, MIN(due) AS head FROM {self._through("lane")} AND state = 'queued'
+            GROUP BY space, state, lane, priority"""
+
+    def _line(self, number: int, condition: str = "") -> str:
+        """The due rows of one numbered lane and priority, in order."""
+        return f"""FROM {self._through("lane")} AND state = 'queued' AND lane = :lane{number}
+            AND priority = :level{number} AND due <= :now {condition} ORDER BY due, id"""
+
+    def _join(self, table: str, alias: str, column: str) -> str:
+        return f"""STRAIGHT_JOIN {table} AS {alias} FORCE INDEX (PRIMARY)
+            ON {alias}.{self._here} AND {alias}.{column} = {_b(column)}"""
+
+    def _exists(self, table: str, where: str) -> str:
+        # As a scalar subquery, which the optimizer cannot turn into a scan.
+        return f"((SELECT 1 FROM {table} AS x FORCE INDEX (PRIMARY) WHERE x.{self._here} AND {where}) IS NOT NULL)"
+
+    def _stored(self) -> str:
+        return self._exists(RUNS, f"x.id = {_b('id')}")
+
+    def _has_key(self) -> str:
+        return self._exists(KEYS, f"x.run_key = {_b('run_key')} AND x.id = {_b('id')}")
+
+    def _in_force(self) -> str:
+        return self._exists(RUNS, "x.id = k.id AND x.run_key = k.run_key")
+
+    def _take_keys(self, source: str, condition: str) -> str:
+        held = f"""SELECT 1 FROM {KEYS} AS k FORCE INDEX (PRIMARY)
+            WHERE k.{self._here} AND k.run_key = {_b("run_key")} AND {self._in_force()}"""
+        return f"""INSERT INTO {KEYS} SELECT {self._space}, b.run_key, b.id, 0 FROM {source}
+            WHERE {_b("run_key")} <> '' AND b.free AND {condition} AND ({held}) IS NULL
+            ORDER BY {_b("run_key")}, b.place ON DUPLICATE KEY UPDATE space = {self._space}"""
+
+    def _inserting(self, source: str, condition: str, rows: Sequence[Row]) -> Iterator[str]:
+        """Statements that add the rows of `source` that meet `condition`, and take their keys."""
+        if any(row.key for row in rows):
+            yield self._take_keys(source, f"{condition} AND NOT {self._stored()}")
+        if rows:
+            yield f"""INSERT INTO {RUNS} (space, {COLUMNS}) SELECT {self._space}, b.{", b.".join(FIELDS)} FROM {source}
+                WHERE {condition} AND ({_b("run_key")} = '' OR {self._has_key()})
+                ON DUPLICATE KEY UPDATE space = {self._space}"""
+
+
+def _atomic(statements: Sequence[str]) -> str:
+    """One transaction. A statement that fails leaves it open, so the server is told to hang up on a silent client."""
+    return f"SET wait_timeout = 2; START TRANSACTION; {'; '.join(statements)}; COMMIT; SET wait_timeout = DEFAULT"
+
+
+def _parts(batch: Sequence[object]) -> Iterator[str]:
+    if len(text := as_json(batch)) > MESSAGE and len(batch) > 1:
+        yield from _parts(batch[: len(batch) // 2])
+        yield from _parts(batch[len(batch) // 2 :])
+    elif batch:
+        yield text

@@ -1,0 +1,62 @@
+"""The tables in PostgreSQL."""
+
+from fastapi_cron.clock import NEVER
+from fastapi_cron.stores.sql.connection import Index
+
+# A queue's statistics are always out of date, and PostgreSQL takes no hints. So each index has a condition that only
+# its own queries repeat, even one that is always true, and sorts ids in a collation that the primary key lacks.
+INDEXED_ID = 'id COLLATE "POSIX"'
+CONDITIONS: dict[Index, str] = {
+    "lane": "state = 'queued' AND lane >= ''",
+    "running": "state = 'running'",
+    "state": "state <> 'running' AND queue >= ''",
+    "job": "state <> 'running' AND job >= ''",
+    "expiry": f"state <> 'running' AND state <> 'queued' AND due < {NEVER}",
+}
+
+SCHEMA = f"""DO $$ BEGIN
+PERFORM set_config('lock_timeout', '0', true);
+PERFORM pg_advisory_xact_lock(hashtextextended('fastapi_cron_schema', 0));
+CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version integer PRIMARY KEY);
+IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
+    CREATE TABLE fastapi_cron_runs (
+        space bigint NOT NULL,
+        due bigint NOT NULL,
+        since bigint NOT NULL,
+        priority integer NOT NULL,
+        id text COLLATE "C" NOT NULL,
+        state text COLLATE "C" NOT NULL,
+        token text COLLATE "C" NOT NULL,
+        run_key text COLLATE "C" NOT NULL,
+        lane text COLLATE "C" NOT NULL,
+        job text COLLATE "C" NOT NULL,
+        queue text COLLATE "C" NOT NULL,
+        grp text COLLATE "C" NOT NULL,
+        body text NOT NULL,
+        args text NOT NULL,
+        PRIMARY KEY (id, space)
+    ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
+    CREATE UNIQUE INDEX fastapi_cron_runs_key ON fastapi_cron_runs (run_key, space) WHERE run_key <> '';
+    CREATE INDEX fastapi_cron_runs_lane ON fastapi_cron_runs (space, lane, priority, due, id) INCLUDE (grp)
+        WHERE {CONDITIONS["lane"]};
+    CREATE INDEX fastapi_cron_runs_running ON fastapi_cron_runs (space, {INDEXED_ID})
+        WHERE {CONDITIONS["running"]};
+    CREATE INDEX fastapi_cron_runs_state ON fastapi_cron_runs (space, state, {INDEXED_ID}) INCLUDE (queue)
+        WHERE {CONDITIONS["state"]};
+    CREATE INDEX fastapi_cron_runs_job ON fastapi_cron_runs (space, job, state, {INDEXED_ID})
+        WHERE {CONDITIONS["job"]};
+    CREATE INDEX fastapi_cron_runs_expiry ON fastapi_cron_runs (space, state, due)
+        WHERE {CONDITIONS["expiry"]};
+    CREATE TABLE fastapi_cron_records (
+        space bigint NOT NULL,
+        due bigint NOT NULL,
+        name text COLLATE "C" NOT NULL,
+        version text COLLATE "C" NOT NULL,
+        lane text COLLATE "C" NOT NULL,
+        value text NOT NULL,
+        PRIMARY KEY (space, name)
+    );
+    CREATE INDEX fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> '';
+    INSERT INTO fastapi_cron_schema VALUES (1);
+END IF;
+END $$;"""

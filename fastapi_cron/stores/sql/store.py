@@ -1,0 +1,51 @@
+"""From a URL or an engine to a connection of the right dialect."""
+
+from sqlalchemy import URL, Engine
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.stores.base import Connection, Store
+from fastapi_cron.stores.sql.connection import SQLConnection
+from fastapi_cron.stores.sql.mysql.connection import MySQLConnection
+from fastapi_cron.stores.sql.pool import Pool
+from fastapi_cron.stores.sql.postgresql.connection import PostgreSQLConnection
+from fastapi_cron.stores.sql.urls import describe_url, parse_url
+
+DIALECTS: dict[str, type[SQLConnection]] = {
+    name: dialect for dialect in (PostgreSQLConnection, MySQLConnection) for name in dialect.names
+}
+
+
+class SQLStore(Store):
+    """A store in PostgreSQL, MySQL or MariaDB, from a URL or the app's own `AsyncEngine`, which is never disposed."""
+
+    def __init__(self, url_or_engine: str | URL | AsyncEngine) -> None:
+        source = parse_url(url_or_engine) if isinstance(url_or_engine, str) else url_or_engine
+        if not isinstance(source, URL | AsyncEngine):
+            remedy = " For a sync engine, pass engine.url." if isinstance(source, Engine) else ""
+            raise ConfigurationError(f"SQLStore takes a URL or an AsyncEngine, not {type(source).__name__}.{remedy}")
+        self._url = source if isinstance(source, URL) else source.url
+        if (name := self._url.get_backend_name()) not in DIALECTS:
+            raise ConfigurationError(
+                "SQLStore works on postgresql://, mysql:// and mariadb://. For SQLite, use a sqlite:/// URL as the store."
+            )
+        self._dialect = DIALECTS[name]
+        self._opener = self._dialect.opener(source)
+        self.poll_interval = self._dialect.poll_interval
+        self.thread_safe = isinstance(source, URL)
+
+    async def connect(self, namespace: str, *, create: bool = True) -> Connection:
+        connection = self._dialect(Pool(self._opener), namespace)
+        try:
+            await connection.migrate()
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    def schema_sql(self) -> str:
+        """The SQL that creates or upgrades the tables, to apply by hand. It is safe to apply again."""
+        return self._dialect.schema + "\n"
+
+    def __str__(self) -> str:
+        return describe_url(self._url)

@@ -1,0 +1,39 @@
+"""MariaDB."""
+
+import shutil
+import subprocess
+
+from tests.servers import Server, missing
+
+# Each commit is written but not synced: the operating system outlives `kill`, so none is lost.
+SETTINGS = ["--innodb-flush-log-at-trx-commit=2", "--innodb-log-file-size=32M", "--debug-no-sync"]
+
+
+def program(name):
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin") or missing(name)
+
+
+class Main(Server):
+    user = "mysql"
+
+    def command(self):
+        data = self.folder / "data"
+        options = ["--no-defaults", f"--datadir={data}", f"--tmpdir={self.folder}", *SETTINGS]
+        if not data.exists():
+            install = [program("mariadb-install-db"), *options, "--auth-root-authentication-method=normal"]
+            subprocess.run(
+                [*install, "--skip-test-db"], check=True, capture_output=True, cwd=self.folder, **self.as_user
+            )
+            (data / "jobs").mkdir()
+            if self.as_user:
+                shutil.chown(data / "jobs", self.user)
+        address = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        return [program("mariadbd"), *options, *address, "--max-connections=300"]
+
+    def url(self, port=None):
+        return f"mysql://root@127.0.0.1:{port or self.port}/jobs"
+
+    def ready(self):
+        """It listens before it has finished starting, and greets only afterwards."""
+        probe = [program("mariadb-admin"), "--no-defaults", f"--socket={self.folder}/socket", "--user=root", "ping"]
+        return super().ready() and subprocess.run(probe, capture_output=True).returncode == 0
