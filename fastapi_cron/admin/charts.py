@@ -1,0 +1,92 @@
+"""Routes for the timeline and the throughput chart. Each rests on a bounded sample, and says where that ends."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from fastapi_cron.admin.guards import Registry
+from fastapi_cron.admin.jobs import JobPage
+from fastapi_cron.admin.models import Model, Page, describe_job
+from fastapi_cron.registry import JobHandle, SchedulerRegistry
+from fastapi_cron.registry.run import RunStateName
+
+reads = APIRouter()
+
+HORIZON = timedelta(hours=24)
+MOST_FIRES = 300
+BUCKETS = 60
+SAMPLE = 2000
+
+
+class JobFires(Model):
+    """A job's fires in the next 24 hours."""
+
+    name: str
+    description: str | None
+    fires: list[datetime]
+    more: bool
+    """It has further fires in the 24 hours, past the 300 that are listed."""
+
+
+class Series(Model):
+    """The stored runs that ended in one state."""
+
+    counts: list[int]
+    """By bucket, oldest first."""
+    sampled_from: datetime | None
+    """If set, only the newest 2,000 runs were counted, which leaves out those created before this."""
+
+
+class Throughput(Model):
+    """When stored runs finished, in 60 equal buckets. The last bucket holds the present."""
+
+    start: datetime
+    bucket_seconds: int
+    succeeded: Series
+    failed: Series
+
+
+@reads.get("/timeline")
+async def get_timeline(page: JobPage, registry: Registry) -> Page[JobFires]:
+    """The fires of the next 24 hours, for the schedules among a page of jobs."""
+    (jobs, following), end = page, registry.now() + HORIZON
+    return Page(items=await asyncio.gather(*(_fires(job, end) for job in jobs if job.schedule)), next=following)
+
+
+@reads.get("/throughput")
+async def get_throughput(
+    registry: Registry, job: str | None = None, minutes: Annotated[int, Query(ge=1, le=60 * 24 * 30)] = 60
+) -> Throughput:
+    """Successes and failures over the last so many minutes. Runs that have been pruned are not counted."""
+    seconds = minutes * 60 // BUCKETS
+    # Buckets start on whole multiples, so that bars keep their height from one poll to the next.
+    start = datetime.fromtimestamp((registry.now().timestamp() // seconds + 1 - BUCKETS) * seconds, UTC)
+    return Throughput(
+        start=start,
+        bucket_seconds=seconds,
+        succeeded=await _series(registry, job, "succeeded", start, seconds),
+        failed=await _series(registry, job, "failed", start, seconds),
+    )
+
+
+async def _fires(job: JobHandle, end: datetime) -> JobFires:
+    await job.status()  # Another node may have stopped or moved it.
+    for count in (2, 25, MOST_FIRES + 1):
+        if len(fires := [fire for fire in job.next_runs(count) if fire <= end]) < count:
+            break
+    more = len(fires) > MOST_FIRES
+    return JobFires(name=job.name, description=describe_job(job), fires=fires[:MOST_FIRES], more=more)
+
+
+async def _series(
+    registry: SchedulerRegistry, job: str | None, state: RunStateName, start: datetime, seconds: int
+) -> Series:
+    runs, counts = await registry.runs(job, state, SAMPLE + 1), [0] * BUCKETS
+    for run in runs[:SAMPLE]:
+        if run.finished_at and run.finished_at >= start:
+            counts[min(int((run.finished_at - start).total_seconds() // seconds), BUCKETS - 1)] += 1
+    left_out = runs[SAMPLE:]
+    cut_short = any(run.finished_at and run.finished_at >= start for run in left_out)
+    return Series(counts=counts, sampled_from=runs[SAMPLE - 1].created_at if cut_short else None)

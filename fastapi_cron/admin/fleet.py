@@ -1,0 +1,42 @@
+"""Routes for queues, nodes and health."""
+
+from fastapi import APIRouter, Response
+
+from fastapi_cron.admin.guards import Public, Refusal, Registry
+from fastapi_cron.admin.jobs import Name
+from fastapi_cron.admin.models import HealthModel, NodeModel, QueueModel
+
+reads = APIRouter()
+writes = APIRouter()
+
+
+@reads.get("/queues")
+async def list_queues(registry: Registry) -> list[QueueModel]:
+    """The queues, with their counts."""
+    return [QueueModel.of(queue) for queue in await registry.queues()]
+
+
+@writes.post("/queue/pause", status_code=204)
+async def pause_queue(name: Name, registry: Registry) -> None:
+    """Start no more of a queue's runs until it is resumed, across restarts. Enqueuing still works."""
+    await registry.pause_queue(name)
+
+
+@writes.post("/queue/resume", status_code=204)
+async def resume_queue(name: Name, registry: Registry) -> None:
+    """Undo a pause."""
+    await registry.resume_queue(name)
+
+
+@reads.get("/nodes")
+async def list_nodes(registry: Registry) -> list[NodeModel]:
+    """The live nodes, most recently started first."""
+    return [NodeModel.of(node) for node in await registry.nodes()]
+
+
+@reads.get("/health", responses={503: {"model": HealthModel | Refusal}})
+async def get_health(registry: Registry, public: Public, response: Response) -> HealthModel:
+    """How the scheduler is doing. Unless it is `ok`, the status is 503."""
+    health = await registry.health()
+    response.status_code = 200 if health.ok else 503
+    return HealthModel.of(health, registry.now(), public=public)

@@ -1,0 +1,99 @@
+"""What stands between a request and a route: the error mapping, and the defence against other origins."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+
+from fastapi_cron import errors
+from fastapi_cron.admin.models import STORE_DOWN
+from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.schedules import ScheduleError
+from fastapi_cron.text import clip
+
+PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+class Refusal(BaseModel):
+    """Why a request was refused."""
+
+    detail: str
+
+
+def refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
+    """The `responses` of routes that may answer with these codes."""
+    return {code: {"model": Refusal} for code in codes}
+
+
+class Gate:
+    """The first dependency of every route. It says whether the router is public, and turns errors into answers."""
+
+    def __init__(self, *, public: bool, read_only: bool) -> None:
+        self.public, self.read_only = public, read_only
+
+    async def __call__(self, request: Request, response: Response) -> AsyncIterator[None]:
+        request.state.fastapi_cron_gate = self
+        response.headers.update(PRIVATE)
+        try:
+            yield
+        except (errors.JobNotFoundError, errors.RunNotFoundError) as error:
+            raise _refusal(404, error) from None
+        except (errors.DuplicateJobError, errors.RunStateError) as error:
+            raise _refusal(409, error) from None
+        except (errors.StoreError, errors.NotRunningError) as error:
+            hide = self.public and isinstance(error, errors.StoreError)
+            raise _refusal(503, STORE_DOWN if hide else error) from None
+        except (errors.ConfigurationError, errors.ArgumentError, ScheduleError) as error:
+            raise _invalid([{"type": "value_error", "loc": (), "msg": error}]) from None
+        except RequestValidationError as error:
+            # FastAPI's own answer quotes the input, and fails on one that holds NaN or a lone surrogate.
+            raise _invalid(error.errors()) from None
+
+
+def gate_of(request: Request) -> Gate:
+    """The gate that a request came through."""
+    gate: Gate = request.state.fastapi_cron_gate
+    return gate
+
+
+async def _is_public(request: Request) -> bool:
+    return gate_of(request).public
+
+
+Public = Annotated[bool, Depends(_is_public)]
+Registry = Annotated[SchedulerRegistry, Depends()]
+
+
+async def refuse_other_origins(request: Request) -> None:
+    """Refuse a write that a browser sent for a page on another origin, whatever CORS allows."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        allowed = site == "same-origin"
+    elif origin := headers.get("origin"):
+        # Browsers send no Sec-Fetch-Site over plain HTTP. If a proxy has also rewritten Host, the dashboard shows
+        # that it is at home by repeating, in a header, a cookie that it has set.
+        proof = headers.get("x-fastapi-cron-proof")
+        at_home = bool(proof) and proof == request.cookies.get("fastapi_cron_proof")
+        allowed = at_home or origin.partition("://")[2] == headers.get("host")
+    else:
+        allowed = True
+    if not allowed:
+        raise _refusal(403, "A page on another origin may not change the scheduler. Use the dashboard, or a script.")
+
+
+def _refusal(code: int, reason: object) -> HTTPException:
+    return HTTPException(code, clip(str(reason), 2000), PRIVATE)
+
+
+def _invalid(problems: Any) -> HTTPException:
+    detail = [
+        {
+            "type": problem["type"],
+            "loc": [part if isinstance(part, int) else clip(part, 200) for part in problem["loc"]],
+            "msg": clip(str(problem["msg"]), 2000),
+        }
+        for problem in problems
+    ]
+    return HTTPException(422, detail, PRIVATE)
