@@ -1,28 +1,32 @@
 """Scheduled jobs and durable tasks for FastAPI, run once per fire across workers and hosts."""
 
-from fastapi_cron.context import INJECTED, JobContext, current_job
-from fastapi_cron.coordinators import RunCoordinator
-from fastapi_cron.decorators import background_cron, cron, interval, task, timeout
-from fastapi_cron.errors import (
-    ArgumentError,
-    ConfigurationError,
-    DuplicateJobError,
-    JobNotFoundError,
-    NotRunningError,
-    Retry,
-    RunCancelledError,
-    RunFailedError,
-    RunNotFoundError,
-    RunStateError,
-    SchedulerError,
-    StoreError,
-)
-from fastapi_cron.events import Event, EventInfo
-from fastapi_cron.injection.singleton import singleton
-from fastapi_cron.jobs.spec import ScheduleSpec
-from fastapi_cron.module import ScheduleModule
-from fastapi_cron.registry import Health, JobHandle, Run, SchedulerRegistry
-from fastapi_cron.schedules import CronExpression, ScheduleError
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fastapi_cron.context import INJECTED, JobContext, current_job
+    from fastapi_cron.coordinators import RunCoordinator
+    from fastapi_cron.decorators import background_cron, cron, interval, task, timeout
+    from fastapi_cron.errors import (
+        ArgumentError,
+        ConfigurationError,
+        DuplicateJobError,
+        JobNotFoundError,
+        NotRunningError,
+        Retry,
+        RunCancelledError,
+        RunFailedError,
+        RunNotFoundError,
+        RunStateError,
+        SchedulerError,
+        StoreError,
+    )
+    from fastapi_cron.events import Event, EventInfo
+    from fastapi_cron.injection.singleton import singleton
+    from fastapi_cron.jobs.spec import ScheduleSpec
+    from fastapi_cron.module import ScheduleModule
+    from fastapi_cron.registry import Health, JobHandle, Run, SchedulerRegistry
+    from fastapi_cron.schedules import CronExpression, ScheduleError
 
 __all__ = [
     "INJECTED",
@@ -58,3 +62,28 @@ __all__ = [
     "task",
     "timeout",
 ]
+
+# Imported on use, lightest first, so that the command line and the pytest plugin need not load FastAPI.
+_HOMES = (
+    "schedules",
+    "errors",
+    "context",
+    "events",
+    "coordinators",
+    "decorators",
+    "injection.singleton",
+    "jobs.spec",
+    "registry",
+    "module",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

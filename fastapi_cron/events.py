@@ -60,6 +60,13 @@ class EventInfo:
     """How many fires were missed."""
     progress: float | None = None
     message: str | None = None
+    target: str | None = None
+    """The job whose code runs. It differs from `job` under a schedule that was added or came from settings."""
+    queue: str | None = None
+    lateness: float | None = None
+    """At a run's first start, the seconds since it was due."""
+    duration: float | None = None
+    """At an attempt's end, the seconds that it took."""
 
 
 Listener = Callable[[EventInfo], object]

@@ -29,7 +29,14 @@ class Reporter:
     def run(self, event: Event, run: RunState, attempt: int | None, **details: Any) -> None:
         """Emit an event about a run."""
         if event in self._events.heard:
-            self._events.emit(EventInfo(event, run.job, run.id, run.scheduled_at, attempt, **details))
+            about = run.job, run.id, run.scheduled_at, attempt
+            self._events.emit(EventInfo(event, *about, target=run.target, queue=run.queue, **details))
+
+    def started(self, attempt: Attempt) -> None:
+        """Emit the start of an attempt, from inside its task."""
+        run = attempt.run
+        lateness = None if run.log else max(run.since - run.ready, 0) / 1000
+        self.run(Event.EXECUTION_STARTED, run, attempt.attempt, lateness=lateness)
 
     def progress(self, attempt: Attempt, percent: float, message: str | None) -> None:
         """Emit a progress report."""
@@ -37,7 +44,11 @@ class Reporter:
 
     def ending(self, run: RunState, ending: Ending, attempt: int | None = None, result: Any = None) -> None:
         """Emit how an attempt, or a run that was waiting, ended."""
-        self.run(ending.event, run, attempt, result=result, error=ending.error, reason=ending.reason)
+        last = run.log[-1] if run.log else None
+        duration = (
+            (last.ended - last.started) / 1000 if last and last.ended == run.since and last.outcome != "lost" else None
+        )
+        self.run(ending.event, run, attempt, result=result, error=ending.error, reason=ending.reason, duration=duration)
 
     def log(self, run: RunState, ending: Ending) -> None:
         """Log any ending but success."""
@@ -58,5 +69,13 @@ class Reporter:
         )
         if note.event in self._events.heard:
             self._events.emit(
-                EventInfo(note.event, name, scheduled_at=fire, error=note.error, reason=note.reason, count=note.fires)
+                EventInfo(
+                    note.event,
+                    name,
+                    scheduled_at=fire,
+                    error=note.error,
+                    reason=note.reason,
+                    count=note.fires,
+                    target=rule.target or name,
+                )
             )

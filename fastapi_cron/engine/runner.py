@@ -60,15 +60,15 @@ class Runner:
             self._conclude(attempt, self._refuse(attempt, error))
             return
         if node.events.heard:
-            node.reporter.run(Event.EXECUTION_STARTED, run, attempt.attempt)
+            node.reporter.started(attempt)
         current.set(attempt)
         failure: BaseException | None = None
         try:
             if attempt.interruption is None:
                 attempt.shielded = False
                 if job.policy.background and node.background:
-                    begin = partial(self._limit, attempt)
-                    attempt.result = await node.background.execute(job, attempt, run.args, run.context, begin)
+                    context, begin = node.propagation.capture(), partial(self._limit, attempt)
+                    attempt.result = await node.background.execute(job, attempt, run.args, context, begin)
                 else:
                     if job.policy.time_limit:
                         self._limit(attempt)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
+KEY_PATIENCE = 5
 Ended = tuple[RunState, Attempt | None]
 """A finished run, and its last attempt if that was made on this node."""
 
@@ -40,11 +41,7 @@ class Runs:
         """Store new runs. Where one's key is held, the run that holds it is returned in its place."""
         link = self._node.link
         try:
-            if session is None:
-                holders = [await link.insert(rows[0])] if len(rows) == 1 else await link.insert_many(rows)
-                self._node.worker.hint(queued_heads(rows))
-            else:
-                holders = await link.in_batches(partial(link.store.insert_within, session), rows, weigh_row)
+            holders = await self._insert(rows, session)
             others = {holder for holder, row in zip(holders, rows, strict=True) if holder != row.id}
             found = await link.fetch_many(list(others)) if others else {}
         except StoreError as error:
@@ -55,6 +52,21 @@ class Runs:
             row if holder == row.id else found.get(holder) or row._replace(id=holder)
             for row, holder in zip(rows, holders, strict=True)
         ]
+
+    async def _insert(self, rows: Sequence[Row], session: object) -> list[str]:
+        node, link = self._node, self._node.link
+        deadline = node.loop.time() + KEY_PATIENCE
+        while True:
+            if session is None:
+                holders = [await link.insert(rows[0])] if len(rows) == 1 else await link.insert_many(rows)
+                node.worker.hint(queued_heads(rows))
+            else:
+                holders = await link.in_batches(partial(link.store.insert_within, session), rows, weigh_row)
+            if all(holders):
+                return holders
+            if node.loop.time() > deadline:
+                raise StoreError("An open transaction holds this unique key. Commit it or roll it back")
+            await asyncio.sleep(0.02)
 
     async def trigger(self, run: RunState, job: Job, entry: Entry | None) -> None:
         """Start a run now, off the schedule that `entry` may be, and on this node if it can."""

@@ -1,7 +1,9 @@
 """What the registry and its handles have in common."""
 
 from collections.abc import Callable
+from datetime import datetime
 
+from fastapi_cron.clock import to_datetime
 from fastapi_cron.engine.node import Node
 from fastapi_cron.events import Listener
 
@@ -19,9 +21,13 @@ class Bound:
 
 
 class Listening(Bound):
-    """Hears the events of this node: one job's, or all."""
+    """Reads this node's clock, and hears its events: one job's, or all."""
 
     _hears: str | None = None
+
+    def now(self) -> datetime:
+        """The present, on the store's clock."""
+        return to_datetime(self._owner.clock.now())
 
     def on(self, event: str, listener: Listener) -> Callable[[], None]:
         """Call `listener`, which may be async, for each such event. Returns a function that removes it."""

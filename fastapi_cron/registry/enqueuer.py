@@ -147,5 +147,6 @@ _CHECKS: dict[str, options.Check] = {
     "priority": options.priority,
     "queue": check_name,
     "unique": _key,
-    "session": lambda session: session,
+    # A scoped session means the calling thread's or task's own, which is known only here.
+    "session": lambda session: session() if hasattr(session, "session_factory") else session,
 }

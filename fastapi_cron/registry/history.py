@@ -23,10 +23,12 @@ def check_limit(value: object, name: str = "limit") -> int:
         raise ConfigurationError(f"{name}: {error}") from None
 
 
-def check_states(state: str | None, default: Sequence[State]) -> Sequence[State]:
+def check_states(state: str | Sequence[str] | None, default: Sequence[State]) -> Sequence[State]:
     """The states that a caller's filter means."""
     if state is None:
         return default
+    if isinstance(state, list | tuple | set | frozenset):
+        return list(dict.fromkeys(one for each in state for one in check_states(each, ()))) or default
     word = str(state).strip().lower().replace("canceled", "cancelled")
     if word not in RUN_STATES:
         hint = suggest(word, RUN_STATES) or f" The states are {', '.join(RUN_STATES)}."

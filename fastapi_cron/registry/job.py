@@ -1,6 +1,7 @@
 """A handle on one job."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -17,7 +18,7 @@ from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.rule import Kind
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.history import check_limit, find_runs
-from fastapi_cron.registry.run import Run, result_of
+from fastapi_cron.registry.run import Run, json_object, result_of
 from fastapi_cron.stores.base import FINISHED, Query
 from fastapi_cron.text import printable
 
@@ -73,6 +74,22 @@ class JobSnapshot(Listening):
     def target(self) -> str:
         """The job whose code it runs: itself, unless it was added or came from settings."""
         return (self._entry and self._entry.rule.target) or self.name
+
+    @property
+    def queue(self) -> str | None:
+        """The queue of its runs; `None` if its target is not a job on this node."""
+        job = self._entry.job if self._entry else self._owner.catalog.jobs[self.name]
+        return job.policy.queue if job else None
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The arguments that the schedule passes, in their JSON form."""
+        return json_object(self._entry.rule.args) if self._entry else {}
+
+    def parse_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn arguments that came as text or JSON into the types that the job takes. Raises `ArgumentError`."""
+        job = self._owner.catalog.find(self.target)
+        return job.arguments.decode(job.encode(kwargs, coerce=True))
 
     def next_run(self) -> datetime | None:
         """The next fire, in the schedule's zone; `None` if it is stopped or has no fire left."""

@@ -10,7 +10,9 @@ from fastapi_cron.text import clip, is_name
 KINDS = ("cron", "interval", "timeout", "task")
 
 
-async def list_jobs(node: Node, kind: str | None, prefix: str, limit: int, after: str) -> list[JobHandle]:
+async def list_jobs(
+    node: Node, kind: str | None, prefix: str, limit: int, after: str, added: bool | None
+) -> list[JobHandle]:
     """Jobs in the order of their names."""
     kinds = KINDS if kind is None else (str(kind).strip().lower(),)
     if kinds[0] not in KINDS:
@@ -22,12 +24,15 @@ async def list_jobs(node: Node, kind: str | None, prefix: str, limit: int, after
     found = {
         name: entry
         for name, entry in known.items()
-        if name > after and name.startswith(prefix) and (entry.rule.kind if entry else "task") in kinds
+        if name > after
+        and name.startswith(prefix)
+        and (entry.rule.kind if entry else "task") in kinds
+        and added in (None, entry is not None and entry.rule.added)
     }
     await timetable.refresh([entry for entry in found.values() if entry and node.client])
     found = {name: entry for name, entry in found.items() if not entry or entry.cursor.halt != "removed"}
     position, size = PREFIX + after, min(max(limit, 100), MAX_BATCH)
-    while kinds != ("task",):
+    while kinds != ("task",) and added is not False:
         records = await node.link.call(node.link.store.scan(PREFIX + prefix, position, size))
         for record in records:
             entry = None if record.name.removeprefix(PREFIX) in known else timetable.added(record)

@@ -1,6 +1,6 @@
 """The scheduler, as routes and jobs see it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -81,12 +81,20 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         return is_task or await node.timetable.lookup(name) is not None
 
     async def jobs(
-        self, kind: JobKind | None = None, prefix: str = "", limit: int | None = None, after: str | None = None
+        self,
+        kind: JobKind | None = None,
+        prefix: str = "",
+        limit: int | None = None,
+        after: str | None = None,
+        *,
+        added: bool | None = None,
     ) -> list[JobHandle]:
-        """Jobs in the order of their names. For the next page, pass the last name as `after`."""
-        return await list_jobs(
-            self._node, kind, prefix or "", MAX_LIMIT if limit is None else check_limit(limit), after or ""
-        )
+        """Jobs in the order of their names. For the next page, pass the last name as `after`.
+
+        `added=True` lists only schedules made at run time, and `added=False` only the other jobs.
+        """
+        most = MAX_LIMIT if limit is None else check_limit(limit)
+        return await list_jobs(self._node, kind, prefix or "", most, after or "", added)
 
     async def add_cron(self, name: str, text: str, job: JobRef, **options: Unpack[AddOptions]) -> JobHandle:
         """Add a schedule that runs `job` with `kwargs`. A taken name raises `DuplicateJobError`, unless `replace`."""
@@ -119,7 +127,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     async def runs(
         self,
         job: JobRef | None = None,
-        state: RunStateName | None = None,
+        state: RunStateName | Sequence[RunStateName] | None = None,
         limit: int = 100,
         after: str | RunSnapshot | None = None,
     ) -> list[Run[Any]]:

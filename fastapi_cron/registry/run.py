@@ -60,7 +60,7 @@ class RunSnapshot(Bound):
         try:
             return self._owner.catalog.jobs[self._run.target].arguments.decode(self._run.args)
         except (KeyError, ArgumentError):
-            return _json_object(self._run.args)
+            return json_object(self._run.args)
 
     @property
     def attempt(self) -> int:
@@ -97,7 +97,7 @@ class RunSnapshot(Bound):
     @property
     def data(self) -> dict[str, Any]:
         """`ctx.data`, as last saved."""
-        return _json_object(self._run.saved)
+        return json_object(self._run.saved)
 
     @property
     def error(self) -> str | None:
@@ -168,10 +168,11 @@ def result_of(node: Node, run: RunState) -> Any:
     try:
         return node.catalog.jobs[run.target].arguments.decode_result(run.result)
     except (KeyError, ValidationError):
-        return _json_object(run.result).get("result")
+        return json_object(run.result).get("result")
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def json_object(text: str) -> dict[str, Any]:
+    """The object in stored JSON, or an empty one if it is absent or damaged."""
     try:
         value = from_json(text)
     except ValueError:

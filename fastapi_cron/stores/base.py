@@ -132,7 +132,8 @@ class Connection(ABC):
     async def insert(self, rows: Sequence[Row]) -> list[str]:
         """Add each row, unless its id exists or its key is held, which an earlier row of this call may do.
 
-        Returns, for each row, its own id if it is stored, or else the id of the row that holds its key.
+        Returns, for each row, its own id if it is stored, or else the id of the row that holds its key; or nothing,
+        if a user's transaction that is still open is taking the key, in which case the engine asks again.
         """
 
     @abstractmethod
