@@ -1,0 +1,119 @@
+"""A node process. It obeys JSON lines on its input, answers each on its output, and shuts down when the input ends."""
+
+import asyncio
+import json
+import random
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+from fastapi_cron import Event, ScheduleModule, StoreError
+from fastapi_cron.stores import store_from_url
+from tests.fleet.ledger import pen
+from tests.support import Switchboard
+
+
+class Commands:
+    def __init__(self, registry, line):
+        self._registry, self._line = registry, line
+
+    async def enqueue(self, job, using=None, **kwargs):
+        return (await self._registry.using(**using or {}).enqueue(job, **kwargs)).id
+
+    async def enqueue_many(self, job, calls):
+        return [run.id for run in await self._registry.enqueue_many(job, calls)]
+
+    async def add_interval(self, name, seconds, job):
+        await self._registry.add_interval(name, seconds, job)
+
+    async def remove(self, name):
+        await self._registry.remove(name)
+
+    async def exists(self, name):
+        return await self._registry.exists(name)
+
+    async def job(self, name, method):
+        return await getattr(await self._registry.get(name), method)()
+
+    async def schedule(self, name):
+        return (await self._registry.get(name)).schedule
+
+    async def cancel(self, run_id):
+        return await (await self._registry.get_run(run_id)).cancel()
+
+    async def run(self, run_id):
+        run = await self._registry.get_run(run_id)
+        result = await run.result() if run.state == "succeeded" else None
+        return {"state": run.state, "outcomes": [each.outcome for each in run.attempts], "result": result}
+
+    async def counts(self):
+        return await self._registry.counts()
+
+    async def health(self, field):
+        return getattr(await self._registry.health(), field)
+
+    async def block(self, seconds):
+        time.sleep(seconds)  # noqa: ASYNC251
+
+    async def cut(self):
+        self._line.cut()
+
+    async def lose_replies(self, share):
+        async def intercept(operation, call):
+            answer = await call()
+            if random.random() < share:
+                raise ConnectionError("the reply was lost")
+            return answer
+
+        self._line.intercept = intercept
+
+    async def mend(self):
+        self._line.mend()
+
+
+def skew_clock(seconds):
+    real = time.time_ns
+    time.time_ns = lambda: real() + int(seconds * 1e9)
+    time.time = lambda: time.time_ns() / 1e9
+
+
+def note_event(event):
+    error = event.error and type(event.error).__name__
+    pen.note(event.type, job=event.job, run=event.run_id, attempt=event.attempt, reason=event.reason, error=error)
+
+
+def answer(**reply):
+    print(json.dumps(reply), flush=True)
+
+
+async def main(folder, name, app, store, options, version=1, skew=0, switchboard=False):
+    """`app` names a module that has `services(version)`, and may have a coroutine `beside(registry, version)`."""
+    pen.open(Path(folder), name)
+    skew_clock(skew)
+    random.seed(name)
+    app = import_module(app)
+    if not isinstance(store, str):
+        store = import_module(store["module"]).open_store(**store["arguments"])
+    if switchboard:
+        store = Switchboard(store_from_url(store) if isinstance(store, str) else store)
+    module = ScheduleModule(services=app.services(version), store=store, **options)
+    for event in set(Event) - {Event.EXECUTION_STARTED, Event.EXECUTION_PROGRESS}:
+        module.on(event, note_event)
+    async with module.run() as registry, asyncio.TaskGroup() as tasks:
+        beside = tasks.create_task(app.beside(registry, version)) if hasattr(app, "beside") else None
+        commands = Commands(registry, store)
+        pen.note("up", id=await commands.health("node"), version=version)
+        answer(result=None)
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            command, args, kwargs = json.loads(line)
+            try:
+                answer(result=await getattr(commands, command)(*args, **kwargs))
+            except StoreError as error:
+                answer(error=str(error), run_ids=error.run_ids)
+        if beside:
+            beside.cancel()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(**json.loads(sys.argv[1])))
