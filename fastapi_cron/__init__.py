@@ -63,14 +63,15 @@ __all__ = [
     "timeout",
 ]
 
-# Imported on use, lightest first, so that the command line and the pytest plugin need not load FastAPI.
+# Imported on use, from the first of these that has the name. The command line and the pytest plugin can
+# then start without loading FastAPI.
 _HOMES = (
-    "schedules",
     "errors",
     "context",
     "events",
     "coordinators",
     "decorators",
+    "schedules",
     "injection.singleton",
     "jobs.spec",
     "registry",
