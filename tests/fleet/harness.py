@@ -97,7 +97,7 @@ class Fleet:
                 node.process.stdin.close()
         if failure:
             for node in self.nodes.values():
-                print(f"--- {node.log}\n{node.log.read_text()[-1500:]}")
+                print(f"--- {node.log}\n{node.log.read_text()[-1000:]}")
             return
         assert [each for each in self.ledger.find("scheduler:error") if each.error != "StoreError"] == []
         assert [node.log for node in self.nodes.values() if "exception was never" in node.log.read_text()] == []

@@ -19,7 +19,7 @@ def job(decorator):
     """A job that takes `seconds`, then waits at `gate`, and returns its execution's name."""
 
     @decorator
-    async def body(ctx: JobContext, seconds: float = 0, gate: str = "", key: str = "") -> str:
+    async def body(ctx: JobContext, seconds: float = 0, gate: str = "", key: str = "", ballast: str = "") -> str:
         with pen.execution(ctx, key=key) as name:
             await asyncio.sleep(seconds)
             await wait_at(gate)

@@ -5,11 +5,11 @@ import json
 import random
 import sys
 import time
+from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
 
-from fastapi_cron import Event, ScheduleModule, StoreError
-from fastapi_cron.stores import store_from_url
+from fastapi_cron import Event, ScheduleModule, StoreError, stores
 from tests.fleet.ledger import pen
 from tests.support import Switchboard
 
@@ -72,6 +72,16 @@ class Commands:
         self._line.mend()
 
 
+@asynccontextmanager
+async def open_store(address):
+    """The store at a URL, or behind the Redis sentinel on a loopback port."""
+    if isinstance(address, str):
+        yield stores.store_from_url(address)
+        return
+    async with import_module("tests.servers.redis").sentinel_client(address) as client:
+        yield stores.RedisStore(client)
+
+
 def skew_clock(seconds):
     real = time.time_ns
     time.time_ns = lambda: real() + int(seconds * 1e9)
@@ -92,11 +102,11 @@ async def main(folder, name, app, store, options, version=1, skew=0, switchboard
     pen.open(Path(folder), name)
     skew_clock(skew)
     random.seed(name)
-    app = import_module(app)
-    if not isinstance(store, str):
-        store = import_module(store["module"]).open_store(**store["arguments"])
-    if switchboard:
-        store = Switchboard(store_from_url(store) if isinstance(store, str) else store)
+    async with open_store(store) as opened:
+        await serve(import_module(app), version, Switchboard(opened) if switchboard else opened, options)
+
+
+async def serve(app, version, store, options):
     module = ScheduleModule(services=app.services(version), store=store, **options)
     for event in set(Event) - {Event.EXECUTION_STARTED, Event.EXECUTION_PROGRESS}:
         module.on(event, note_event)
