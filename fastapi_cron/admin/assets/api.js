@@ -1,0 +1,57 @@
+// The REST API, found relative to the page, whatever its prefix.
+
+import { query } from "./address.js";
+
+// Not `location.href`, which may hold a name and a password that `fetch` refuses.
+const BASE = `${location.origin}${location.pathname}api/`;
+const PATIENCE = 15_000;
+
+export const access = document.documentElement.dataset.access;
+
+/** `status` is 0 when no answer came. */
+export class ApiError extends Error {
+  constructor(status, body) {
+    const { detail } = body ?? {};
+    const problems = Array.isArray(detail) && detail.map(({ loc, msg }) => [...loc.slice(1), msg].join(": "));
+    const fallback = status ? `The server answered ${status}.` : "The server is not answering.";
+    super(problems ? problems.join(" ") : typeof detail === "string" ? detail : fallback);
+    Object.assign(this, { status, body });
+  }
+}
+
+/** Like `JSON.parse`, but a whole number too large for JavaScript, such as a 64-bit id, keeps its digits. */
+export function parseJson(text) {
+  return JSON.parse(text, (key, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value,
+  );
+}
+
+async function call(path, params, options) {
+  let response, body;
+  try {
+    response = await fetch(BASE + path + query(params), { ...options, signal: AbortSignal.timeout(PATIENCE) });
+    body = response.status === 204 ? null : parseJson(await response.text());
+  } catch {
+    throw new ApiError(response?.status ?? 0);
+  }
+  if (!response.ok) throw new ApiError(response.status, body);
+  return body;
+}
+
+export function get(path, params) {
+  return call(path, params);
+}
+
+/** The server reads this cookie where it cannot otherwise tell that a write comes from its own page. */
+function proof() {
+  const token = document.cookie.match(/(?:^|; )fastapi_cron_proof=([\d-]+)/)?.[1];
+  if (token) return token;
+  const fresh = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  document.cookie = `fastapi_cron_proof=${fresh}; path=${location.pathname}; samesite=strict`;
+  return fresh;
+}
+
+export function send(method, path, params, body) {
+  const headers = { "content-type": "application/json", "x-fastapi-cron-proof": proof() };
+  return call(path, params, { method, headers, body: JSON.stringify(body) });
+}

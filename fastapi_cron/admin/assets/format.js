@@ -1,0 +1,46 @@
+// Numbers, durations and instants as text.
+
+const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
+
+export function number(value) {
+  return value.toLocaleString();
+}
+
+export function plural(count, noun) {
+  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function capital(text) {
+  return text[0].toUpperCase() + text.slice(1);
+}
+
+/** Whole seconds in their two largest units, such as "3h 5m". */
+export function span(seconds) {
+  const index = UNITS.findIndex(([, size]) => seconds >= size);
+  if (index < 0) return "0s";
+  const [[unit, size], next] = UNITS.slice(index);
+  const rest = next ? Math.floor((seconds % size) / next[1]) : 0;
+  return `${Math.floor(seconds / size)}${unit}${rest ? ` ${rest}${next[0]}` : ""}`;
+}
+
+export function duration(ms) {
+  return ms < 1000 ? `${Math.max(0, Math.round(ms))}ms` : ms < 10_000 ? `${(ms / 1000).toFixed(1)}s` : span(ms / 1000);
+}
+
+/** The milliseconds that a finished run or attempt took. */
+export function took({ started_at, finished_at }) {
+  return started_at && finished_at ? new Date(finished_at) - new Date(started_at) : 0;
+}
+
+const DATE_TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+const TIME = new Intl.DateTimeFormat([], { timeStyle: "short", hourCycle: "h23" });
+
+export const zone = DATE_TIME.resolvedOptions().timeZone;
+
+export function dateTime(instant) {
+  return DATE_TIME.format(new Date(instant));
+}
+
+export function timeOfDay(instant) {
+  return TIME.format(new Date(instant));
+}

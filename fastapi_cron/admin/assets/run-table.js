@@ -1,0 +1,36 @@
+// Runs in a list.
+
+import { href } from "./address.js";
+import { liveTime } from "./clock.js";
+import { h } from "./dom.js";
+import { duration, took } from "./format.js";
+import { badge, progressBar, table } from "./widgets.js";
+
+export function runDuration(run) {
+  if (!run.started_at || run.state === "queued") return null;
+  return run.finished_at ? duration(took(run)) : liveTime(run.started_at, "elapsed");
+}
+
+function when(run) {
+  const [verb, instant] = { queued: ["Due", run.due_at], running: ["Started", run.started_at] }[run.state] ?? ["Ended", run.finished_at];
+  return [h("span.muted", verb, " "), liveTime(instant)];
+}
+
+function detail(run) {
+  if (run.state === "running") return run.progress != null && h("div.meter", progressBar(run), h("span.sub", run.message));
+  return run.state !== "succeeded" && run.error && h("div.error", run.error);
+}
+
+/** `first` is a column to go before the others. */
+export function runTable(runs, first) {
+  const name = (run) => [h("a.name", { href: href("run", { id: run.id }) }, run.job), " ", h("code.muted", run.id.slice(-7))];
+  return table(runs, "id", [
+    first,
+    { label: "Run", look: "lead wide", cell: (run) => [name(run), detail(run)] },
+    { label: "State", cell: (run) => badge(run.state) },
+    { label: "Queue", cell: (run) => run.queue },
+    { label: "Attempt", look: "number", cell: (run) => run.attempt || null },
+    { label: "Duration", look: "number", cell: runDuration },
+    { label: "When", look: "when", cell: when },
+  ]);
+}

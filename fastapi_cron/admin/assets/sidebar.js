@@ -1,0 +1,29 @@
+// The menu, and the fleet's health at a glance.
+
+import { href } from "./address.js";
+import { access } from "./api.js";
+import { h } from "./dom.js";
+import { capital, zone } from "./format.js";
+import { icon } from "./icons.js";
+import { SECTIONS, showKeys } from "./keys.js";
+import { toggleTheme } from "./theme.js";
+
+function tool(name, label, onclick) {
+  return h(`button.tool.${name}`, { onclick, title: label, "aria-label": label }, icon(name));
+}
+
+export function sidebar(current, health) {
+  const [tone, words] = !health ? ["cancelled", "Not connected"] : health.ok ? ["succeeded", "Healthy"] : ["failed", "Unhealthy"];
+  const link = (page) => h("a", { href: href(page), "aria-current": page === current && "page" }, icon(page), capital(page));
+  return [
+    h("a.brand", { href: href("overview") }, h("img", { src: "assets/icon.svg", alt: "" }), "Scheduler"),
+    h("nav", { "aria-label": "Pages" }, Object.values(SECTIONS).map(link)),
+    h(
+      "div.tools",
+      h(`span.badge.${tone}`, words),
+      tool("theme", "Switch between light and dark", toggleTheme),
+      tool("keys", "Keyboard shortcuts", showKeys),
+    ),
+    h("p.small-print", { public: "Public view. ", read: "Read-only. " }[access], `Times are in ${zone}.`),
+  ];
+}
