@@ -1,0 +1,63 @@
+"""The app that runs under chaos. Every node enqueues work for the whole fleet."""
+
+import asyncio
+import random
+
+from fastapi_cron import JobContext, StoreError, cron, interval, task
+from tests.fleet.ledger import pen
+
+PERIOD = 0.5
+AT_ONCE = {"pair": 2, "per_key": 1, "exclusive": 1}
+STARTS_A_SECOND = 3
+LOAD = {"quick": 0, "slow": 2, "flaky": 0.1, "fragile": 1, "pair": 0.4, "per_key": 0.3, "paced": 0}
+"""The tasks, and the seconds that each takes at most."""
+
+
+def job(decorator, *, usual=0, fails_first=False):
+    @decorator
+    async def body(ctx: JobContext, seconds: float = usual, key: str = "") -> str:
+        with pen.execution(ctx, key=key, seconds=seconds) as name:
+            ctx.progress(50, name)
+            await asyncio.sleep(seconds)
+        if fails_first and ctx.attempt == 1:
+            raise RuntimeError("the first attempt fails")
+        return name
+
+    return body
+
+
+def report_schedule(version):
+    return f"*/{1 + version % 2} * * * * *"
+
+
+def services(version):
+    """Each version changes the schedule of `report`, and adds a task."""
+    return [
+        job(interval(PERIOD, name="every", overlap="allow", missed="all")),
+        job(interval(PERIOD, name="exclusive"), usual=1.4 * PERIOD),
+        job(cron(report_schedule(version), name="report")),
+        job(task(name="quick")),
+        job(task(name="slow")),
+        job(task(name="flaky", retries=1, backoff=0.2), fails_first=True),
+        job(task(name="fragile", at_most_once=True)),
+        job(task(name="pair", concurrency=AT_ONCE["pair"])),
+        job(task(name="per_key", concurrency=AT_ONCE["per_key"], concurrency_key="key")),
+        job(task(name="paced", rate_limit=f"{STARTS_A_SECOND}/second")),
+        *(job(task(name=f"since_{each}")) for each in range(1, version + 1)),
+    ]
+
+
+async def beside(registry, version):
+    """Enqueue in bursts, so that the limits are met, until the gate named `quiet` opens."""
+    load = LOAD | {f"since_{version}": 0}
+    while not (pen.folder / "quiet").exists():
+        for name, seconds in random.sample(list(load.items()), len(load)):
+            calls = [
+                {"seconds": seconds * random.random(), "key": random.choice("ab")} for _ in range(random.randint(1, 3))
+            ]
+            try:
+                pen.note("accepted", runs=[run.id for run in await registry.enqueue_many(name, calls)])
+            except StoreError as error:
+                pen.note("in doubt", runs=error.run_ids)
+            await asyncio.sleep(random.random() * 0.8)
+    pen.note("quiet")
