@@ -1,14 +1,16 @@
 """Assembling a node from a module's options and an app, and taking it apart again."""
 
-import inspect
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import params
 
+from fastapi_cron.background.guard import refuse_in_child
+from fastapi_cron.background.manifest import Manifest, Survey
+from fastapi_cron.background.parent import Processes
 from fastapi_cron.catalog import Catalog
 from fastapi_cron.clock import Clock
 from fastapi_cron.coordinators import RunCoordinator
@@ -17,9 +19,9 @@ from fastapi_cron.errors import ConfigurationError, StoreError
 from fastapi_cron.events import Listener
 from fastapi_cron.injection.audit import Audit
 from fastapi_cron.injection.discovery import Discovery
-from fastapi_cron.injection.plan import Plans, read_marker
+from fastapi_cron.injection.plan import Need, Plans, read_marker
 from fastapi_cron.injection.resolver import STATE_KEY, Injector
-from fastapi_cron.settings import read_settings
+from fastapi_cron.settings import as_context, read_settings
 from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
 from fastapi_cron.text import logger, printable
@@ -33,8 +35,8 @@ class Harness:
 
     store: Store
     clock: Clock
-    nodes: list[Node] = field(default_factory=list)
-    """The nodes that are running."""
+    started: Callable[[Node], None] = lambda node: None
+    """Told of each node as it starts."""
 
 
 class Blueprint:
@@ -70,10 +72,12 @@ class Runtime:
     @asynccontextmanager
     async def node(self, state: dict[str, Any]) -> AsyncIterator[Node]:
         """A running node. `state` gains what the user's lifespan yields, and what routes need to find the node."""
+        refuse_in_child()
         plan = self._blueprint
         async with AsyncExitStack() as stack:
             injector = await self._injector(stack, state, enter_lifespan=True)
-            audit = self._audit(injector)
+            manifest = self._survey(injector)
+            audit = self._audit(injector, has_children=manifest is not None)
             node = await self._connect(stack, injector, client=False)
             state[STATE_KEY] = injector
             setattr(plan.app.router, STATE_KEY, injector)
@@ -81,10 +85,12 @@ class Runtime:
             for need in audit.lasting.values():
                 await injector.provide_for_node(need)
             await self._make_coordinators(node)
+            if manifest:
+                node.background = processes = Processes(node, manifest)
+                stack.push_async_callback(processes.close)
             await node.start()
             if plan.harness:
-                plan.harness.nodes.append(node)
-                stack.callback(plan.harness.nodes.remove, node)
+                plan.harness.started(node)
             # Not on the stack, where a singleton built later would be closed before it.
             patience = plan.settings.shutdown_timeout / 1000
             try:
@@ -111,16 +117,29 @@ class Runtime:
         injector.shared.update(self.captured)
         return injector
 
-    def _audit(self, injector: Injector) -> Audit:
-        plan, audit = self._blueprint, Audit(injector, self.out_of_reach)
+    def _survey(self, injector: Injector) -> Manifest | None:
+        """What children will be told, if there are to be any. Under a harness, background jobs run on threads."""
+        plan = self._blueprint
+        if plan.harness or not any(job.policy.background for job in plan.catalog.jobs.values()):
+            return None
+        survey = Survey(plan.settings, plan.catalog, injector)
+        self._faults += survey.faults
+        return survey.manifest
+
+    def _audit(self, injector: Injector, *, has_children: bool) -> Audit:
+        """Check every dependency. What only background jobs need is left out of `lasting`, for children to build."""
+        plan, audit, abroad = self._blueprint, Audit(injector, self.out_of_reach), Audit(injector)
         for need in plan.settings.dependencies:
             audit.need("dependencies", need)
         for job in plan.catalog.jobs.values():
-            audit.job(printable(job.name), job.target)
-        for need in plan.discovery.singletons:
-            if (need.dependency, need.marker.scope) not in audit.lasting and not audit.faults:
+            (abroad if has_children and job.policy.background else audit).job(printable(job.name), job.target)
+        singletons = [need for need in plan.discovery.singletons if _key(need) not in abroad.lasting]
+        if abroad.lasting:
+            singletons += Discovery((), plan.app, (), plan.plans).singletons
+        for need in singletons:
+            if _key(need) not in audit.lasting and not (audit.faults or abroad.faults):
                 audit.need("A route", need)
-        self._faults += audit.faults
+        self._faults += audit.faults + abroad.faults
         return audit
 
     async def _connect(self, stack: AsyncExitStack, injector: Injector, *, client: bool) -> Node:
@@ -182,9 +201,8 @@ def default_store() -> Store:
     return store_from_url(DEFAULT_URL)
 
 
-def as_context(lifespan: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A lifespan as a context manager, whether or not it was decorated as one."""
-    return asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
+def _key(need: Need) -> object:
+    return need.dependency, need.marker.scope
 
 
 def _forget(router: Any, injector: Injector) -> None:

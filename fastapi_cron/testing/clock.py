@@ -29,7 +29,8 @@ class VirtualClock(Clock):
         self._now = now
         self._calls: dict[_Call, None] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._asleep: set[asyncio.Task[Any] | None] = set()
+        self.asleep: set[asyncio.Task[Any] | None] = set()
+        """The tasks that are waiting for time to pass."""
         self._changed: asyncio.Event | None = None
 
     def now(self) -> int:
@@ -45,19 +46,25 @@ class VirtualClock(Clock):
         return call
 
     async def sleep(self, milliseconds: int) -> None:
-        task, woken = asyncio.current_task(), asyncio.Event()
+        await self.wait(asyncio.get_running_loop().create_future(), milliseconds, asyncio.current_task())
 
-        def wake() -> None:
-            self._asleep.discard(task)
+    async def wait(self, future: "asyncio.Future[Any]", milliseconds: int, task: "asyncio.Task[Any] | None") -> None:
+        """Sleep until `future` is done, or for `milliseconds`. Time does not wait for `task` meanwhile."""
+        woken = asyncio.Event()
+
+        def wake(_: object = None) -> None:
+            self.asleep.discard(task)
             woken.set()
 
-        self._asleep.add(task)
+        self.asleep.add(task)
         call = self.call_at(self._now + milliseconds, wake)
+        future.add_done_callback(wake)
         try:
             await woken.wait()
         finally:
             call.cancel()
-            self._asleep.discard(task)
+            future.remove_done_callback(wake)
+            self.asleep.discard(task)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         task = super().spawn(work)
@@ -69,8 +76,8 @@ class VirtualClock(Clock):
         """Move on without running anything, as when the machine sleeps or the app is down."""
         self._now += milliseconds
 
-    async def advance(self, milliseconds: int, *, every_chore: bool = False) -> None:
-        """Move on through each instant at which work is due.
+    async def advance(self, milliseconds: int, *, every_chore: bool = False, stop: Callable[[], object] = bool) -> None:
+        """Move on through each instant at which work is due, or until `stop()` is true at one of them.
 
         Upkeep is done once at each stop. It has stops of its own with `every_chore`, or while a run is asleep and so
         needs its lease renewed.
@@ -78,9 +85,9 @@ class VirtualClock(Clock):
         until = self._now + milliseconds
         while True:
             await self._settle()
-            if self._now >= until:
+            if self._now >= until or stop():
                 return
-            stops = (call.instant for call in self._calls if every_chore or self._asleep or not call.chore)
+            stops = (call.instant for call in self._calls if every_chore or self.asleep or not call.chore)
             self._now = min(until, min(stops, default=until))
 
     async def _settle(self) -> None:
@@ -96,7 +103,7 @@ class VirtualClock(Clock):
                     if call in self._calls:
                         call.cancel()
                         call.callback()
-                busy = bool(self._tasks - self._asleep)
+                busy = bool(self._tasks - self.asleep)
                 quiet = 0 if due or busy else quiet + 1
                 await (self._changed.wait() if busy else asyncio.sleep(0))
         finally:

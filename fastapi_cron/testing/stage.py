@@ -1,0 +1,171 @@
+"""An app on a virtual clock and a memory store: what `FakeTime` and `AsyncFakeTime` have in common."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fastapi_cron.clock import to_datetime
+from fastapi_cron.context import current
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError
+from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.injection.resolver import STATE_KEY
+from fastapi_cron.lifespan import lifespan_of
+from fastapi_cron.registry import Run
+from fastapi_cron.runtime import HARNESS, Harness
+from fastapi_cron.stores import MemoryStore
+from fastapi_cron.stores.base import FINISHED
+from fastapi_cron.testing.clock import VirtualClock
+from fastapi_cron.testing.waiting import VirtualRuns
+from fastapi_cron.testing.watchdog import Watchdog
+from fastapi_cron.text import describe_error, printable
+
+LOOK_EVERY = 0.02
+
+
+class Stage:
+    """Stands in front of the app, so that it can end and begin the lifespan without the client noticing."""
+
+    _inner: ASGIApp
+
+    def __init__(self, app: Starlette, now: int, patience: int, raise_failures: bool) -> None:
+        self.clock = VirtualClock(now)
+        self._app, self._patience, self._raise_failures = app, patience, raise_failures
+        self._node: Node | None = None
+        self._scope: Scope = {"state": {}}
+        self._lifespan = AsyncExitStack()
+        self._turn = asyncio.Lock()
+        self._advancing = False
+        self._finished: list[Run[Any]] = []
+        self._failures: list[BaseException] = []
+
+    @property
+    def node(self) -> Node:
+        """The app's scheduler."""
+        if self._node is None:
+            raise NotRunningError(
+                "The app has no running ScheduleModule. Give it one, and start it inside FakeTime: "
+                "`with FakeTime(app) as time, TestClient(app) as client`."
+            )
+        return self._node
+
+    @contextmanager
+    def set(self) -> Iterator[None]:
+        """Put the app in virtual time, and afterwards raise any failure that the test has not seen."""
+        app, stack = self._app, self._app.middleware_stack
+        if hasattr(app.router, STATE_KEY) or hasattr(app.router, HARNESS):
+            raise ConfigurationError(
+                "This app has already started, or is in another FakeTime. Enter FakeTime first: "
+                "`with FakeTime(app) as time, TestClient(app) as client`."
+            )
+        self._inner, app.middleware_stack = stack or app.build_middleware_stack(), self._serve
+        setattr(app.router, HARNESS, Harness(MemoryStore(self.clock.now), self.clock, started=self._attach))
+        try:
+            yield
+        finally:
+            delattr(app.router, HARNESS)
+            app.middleware_stack = stack
+        self.collect()
+
+    async def advance(self, milliseconds: int) -> None:
+        """Pass time on the test's behalf, as far as the first failure that it must see."""
+        self._advancing = True
+        try:
+            await self._move(milliseconds, lambda: self._failures)
+        finally:
+            self._advancing = False
+
+    async def restart(self, down: int, crash: bool) -> None:
+        """End the lifespan, let time pass unseen, and begin another."""
+        node, now = self.node, self.clock.now()
+        if crash:
+            # The node winds up against an empty store, so the real one hears nothing more from it.
+            await node.link.store.close()
+            node.link.store = await MemoryStore(self.clock.now).connect(node.settings.namespace)
+            for attempt in node.claims.held.values():
+                self.clock.call_at(now + node.lease_of(attempt.run) + 1, bool)  # A stop, for the rescue.
+            node.events.heard.clear()
+            node.runner.interrupt_all()
+        await self._stop()
+        self.clock.jump(down)
+        await self._start()
+
+    def collect(self) -> list[Run[Any]]:
+        """Hand over the runs that have finished; or raise the first of the failures."""
+        finished, failures = self._finished, self._failures
+        self._finished, self._failures = [], []
+        for other in failures[1:]:
+            failures[0].add_note(f"Another run failed too: {describe_error(other)}")
+        if failures:
+            raise failures[0]
+        return finished
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            scope.setdefault("state", dict(self._scope["state"]))  # httpx's ASGITransport brings none.
+            await self._inner(scope, receive, send)
+            return
+        self._scope, self._turn = scope, asyncio.Lock()
+        await receive()
+        await self._start()
+        try:
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        finally:
+            await self._stop()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _start(self) -> None:
+        await self._lifespan.enter_async_context(lifespan_of(self._inner, self._scope))
+
+    async def _stop(self) -> None:
+        node, self._node = self._node, None
+        # Shutdown waits in real time, in which a run that is asleep gets nowhere.
+        if node and any(attempt.task in self.clock.asleep for attempt in node.runner.active):
+            node.runner.interrupt_all()
+        await self._lifespan.aclose()
+
+    def _attach(self, node: Node) -> None:
+        self._node = node
+        node.runs = runs = VirtualRuns(node, self._pass_time)
+
+        def hear(event: EventInfo) -> None:
+            # Between the test's calls, whoever cancels or awaits a run has its ending already.
+            if self._advancing or not (event.type is Event.EXECUTION_CANCELLED or event.run_id in runs.awaited):
+                self.clock.spawn(self._note(node, event))
+
+        for event in (Event.EXECUTION_FINISHED, Event.EXECUTION_FAILED, Event.EXECUTION_CANCELLED):
+            node.events.on(event, hear)
+
+    async def _note(self, node: Node, event: EventInfo) -> None:
+        run = Run[Any](node, await node.runs.get(str(event.run_id)))
+        if run.state in FINISHED:
+            self._finished.append(run)
+        if event.type is Event.EXECUTION_FAILED and self._raise_failures:
+            error = event.error if isinstance(event.error, Exception) else RunFailedError(event.reason)
+            when = to_datetime(self.clock.now()).isoformat()
+            error.add_note(f"The job {printable(run.job)} failed at {when}, on attempt {run.attempt}.")
+            self._failures.append(error)
+
+    async def _pass_time(self, ended: "asyncio.Future[Any]", milliseconds: int) -> None:
+        """A job sleeps while it waits. Anyone else has to move the clock, as the test is waiting for them."""
+        if (job := current.get(None)) and not job.returned:
+            await self.clock.wait(ended, milliseconds, job.task)
+        else:
+            await self._move(milliseconds, ended.done)
+
+    async def _move(self, milliseconds: int, stop: Callable[[], object]) -> None:
+        async with self._turn:
+            watchdog = Watchdog(self.node, self.clock, self._patience)
+            moving = asyncio.create_task(self.clock.advance(milliseconds, stop=stop))
+            try:
+                while not moving.done():
+                    await asyncio.wait([moving], timeout=LOOK_EVERY)
+                    watchdog.look()
+                moving.result()
+            finally:
+                moving.cancel()

@@ -1,0 +1,61 @@
+"""Waiting for a run in virtual time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from fastapi_cron.clock import HOUR, to_milliseconds
+from fastapi_cron.engine.node import Node
+from fastapi_cron.engine.runs import Ended, Runs
+from fastapi_cron.errors import RunStateError
+from fastapi_cron.stores.base import FINISHED
+from fastapi_cron.text import printable
+
+PassTime = Callable[[asyncio.Future[Ended], int], Awaitable[None]]
+"""Lets so many milliseconds pass, or fewer if the future is done first."""
+
+MOST_ROUNDS = 200
+"""How often a wait with no timeout goes on to an hour past the run's next due time."""
+
+
+class VirtualRuns(Runs):
+    """Makes `run.result()` and `job.execute()` pass virtual time, where real waiting would never end."""
+
+    def __init__(self, node: Node, pass_time: PassTime) -> None:
+        super().__init__(node)
+        self.awaited: set[str] = set()
+        """The runs whose ending a caller is about to be told of."""
+        self._pass_time = pass_time
+
+    async def wait(self, run_id: str, seconds: float | None, first: Awaitable[None] | None = None) -> Ended:
+        ended: asyncio.Future[Ended] = self._node.loop.create_future()
+        self.waiters.setdefault(run_id, []).append(ended)
+        self.awaited.add(run_id)
+        try:
+            if first:
+                await first
+            run = await self.get(run_id)
+            if run.state in FINISHED and run_id not in self._node.claims.held and not ended.done():
+                return run, None
+            if seconds is None:
+                await self._see_through(run_id, ended)
+            elif not ended.done():
+                await self._pass_time(ended, to_milliseconds(seconds))
+            if not ended.done():
+                raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s of virtual time. It goes on.")
+            return ended.result()
+        finally:
+            self.awaited.discard(run_id)
+
+    async def _see_through(self, run_id: str, ended: asyncio.Future[Ended]) -> None:
+        for _ in range(MOST_ROUNDS):
+            run, now = await self.get(run_id), self._node.clock.now()
+            if run.state == "queued" and run.due + HOUR <= now:
+                break
+            if not ended.done():
+                await self._pass_time(ended, max(run.due - now, 0) + HOUR)
+            if ended.done():
+                return
+        raise RunStateError(
+            f"{printable(run.job)}: run {run_id} is being waited for, but does not come to an end in virtual time. "
+            "Check that its queue is worked on and not paused, or wait with a timeout."
+        )

@@ -1,0 +1,44 @@
+"""Stopping jobs that take too much real time, which virtual time would wait out for ever."""
+
+import time
+
+from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.node import Node
+from fastapi_cron.schedules import describe_duration
+from fastapi_cron.testing.clock import VirtualClock
+
+GRACE = 1000
+"""Milliseconds for a thread to act on being told to stop."""
+
+
+class Watchdog:
+    """Call `look` often while time is being advanced. `patience` is in real milliseconds."""
+
+    def __init__(self, node: Node, clock: VirtualClock, patience: int) -> None:
+        self._node, self._clock, self._patience = node, clock, patience
+        self._began: dict[Attempt, float] = {}
+        self._instant, self._reached = clock.now(), time.monotonic() * 1000
+
+    def look(self) -> None:
+        """Hold each attempt to its time limit in real time. Raises `TimeoutError` if one instant's work never ends."""
+        now = time.monotonic() * 1000
+        awake = (attempt for attempt in self._node.runner.active if attempt.task not in self._clock.asleep)
+        self._began = {attempt: self._began.get(attempt, now) for attempt in awake}
+        for attempt, began in self._began.items():
+            self._limit(attempt, now - began)
+        if self._instant != self._clock.now():
+            self._instant, self._reached = self._clock.now(), now
+        elif now - self._reached > 2 * (self._patience + GRACE):
+            raise TimeoutError(
+                "The work that is due at one instant does not end. Look for a job that enqueues or retries itself "
+                "with no delay, or give FakeTime more patience."
+            )
+
+    def _limit(self, attempt: Attempt, spent: float) -> None:
+        own = attempt.code.policy.time_limit
+        limit = min(own or self._patience, self._patience)
+        if spent > limit:
+            what = "its time limit" if limit == own else "FakeTime's patience"
+            attempt.interrupt(TimeoutError(f"The job ran past {what} of {describe_duration(limit)}, in real time."))
+        if spent > limit + GRACE and attempt.task and not attempt.returned:
+            attempt.task.cancel()  # This abandons a thread, which cannot be stopped.
