@@ -19,7 +19,13 @@ from fastapi_cron.stores.mongodb.driver import Database
 from fastapi_cron.stores.mongodb.schema import migrate
 
 DEFAULT_DATABASE = "fastapi_cron"
-TIMEOUTS = {"serverselectiontimeoutms": 3000, "connecttimeoutms": 3000, "sockettimeoutms": 30_000}
+DEFAULTS = {
+    "serverselectiontimeoutms": 3000,
+    "connecttimeoutms": 3000,
+    "sockettimeoutms": 30_000,
+    # A streaming monitor takes a second connection to each server, and may leak a socket when the client closes.
+    "servermonitoringmode": "poll",
+}
 MALFORMED = (
     "the MongoDB URL cannot be read. Write mongodb://user:password@host:27017/database?option=value, "
     "and percent-encode any of @ : / ? % in the user and the password."
@@ -81,7 +87,7 @@ class _Address:
                 raise ConfigurationError(MALFORMED if "@" in query else fault)
         given = {option.partition("=")[0].lower() for option in options}
         self.url = f"{scheme}://{authority}{path}?{'&'.join(options)}"
-        self.defaults: dict[str, Any] = {name: value for name, value in TIMEOUTS.items() if name not in given}
+        self.defaults: dict[str, Any] = {name: value for name, value in DEFAULTS.items() if name not in given}
         self.database: str = parsed["database"] or DEFAULT_DATABASE
         self.label = f"{scheme}://{authority.rpartition('@')[2]}/{self.database}"
 

@@ -59,13 +59,15 @@ class Wakes:
         while True:
             with suppress(PyMongoError, TimeoutError):
                 if not cursor.alive:
-                    await asyncio.sleep(1)
-                async with asyncio.timeout(SILENCE):
-                    if not cursor.alive:
+                    async with asyncio.timeout(SILENCE):
                         cursor = await self._tail()
-                        wake(None)
-                    if message := await _next(cursor):
+                    wake(None)
+                while cursor.alive:
+                    async with asyncio.timeout(SILENCE):
+                        message = await _next(cursor)
+                    if message:
                         wake(message["heads"] and {lane: int(due) for lane, due in message["heads"]})
+            await asyncio.sleep(1)
 
 
 @guarded
