@@ -1,7 +1,10 @@
 """The module's options: from arguments, then the environment, then the defaults."""
 
+import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -9,7 +12,7 @@ from types import ModuleType
 from typing import Any, TypedDict
 
 from fastapi import params
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ByteSize, TypeAdapter, ValidationError
 from starlette.types import Lifespan
 
 from fastapi_cron.clock import SECOND, to_milliseconds
@@ -47,6 +50,8 @@ class ModuleOptions(TypedDict, total=False):
     queues: Iterable[str] | None
     concurrency: int | Mapping[str, int]
     processes: int
+    max_runs_per_process: int | None
+    max_process_memory: int | str | None
     child_lifespan: Lifespan[Any] | None
     lease: Duration
     poll_interval: Duration | None
@@ -81,6 +86,8 @@ class Settings:
     queues: frozenset[str] | None = None
     concurrency: int | Mapping[str, int] = DEFAULT_CONCURRENCY
     processes: int = field(default_factory=_usable_cpus)
+    max_runs_per_process: int | None = None
+    max_process_memory: int | None = None
     child_lifespan: Lifespan[Any] | None = None
     lease: int = 10 * SECOND
     poll_interval: int | None = None
@@ -109,6 +116,11 @@ def listed(value: object) -> object:
         if isinstance(value, Iterable) and not isinstance(value, str | Mapping | ScheduleSpec)
         else (value,)
     )
+
+
+def as_context(lifespan: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A lifespan as a context manager, whether or not it was decorated as one."""
+    return asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
 
 
 def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
@@ -173,6 +185,18 @@ def _concurrency(value: object) -> int | dict[str, int]:
     return check(value)
 
 
+def _memory(value: object) -> int:
+    if sys.platform == "win32":
+        raise ValueError("it is not available on Windows. Use max_runs_per_process.")
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(value.strip() if isinstance(value, str) else value))
+    except ValidationError:
+        size = 0
+    if size < 1_000_000:  # A number that small was meant as megabytes.
+        raise expected('a size of 1 MB or more, such as "500MB"', value)
+    return size
+
+
 def _parsed(kind: type) -> Callable[[str], object]:
     """Reads text as `kind` where it can. Other text is left for the option's own check."""
 
@@ -203,6 +227,8 @@ _CHECKS: dict[str, options.Check] = {
     "queues": optional(lambda names: frozenset(map(check_name, names))),
     "concurrency": _concurrency,
     "processes": options.whole(1),
+    "max_runs_per_process": optional(options.whole(1)),
+    "max_process_memory": optional(_memory),
     "child_lifespan": optional(options.function),
     "lease": options.lease,
     "poll_interval": optional(options.positive),
@@ -210,9 +236,9 @@ _CHECKS: dict[str, options.Check] = {
 }
 
 _FROM_TEXT: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(("store", "namespace", "timezone"), str),
+    **dict.fromkeys(("store", "namespace", "timezone", "max_process_memory"), str),
     **dict.fromkeys(("cron_jobs", "intervals", "timeouts", "work"), _parsed(bool)),
-    **dict.fromkeys(("concurrency", "processes"), _parsed(int)),
+    **dict.fromkeys(("concurrency", "processes", "max_runs_per_process"), _parsed(int)),
     **dict.fromkeys(("lease", "poll_interval", "shutdown_timeout"), _parsed(float)),
     "queues": lambda text: [name.strip() for name in text.split(",") if name.strip()],
 }

@@ -1,0 +1,166 @@
+"""The life of a child: it imports the app, enters `child_lifespan`, and executes one attempt at a time."""
+
+import asyncio
+import faulthandler
+import io
+import logging
+import os
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from contextvars import Context
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from fastapi_cron.background import guard
+from fastapi_cron.background.execution import ChildClock, Surroundings
+from fastapi_cron.background.logs import Forwarder
+from fastapi_cron.background.manifest import Manifest
+from fastapi_cron.background.parcels import Failure
+from fastapi_cron.background.performer import Performer
+from fastapi_cron.background.replica import Replica
+from fastapi_cron.background.store import ParentStore
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import RunCancelledError
+from fastapi_cron.events import Event
+from fastapi_cron.executors.process.pipe import BlockingPipe, Message, Pipe
+from fastapi_cron.executors.process.spawning import signal_group
+from fastapi_cron.injection.resolver import STATE_KEY, Injector
+from fastapi_cron.settings import as_context
+from fastapi_cron.text import logger
+
+
+class Welcome(NamedTuple):
+    """The first message: the manifest, and the state of the parent's process at this moment."""
+
+    manifest: Manifest
+    store: str
+    """The store's description."""
+    path: list[str]
+    argv: list[str]
+    folder: str
+    environment: dict[str, str]
+    levels: dict[str, int]
+    uvloop: bool
+    state: frozenset[str]
+    """The names of what the parent has on `request.state` and `app.state`."""
+
+
+def main(for_loop: socket.socket, for_thread: socket.socket) -> None:
+    """Be a child until told to quit."""
+    guard.in_child = True
+    with for_loop, for_thread:
+        pipe = BlockingPipe(for_thread)
+        match next(iter(pipe), None):
+            case "welcome", welcome:
+                _Life(welcome, for_loop, for_thread, pipe).live()
+
+
+class _Life:
+    def __init__(
+        self, welcome: Welcome, for_loop: socket.socket, for_thread: socket.socket, pipe: BlockingPipe
+    ) -> None:
+        self._welcome, self._ends, self._pipe = welcome, (for_loop, for_thread), pipe
+        self._clock = ChildClock()
+        self._performer: Performer | None = None
+        self._forwarder = Forwarder(pipe.send, lambda: self._performer.execution if self._performer else None)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ready = False
+
+    def live(self) -> None:
+        self._resemble_parent()
+        try:
+            # Before the loop starts, as in the parent: a module may call `asyncio.run` as it is imported.
+            replica = Replica(self._welcome.manifest, self._clock)
+            if guard.refusal:
+                raise guard.refusal
+            self._forwarder.install(self._welcome.levels)
+            factory = resolve_name("uvloop:new_event_loop") if self._welcome.uvloop else None
+            with asyncio.Runner(loop_factory=factory) as runner:
+                runner.run(self._serve(replica))
+        except BaseException as error:
+            if self._ready:
+                logger.exception("The background process %d failed as it was closing.", os.getpid())
+            else:
+                self._pipe.send(("answer", Failure.of(guard.refusal or error)))
+            sys.exit(1)
+
+    def _resemble_parent(self) -> None:
+        welcome = self._welcome
+        sys.path[:], sys.argv[:] = welcome.path, welcome.argv
+        os.chdir(welcome.folder)
+        os.environ.clear()
+        os.environ.update(welcome.environment)
+        self._forwarder.install(welcome.levels)
+        if sys.stderr:
+            faulthandler.enable()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # What is buffered is lost if the child is killed.
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._disown)
+
+    def _disown(self) -> None:
+        """In a fork that the job has made, whose messages would be mixed up with this process's."""
+        self._pipe.disown()
+        logging.root.removeHandler(self._forwarder)
+
+    async def _serve(self, replica: Replica) -> None:
+        loop, send, settings, app = asyncio.get_running_loop(), self._pipe.send, replica.settings, replica.app
+        self._store = ParentStore(send, self._welcome.store, str(settings.store or "") or None)
+        self._quit = asyncio.Event()
+        pipe = await Pipe.open(self._ends[0], self._hear)
+        pipe.ended.add_done_callback(_die)
+        async with AsyncExitStack() as stack:
+            stack.callback(pipe.close)
+            stack.callback(pipe.ended.remove_done_callback, _die)
+            state: dict[str, Any] = {}
+            if settings.child_lifespan:
+                state.update(await stack.enter_async_context(as_context(settings.child_lifespan)(app)) or {})
+            injector = Injector(app, state, replica.plans, stack, settings.dependencies)
+            node = injector.shared[Node] = Node(settings, replica, self._store, injector, self._clock, client=True)
+            await node.open()
+            stack.push_async_callback(node.close)
+            setattr(app.router, STATE_KEY, injector)
+            for event in Event:
+                node.events.on(event, lambda info: send(("event", info)))
+            surroundings = Surroundings(send, loop, self._clock, settings.timezone)
+            self._performer = Performer(node, replica, surroundings, self._welcome.state)
+            self._ready = True
+            send(("answer", None))
+            await injector.threads.run(self._serve_thread(self._performer), None)
+            await self._quit.wait()
+            if self._tasks:
+                await asyncio.wait(self._tasks)
+
+    def _serve_thread(self, performer: Performer) -> Callable[[], None]:
+        def serve() -> None:
+            for message in self._pipe:
+                if message[0] == "quit":
+                    return
+                Context().run(performer.perform_here, message[1])
+
+        return serve
+
+    def _hear(self, message: Message) -> None:
+        kind, performer = message[0], self._performer
+        if kind == "run" and performer:
+            self._spawn(performer.perform(message[1]))
+        elif kind == "load" and performer:
+            self._spawn(performer.load(*message[1:]))
+        elif kind == "store":
+            _, number, result, failure = message
+            self._store.hear(number, result, failure and failure.rebuild())
+        elif kind == "quit":
+            self._quit.set()
+            if performer:
+                performer.interrupt(message[1] or RunCancelledError("The background process is closing."))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._clock.spawn(work))
+        task.add_done_callback(self._tasks.discard)
+
+
+def _die(_: object) -> None:
+    """The parent has gone."""
+    signal_group(os.getpid(), force=True)

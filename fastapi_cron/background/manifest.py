@@ -1,0 +1,181 @@
+"""What a child is told about the app: where to import each piece, as nothing live can cross to it."""
+
+import inspect
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from inspect import Parameter
+from typing import Any, NamedTuple
+
+from fastapi import params
+
+from fastapi_cron.background.references import Reference, References
+from fastapi_cron.catalog import Catalog
+from fastapi_cron.errors import JobNotFoundError
+from fastapi_cron.injection.plan import Need, name_of
+from fastapi_cron.injection.resolver import Injector
+from fastapi_cron.jobs.job import Job, Policy, Target
+from fastapi_cron.settings import Settings
+from fastapi_cron.text import printable
+
+REMEDY = "Define it at the top level of a module"
+
+
+class Code(NamedTuple):
+    """Where a job's code is: a function, or a class and its attribute."""
+
+    holder: Reference
+    attribute: str
+    provider: Reference | None
+
+
+class Listed(NamedTuple):
+    """A job. One that a child cannot import can still be enqueued there by name, through its `parameters`."""
+
+    name: str
+    policy: Policy
+    code: Code | None
+    parameters: bytes
+    primary: bool
+    """Whether its function stands for it, and not for another job of the same function."""
+
+
+class Scheduled(NamedTuple):
+    """A declared schedule."""
+
+    name: str
+    job: str
+    rule: str
+    exclude: Reference | None
+    coordinated: bool
+
+
+Overrides = list[tuple[Reference, Reference | None]]
+"""Dependencies and their overrides. One that cannot be imported has to be on the child's own app."""
+
+
+@dataclass
+class Manifest:
+    """The parts of a module that a child needs."""
+
+    settings: Settings
+    """Only those that are data."""
+    app: Reference | None
+    dependencies: list[tuple[Reference, params.Depends]]
+    propagate: list[Reference]
+    lifespan: Reference | None
+    jobs: list[Listed]
+    schedules: list[Scheduled]
+
+
+class Survey:
+    """Writes the manifest. `faults` has a sentence for everything that a child needs and could not import."""
+
+    def __init__(self, settings: Settings, catalog: Catalog, injector: Injector) -> None:
+        self.faults: list[str] = []
+        self._references = references = References()
+        defaults = {key: value for key, value in settings.defaults.items() if key not in _CODE_OPTIONS}
+        self.manifest = Manifest(
+            Settings(
+                store=settings.store if isinstance(settings.store, str) else None,
+                namespace=settings.namespace,
+                timezone=settings.timezone,
+                defaults=defaults,
+                lease=settings.lease,
+                max_process_memory=settings.max_process_memory,
+            ),
+            references.to_app(injector.app),
+            [
+                (found, params.Depends(use_cache=need.marker.use_cache, scope=need.marker.scope))
+                for need in settings.dependencies
+                if (found := self._require("dependencies", need.dependency))
+            ],
+            [found for variable in settings.propagate if (found := self._require("propagate", variable))],
+            settings.child_lifespan and self._require("child_lifespan", settings.child_lifespan),
+            [self._list(job, catalog) for job in catalog.jobs.values()],
+            [
+                Scheduled(
+                    name,
+                    each.job.name,
+                    each.rule.json,
+                    each.exclude and references.to(each.exclude),
+                    each.coordinator is not None,
+                )
+                for name, each in catalog.schedules.items()
+            ],
+        )
+        for job in catalog.jobs.values() if self.manifest.app is None else ():
+            for dependency in _overridden(job, injector) if job.policy.background else ():
+                self._require(f"{printable(job.name)}: dependency_overrides", injector.chosen(dependency))
+
+    def _require(self, subject: str, value: Any) -> Reference | None:
+        if (found := self._references.to(value)) is None:
+            name = getattr(value, "__qualname__", None) or getattr(value, "name", None) or f"this {name_of(value)}"
+            self.faults.append(f"{subject}: a background process cannot import {name}. {REMEDY}.")
+        return found
+
+    def _list(self, job: Job, catalog: Catalog) -> Listed:
+        code = self._code(job.target)
+        if job.policy.background and (problem := _problem(job.target, code)):
+            self.faults.append(f"{printable(job.name)}: a background process cannot import {problem}")
+        try:
+            chosen = catalog.find(job.target.function)
+        except JobNotFoundError:
+            chosen = job
+        parameters = pickle.dumps([_portable(each) for each in job.target.plan.plain.values()])
+        policy = replace(job.policy, backoff=None, retry_on=())
+        return Listed(job.name, policy, code, parameters, chosen is job or chosen.target is not job.target)
+
+    def _code(self, target: Target) -> Code | None:
+        holder = self._references.to(target.owner or target.function)
+        provider = target.provider and self._references.to(target.provider)
+        return Code(holder, target.attribute, provider) if holder and (provider or not target.provider) else None
+
+
+_CODE_OPTIONS = ("backoff", "retry_on", "exclude", "coordinator")
+
+
+def overrides_for(job: Job, injector: Injector) -> Overrides:
+    """The overrides that are in force among a job's dependencies."""
+    references = References()
+    return [
+        (found, references.to(injector.chosen(dependency)))
+        for dependency in _overridden(job, injector)
+        if (found := references.to(dependency))
+    ]
+
+
+def _overridden(job: Job, injector: Injector) -> Iterator[Any]:
+    seen: set[int] = set()
+
+    def walk(needs: Iterable[Need]) -> Iterator[Any]:
+        for need in needs:
+            if id(need.dependency) not in seen:
+                seen.add(id(need.dependency))
+                if (chosen := injector.chosen(need.dependency)) is not need.dependency:
+                    yield need.dependency
+                yield from walk(injector.plans.of(chosen).needs)
+
+    target = job.target
+    return walk([*injector.around, *([Need(target.provider)] if target.provider else []), *target.plan.needs])
+
+
+def _problem(target: Target, code: Code | None) -> str:
+    if inspect.ismethod(target.function) and not isinstance(target.function.__self__, type):
+        kind = type(target.function.__self__).__name__
+        return f"an instance of {kind}. List the class in services, with Depends(...) for what it needs."
+    if code:
+        return ""
+    parts = filter(None, (target.owner or target.function, target.provider))
+    names = dict.fromkeys(getattr(part, "__qualname__", name_of(part)) for part in parts)
+    return f"{' or '.join(names)}. {REMEDY}, or drop background=True."
+
+
+def _portable(parameter: Parameter) -> Parameter:
+    try:
+        pickle.dumps(parameter)
+    except Exception:
+        return parameter.replace(
+            annotation=Any, default=parameter.empty if parameter.default is parameter.empty else None
+        )
+    return parameter

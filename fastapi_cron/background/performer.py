@@ -1,0 +1,172 @@
+"""Executing attempts in a child."""
+
+import asyncio
+import inspect
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Awaitable
+from pathlib import Path
+from typing import Any
+
+from starlette.datastructures import State
+
+from fastapi_cron.background.execution import ChildExecution, Order, Surroundings
+from fastapi_cron.background.manifest import Overrides
+from fastapi_cron.background.parcels import PART, Failure
+from fastapi_cron.background.replica import Replica
+from fastapi_cron.context import current
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.executors.local import call
+from fastapi_cron.injection.audit import Audit
+from fastapi_cron.jobs.job import Job
+from fastapi_cron.text import describe_error, logger, printable
+
+
+class Performer:
+    """Answers an order with `(failure, result, outgrown)`. A result is its JSON, why it has none, and its pickle."""
+
+    def __init__(self, node: Node, replica: Replica, surroundings: Surroundings, parents_state: frozenset[str]) -> None:
+        self.execution: ChildExecution | None = None
+        self._node, self._replica, self._around = node, replica, surroundings
+        self._parents_state = parents_state
+        self._cause: Exception | None = None
+        self._overrides: dict[str, dict[Any, Any]] = {}
+
+    async def load(self, name: str, overrides: Overrides) -> None:
+        """Build a job's singletons, outside its time limit. Answers whether it can do without the event loop."""
+        injector, target = self._node.injector, self._replica.jobs[name].target
+        try:
+            if name in self._replica.unloaded:
+                raise self._replica.unloaded[name]
+            self._overrides[name] = injector.app.dependency_overrides = self._replica.overriding(overrides)
+            audit = Audit(injector)
+            audit.job(name, target)
+            for need in injector.around:
+                audit.need("dependencies", need)
+            for need in audit.lasting.values():
+                await injector.provide_for_node(need)
+        except BaseException as error:
+            self._around.send(("answer", self._failure(error)))
+        else:
+            plan = target.plan
+            alone = not (target.provider or injector.around or plan.injected - _contexts(target.plan.given))
+            self._around.send(("answer", alone and plan.style == "sync"))
+
+    async def perform(self, order: tuple[Any, ...]) -> None:
+        """Execute an attempt on the event loop, as the parent would."""
+        execution, job = self._begin(order)
+        await self._await(execution, job, self._call(execution, job))
+
+    def perform_here(self, order: tuple[Any, ...]) -> None:
+        """Execute an attempt at a plain function on the thread that read its order, which saves two wake-ups."""
+        execution, job = self._begin(order)
+        try:
+            kwargs = self._arguments(execution, job)
+            for name, _ in job.target.plan.given:
+                kwargs[name] = execution
+            result = job.target.function(**kwargs)
+        except BaseException as error:
+            self._answer(execution, job, None, error)
+            return
+        if result is not None and inspect.isawaitable(result):
+            asyncio.run_coroutine_threadsafe(self._await(execution, job, result), self._around.loop).result()
+        else:
+            self._answer(execution, job, result, None)
+
+    def interrupt(self, cause: Exception) -> None:
+        """Tell the attempt to stop, even if its order has yet to be read."""
+        self._cause = cause
+        if execution := self.execution:
+            execution.interrupt(cause)
+
+    def _begin(self, fields: tuple[Any, ...]) -> tuple[ChildExecution, Job]:
+        order = Order._make(fields)
+        self._around.clock.agree(order.clock_offset)
+        self._node.injector.app.dependency_overrides = self._overrides[order.target]
+        # In this order, so that `interrupt`, on another thread, either finds the execution or is found by it.
+        execution = self.execution = ChildExecution(order, self._around)
+        if self._cause:
+            execution.interruption = self._cause
+        current.set(execution)
+        return execution, self._replica.jobs[order.target]
+
+    def _arguments(self, execution: ChildExecution, job: Job) -> dict[str, Any]:
+        execution.raise_if_cancelled()
+        if execution.order.context:
+            self._node.propagation.restore(execution.order.context)
+        return job.arguments.decode(execution.order.args)
+
+    async def _call(self, execution: ChildExecution, job: Job) -> Any:
+        return await call(job.target, self._node.injector, execution, self._arguments(execution, job))
+
+    async def _await(self, execution: ChildExecution, job: Job, work: Awaitable[Any]) -> None:
+        execution.task, execution.shielded = asyncio.current_task(), False
+        try:
+            result = await work
+        except BaseException as error:
+            self._answer(execution, job, None, error)
+        else:
+            self._answer(execution, job, result, None)
+
+    def _answer(self, execution: ChildExecution, job: Job, result: Any, error: BaseException | None) -> None:
+        execution.conclude()
+        failure = None if error is None else self._failure(error)
+        packed = None if result is None else self._pack(execution, job, result)
+        most = self._node.settings.max_process_memory
+        self.execution = execution.task = None
+        self._around.send(("answer", (failure, packed, most is not None and _resident_memory() > most)))
+
+    def _pack(self, execution: ChildExecution, job: Job, result: Any) -> tuple[str | None, str, bytes]:
+        text, problem, data = None, "", b""
+        try:
+            data = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+        except Exception as error:
+            words = "%s: run %s succeeded, but its result cannot be pickled: %s"
+            logger.warning(words, printable(execution.job), execution.run_id, describe_error(error))
+        try:
+            text = job.arguments.encode_result(result)
+        except Exception as error:
+            problem = str(error)
+        if len(data) <= PART:
+            return text, problem, data
+        for start in range(0, len(data), PART):
+            self._around.send(("part", data[start : start + PART]))
+        return text, problem, b""
+
+    def _failure(self, error: BaseException) -> Failure:
+        name = None
+        if isinstance(error, AttributeError) and isinstance(error.obj, State):
+            name = error.name
+        elif type(error) is KeyError and _raised_by_state(error):
+            name = error.args[0]
+        if name in self._parents_state:
+            cause, error = (
+                error,
+                ConfigurationError(
+                    f"The state {name!r} was made in the parent process, and a background process does not share it. "
+                    "Make it in ScheduleModule(child_lifespan=...) too."
+                ),
+            )
+            error.__cause__ = cause
+        return Failure.of(error)
+
+
+def _contexts(given: list[tuple[str, Any]]) -> set[str]:
+    return {name for name, kind in given if kind == "context"}
+
+
+def _raised_by_state(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(frames) and isinstance(frames[-1].f_locals.get("self"), State)
+
+
+def _resident_memory() -> int:
+    """In bytes. Other systems than Linux tell only the peak."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
