@@ -14,6 +14,7 @@ from fastapi_cron.stores.base import Change, Connection, Query, Record, Store, V
 from fastapi_cron.stores.conformance.base import Checks, Connect, all_rows, creation, numbers, row, run_id
 
 PATIENCE = 30
+FAST_POLL = 0.25
 
 
 class ConnectionChecks(Checks):
@@ -183,7 +184,7 @@ class ConnectionChecks(Checks):
         assert await db.count() == {}
 
     @pytest.mark.parametrize("cause", ["insert", "update", "swap", "notify"])
-    async def test_a_listener_is_woken_by_another_connection(self, connect: Connect, cause: str) -> None:
+    async def test_a_listener_is_woken_by_another_connection(self, store: Store, connect: Connect, cause: str) -> None:
         listener, db = await connect("{'\U0001f600*"), await connect("{'\U0001f600*")
         loop, lane = asyncio.get_running_loop(), "a \U0001f600:'\""
         await db.insert([row(0, state="running", token="0")])
@@ -206,7 +207,8 @@ class ConnectionChecks(Checks):
         for n in range(1, 10 * PATIENCE):
             await causes[cause](n)
             await asyncio.sleep(0.1)
-            if heard:
+            if heard or store.poll_interval <= FAST_POLL:
                 break
-        assert heard
+        else:
+            pytest.fail(f"No wake-up came. A store that has none needs a poll_interval of {FAST_POLL} at most.")
         assert all(each in ((loop, None), (loop, {lane: 100})) for each in heard)
