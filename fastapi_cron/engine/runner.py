@@ -114,7 +114,7 @@ class Runner:
             return outcomes.cancel(run, policy, clock.now())
         if failure is not None:
             return outcomes.raised(run, policy, clock.now(), failure, jitter=clock.real)
-        if attempt.result is not None:
+        if attempt.result is not None and not (policy.background and self._node.background):  # A child encodes its own.
             self._keep_result(attempt, attempt.result)
         return outcomes.succeed(run, policy, clock.now())
 

@@ -211,7 +211,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def notify(self) -> None:
-        """Wake the namespace's other listeners with `None`."""
+        """Wake the namespace's other listeners with `None`. It is called after a write."""
 
     @abstractmethod
     async def close(self) -> None:

@@ -4,6 +4,7 @@ Python gives up the GIL for every row that it steps through, and waits milliseco
 loop. So a batch goes in as one `VALUES` list, and an answer comes out as one JSON array.
 """
 
+import re
 import sqlite3
 from collections.abc import Collection, Sequence
 from functools import cache, partial
@@ -19,10 +20,8 @@ from fastapi_cron.stores.sqlite.schema import EXPIRING
 
 RUNS, RECORDS = "fastapi_cron_runs", "fastapi_cron_records"
 COLUMNS = "id, job, queue, priority, grp, args, lane, state, due, since, token, key, body"
-# The casts keep one damaged row from spoiling the answer for the others.
-ROW = """id, CAST(job AS TEXT), queue, CAST(priority AS INTEGER), grp, CAST(args AS TEXT), lane, state,
-    CAST(due AS INTEGER), CAST(since AS INTEGER), token, key, CAST(body AS TEXT)"""
-RECORD = "name, version, lane, CAST(due AS INTEGER), CAST(value AS TEXT)"
+RECORD = "name, version, lane, due, value"
+NUMBERS = ("priority", "due", "since", "head", "total", "rowid")
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 
@@ -62,13 +61,13 @@ class SQLiteConnection(Connection):
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
         sql = f"{RUNS} WHERE rowid IN ({self._ready(bool(skip))})"
         arguments = [_json(lanes), now, limit, *([_json(skip)] if skip else [])]
-        rows = await self._database.call(partial(_select, columns=ROW, source=sql, arguments=arguments))
+        rows = await self._database.call(partial(_select, columns=COLUMNS, source=sql, arguments=arguments))
         return sorted(map(Row._make, rows), key=lambda row: (-row.priority, row.due, row.id))
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         def claim(db: sqlite3.Connection) -> list[list[Any]]:
             source = f"{RUNS} WHERE rowid IN ({self._ready(False)})"
-            rows = _select(db, f"{ROW}, rowid", source, [_json(lanes), now, limit])
+            rows = _select(db, f"{COLUMNS}, rowid", source, [_json(lanes), now, limit])
             if rows:
                 sql = f"UPDATE {RUNS} SET state = 'running', due = ?, since = ?, token = ? WHERE rowid {IN_LIST}"
                 db.execute(sql, (until, now, token, _json([row.pop() for row in rows])))
@@ -88,17 +87,17 @@ class SQLiteConnection(Connection):
                 FROM levels WHERE level NOTNULL GROUP BY one
             UNION ALL SELECT one, (SELECT min(due) FROM {records} AND lane = one) FROM record_lanes
                 WHERE one NOTNULL)"""
-        return dict(await self._database.call(partial(_select, columns="one, CAST(head AS INTEGER)", source=sql)))
+        return dict(await self._database.call(partial(_select, columns="one, head", source=sql)))
 
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
         source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
-        rows = await self._database.call(partial(_select, columns=ROW, source=source, arguments=[_json(ids)]))
+        rows = await self._database.call(partial(_select, columns=COLUMNS, source=source, arguments=[_json(ids)]))
         return list(map(Row._make, rows))
 
     async def find(self, query: Query) -> list[Row]:
         sql, arguments = self._matching(query)
         source = f"{RUNS} WHERE rowid IN ({sql})"
-        rows = await self._database.call(partial(_select, columns=ROW, source=source, arguments=arguments))
+        rows = await self._database.call(partial(_select, columns=COLUMNS, source=source, arguments=arguments))
         return sorted(map(Row._make, rows), reverse=True)
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
@@ -252,9 +251,21 @@ def _json(items: Collection[object]) -> str:
 
 
 def _select(db: sqlite3.Connection, columns: str, source: str, arguments: Any = ()) -> list[list[Any]]:
-    ((answer,),) = db.execute(f"SELECT json_group_array(json_array({columns})) FROM {source}", arguments).fetchall()
-    rows: list[list[Any]] = from_json(answer.decode(errors="replace"))
+    ((answer,),) = db.execute(
+        f"SELECT json_group_array(json_array({_cast(columns)})) FROM {source}", arguments
+    ).fetchall()
+    try:
+        rows: list[list[Any]] = from_json(answer)
+    except ValueError:
+        # Bytes that are not UTF-8 become NULs, so that damaged arguments fail to parse rather than arrive altered.
+        rows = from_json(re.sub("[\udc80-\udcff]", r"\\u0000", answer.decode(errors="surrogateescape")))
     return rows
+
+
+@cache
+def _cast(columns: str) -> str:
+    """The columns as their declared types, so that one damaged row cannot spoil the answer for the others."""
+    return ", ".join(f"CAST({name} AS {'INTEGER' if name in NUMBERS else 'TEXT'})" for name in columns.split(", "))
 
 
 def _values(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
