@@ -8,7 +8,9 @@ from importlib import import_module
 
 import benchmarks
 
-MODULES = [name for _, name, _ in pkgutil.iter_modules(benchmarks.__path__) if name not in ("__main__", "harness")]
+MODULES = [
+    name for _, name, _ in pkgutil.iter_modules(benchmarks.__path__) if name not in ("__main__", "harness", "peers")
+]
 
 parser = argparse.ArgumentParser(description=benchmarks.__doc__)
 parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"any of {', '.join(MODULES)}; the default is all")

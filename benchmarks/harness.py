@@ -7,6 +7,7 @@ for itself that every job really ran. A benchmark module lists its comparisons i
 import asyncio
 import inspect
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -107,5 +108,8 @@ def in_fresh_process(side: Callable) -> dict[str, float]:
 def serve() -> None:
     module, name, args, kwargs = json.loads(sys.argv[1])
     side = getattr(import_module(module), name)
-    figures = uvloop.run(side(*args, **kwargs)) if inspect.iscoroutinefunction(side) else side(*args, **kwargs)
+    figures = side(*args, **kwargs)
+    if inspect.isawaitable(figures):
+        figures = uvloop.new_event_loop().run_until_complete(figures)
     print(f"\n{json.dumps(figures)}", flush=True)
+    os._exit(0)  # Some peers' workers cannot be stopped from within.

@@ -1,0 +1,112 @@
+"""Enqueuing and draining tasks on each store, beside the best task queue for that store."""
+
+import asyncio
+import random
+import time
+from contextlib import contextmanager
+from functools import partial
+
+from benchmarks.harness import OURS, Comparison, Figure, percentile, until
+from benchmarks.peers import QUEUES, TUNING
+
+RATE = "rate"
+
+
+async def opened(name, url, tuned=True):
+    queue = QUEUES[name](url, tuned)
+    await queue.open()
+    return queue
+
+
+async def all_ran(queue, count):
+    await until(lambda: len(queue.ran) >= count)
+    assert sorted(n for n, _ in queue.ran) == list(range(count))
+
+
+async def drain(name, url, tuned, count):
+    queue = await opened(name, url, tuned)
+    await queue.fill(count)
+    await queue.work()
+    await all_ran(queue, count)
+    return {RATE: count / (queue.ran[-1][1] - queue.ran[0][1])}
+
+
+async def enqueue(name, url, tasks, count):
+    queue = await opened(name, url)
+
+    async def send(first):
+        for n in range(first, count, tasks):
+            await queue.enqueue(n)
+
+    began = time.perf_counter()
+    await asyncio.gather(*map(send, range(tasks)))
+    took = time.perf_counter() - began
+    await queue.work()
+    await all_ran(queue, count)
+    return {RATE: count / took}
+
+
+async def latency(name, url, delayed):
+    """Milliseconds from when each of 300 runs was due, until it began."""
+    queue, due, chance = await opened(name, url), [], random.Random(0)
+    await queue.work()
+    await asyncio.sleep(1)
+    for n in range(300):
+        delay = chance.uniform(0.2, 1) if delayed else 0
+        due.append(time.time() + delay)
+        await (queue.enqueue(n, delay) if delayed else queue.enqueue(n))
+        await asyncio.sleep(chance.uniform(0.005, 0.015))
+    await all_ran(queue, len(due))
+    waits = [(began - due[n]) * 1e3 for n, began in queue.ran]
+    return {"p50": percentile(waits, 50), "p99": percentile(waits, 99)}
+
+
+@contextmanager
+def serving(kind):
+    """The URL of a new store. Redis keeps nothing on disk, and the others sync every commit."""
+    from tests.servers import postgresql, redis
+    from tests.servers.mysql import Main as MySQL
+
+    class PostgreSQL(postgresql.Main):
+        def command(self):
+            return [*super().command(), "--fsync=on"]
+
+    if kind == "SQLite":
+        yield "sqlite:///jobs.db"
+        return
+    with {"Redis": partial(redis.Main, "appendonly no"), "PostgreSQL": PostgreSQL, "MySQL": MySQL}[kind]() as server:
+        yield server.url()
+
+
+def compare(title, figures, names, side, *args, tuned=True):
+    settings = "; ".join(f"{name}: {TUNING[name]}" for name in names) if tuned else "every side's defaults"
+    return Comparison(title, figures, {name: partial(side, name, *args) for name in names}, settings)
+
+
+def comparisons():
+    for kind, peers, drain_target in (
+        ("SQLite", ["huey"], 5),
+        ("Redis", ["taskiq", "arq"], 5),
+        ("PostgreSQL", ["pgqueuer"], 2),
+        ("MySQL", [], None),
+    ):
+        with serving(kind) as url:
+            names = [OURS, *peers]
+
+            def rate(target):
+                return [Figure(RATE, "runs a second", more_is_better=True, target=target)]
+
+            yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names, drain, url, True, 30_000)
+            yield compare(
+                f"{kind}: drain 5,000, defaults", rate(None), names[:2], drain, url, False, 5_000, tuned=False
+            )
+            yield compare(f"{kind}: enqueue from 100 tasks", rate(4), names, enqueue, url, 100, 10_000)
+            yield compare(f"{kind}: enqueue one at a time", rate(1), names, enqueue, url, 1, 5_000)
+            target = {"Redis": 1, "PostgreSQL": 2}.get(kind)
+            yield compare(
+                f"{kind}: enqueue to start", [Figure("p50", "ms", target=target)], names[:2], latency, url, False
+            )
+            delaying = [name for name in names if name not in ("huey", "taskiq")]
+            yield compare(
+                f"{kind}: lateness of a delayed run", [Figure("p99", "ms", target=2)], delaying, latency, url, True
+            )
