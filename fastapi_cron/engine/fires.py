@@ -13,6 +13,8 @@ from fastapi_cron.schedules import Interval
 from fastapi_cron.text import describe_error
 
 MAX_WAITING = 1000
+LOOKAHEAD = 10_000
+"""How many excluded fires in a row are searched for one that is not."""
 LEAST_GRACE = 25
 """No timer is more punctual than this."""
 
@@ -123,9 +125,9 @@ def upcoming(rule: Rule, cursor: Cursor, now: int, exclude: Exclude) -> Iterator
     due = cursor.due if cursor.due > now or not rule.schedule else resume(rule, cursor, now).due
     left = (rule.max_executions or NEVER) - cursor.runs - len(cursor.waiting)
     passed_over = 0
-    while due < NEVER and left > 0 and not cursor.halt and passed_over < 100_000:
-        if _excluded(rule, due, exclude):
-            passed_over += 1
+    while due < NEVER and left > 0 and not cursor.halt and passed_over < LOOKAHEAD:
+        if note := _excluded(rule, due, exclude):
+            passed_over = LOOKAHEAD if note.error else passed_over + 1
         else:
             left, passed_over = left - 1, 0
             yield due
@@ -176,7 +178,7 @@ def _catch_up(rule: Rule, cursor: Cursor, now: int, exclude: Exclude, notes: lis
     # "once" looks as far as the present, so that a late fire and a punctual one do not both run.
     until = min(now, end) if missed == "once" else cutoff
     wanted = {"once": 1, "skip": 0, "all": MAX_WAITING}[missed]
-    fires = islice(_backwards(rule, cursor.due, until), 10 * MAX_WAITING)
+    fires = islice(_backwards(rule, cursor.due, until), LOOKAHEAD)
     fresh = list(islice((fire for fire in fires if not _excluded(rule, fire, exclude)), wanted))[::-1]
     action = (
         "none is run" if not fresh else "the latest runs now" if missed == "once" else f"{len(fresh):,} run in turn"

@@ -145,6 +145,12 @@ class RunState:
             run.created, run.damaged, run.error = row.since, True, "The stored run is damaged, and cannot be read."
         return run
 
+    def snapshot(self) -> "RunState":
+        """A copy that does not change as the run goes on."""
+        copy = RunState()
+        copy.__dict__.update(self.__dict__, id=self.id)
+        return copy
+
     @cached_property
     def id(self) -> str:
         """Made on need: most local runs are never asked for theirs."""

@@ -1,7 +1,6 @@
 """What callers do with runs: make them, read them, wait for them, cancel them and retry them."""
 
 import asyncio
-import copy
 import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -98,7 +97,7 @@ class Runs:
         run_id = str(run_id).strip().lower()
         if RUN_ID.fullmatch(run_id):
             if local := self._node.local.find(run_id):
-                return copy.copy(local[1])
+                return local[1].snapshot()
             if (row := await self._node.link.fetch(run_id)) and row.state != "skipped":
                 return RunState.load(row)
         raise RunNotFoundError(f"There is no run {clip(run_id, 80)!r}. A finished run is pruned after a time.")

@@ -36,6 +36,9 @@ class Timetable:
         self._poked: set[str] = set()
         self._poking: asyncio.Task[None] | None = None
         node.local.share_history(self._locals)
+        for entry in self.entries.values() if node.client else ():
+            # Where the store has no cursor, a client shows the one that a node would begin with.
+            entry.cursor = fires.begin(entry.rule, node.clock.now())
 
     def start(self, now: int) -> None:
         """Set local schedules going, and hold the others back for this node's `initial_delay`."""
@@ -95,7 +98,7 @@ class Timetable:
         stored = from_record(record)
         if record and stored and not stored[0].added:
             self.hold(entry, *stored, record)
-        elif not entry.local:
+        elif not entry.local and not self._node.client:
             entry.cursor = entry.cursor._replace(due=NEVER, waiting=(), look=NEVER)
             self._node.fleet.distrust()
         self.plan(entry)

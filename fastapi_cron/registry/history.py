@@ -1,6 +1,5 @@
 """Reading and deleting runs."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,7 +47,7 @@ async def find_runs(
         return []
     entry = node.timetable.entries.get(job or "")
     history = [run for run in entry.history if run.state in states] if entry else []
-    runs: list[Run[Any]] = [Run(node, copy.copy(run)) for run in history if run.id < (before or "g")]
+    runs: list[Run[Any]] = [Run(node, run.snapshot()) for run in history if run.id < (before or "g")]
     # A local schedule's job may also be enqueued, but reading its history should not depend on the store being up.
     left = 0 if entry and entry.local and node.reach.error else limit
     while left:

@@ -1,6 +1,5 @@
 """A handle on one job."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -99,10 +98,8 @@ class JobSnapshot(Listening):
         """The next `count` fires, or as many as are left."""
         if (entry := self._entry) is None or count == 0:
             return []
-        now = self._owner.clock.now()
-        cursor = entry.cursor if entry.cursor.origin or entry.cursor.halt else fires.begin(entry.rule, now)
-        upcoming = islice(fires.upcoming(entry.rule, cursor, now, entry.exclude), check_limit(count, "count"))
-        return [to_datetime(fire, entry.rule.zone) for fire in upcoming]
+        upcoming = fires.upcoming(entry.rule, entry.cursor, self._owner.clock.now(), entry.exclude)
+        return [to_datetime(fire, entry.rule.zone) for fire in islice(upcoming, check_limit(count, "count"))]
 
 
 class JobHandle(JobSnapshot):
@@ -152,7 +149,7 @@ class JobHandle(JobSnapshot):
         node = self._node
         run, job = await self._new_run()
         await node.runs.trigger(run, job, self._entry)
-        return Run(node, copy.copy(run))
+        return Run(node, run.snapshot())
 
     async def execute(self) -> Any:
         """Run the job now, off schedule, and return its result.

@@ -140,6 +140,20 @@ async def test_execute_returns_the_result_or_raises_and_leaves_the_schedule_alon
         assert (handle.next_run(), await handle.runs_left()) == (before, 1)
 
 
+@everywhere
+async def test_a_client_sees_a_job_that_no_node_has_registered_stop_and_start(distributed):
+    async with ScheduleModule(services=[ticker(None, distributed=distributed)], store="memory://").connect() as client:
+        job = await client.get("tick")
+        statuses = [await job.status(), await job.stop() or await job.status(), await job.start() or await job.status()]
+        assert (statuses, len(job.next_runs(2))) == (["idle", "stopped", "idle"], 2)
+
+
+@everywhere
+async def test_a_triggered_run_can_be_looked_up(distributed):
+    async with running(interval("1h", name="job", distributed=distributed)(lambda: 7)) as registry:
+        assert await (await (await registry.get("job")).trigger()).result(20) == 7
+
+
 async def test_a_client_stops_and_executes_jobs_through_a_worker():
     @cron("@daily")
     def job():
