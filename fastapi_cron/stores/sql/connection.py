@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic_core import to_json
 from sqlalchemy import URL
@@ -21,7 +21,7 @@ COLUMNS = "id, job, queue, priority, grp, args, lane, state, due, since, token, 
 LAST = "\U0010ffff" * 210
 """No record's name sorts after this."""
 
-Index = Literal["lane", "running", "state", "job", "expiry"]
+Index = Literal["lane", "running", "state", "queue", "job", "expiry"]
 
 
 class SQLConnection(Connection):
@@ -112,7 +112,7 @@ class SQLConnection(Connection):
 
     async def count(self) -> dict[tuple[str, State], int]:
         sql = " UNION ALL ".join(
-            f"""SELECT queue, '{state}', count(*) FROM {self._through("running" if state == "running" else "state")}
+            f"""SELECT queue, '{state}', count(*) FROM {self._through("running" if state == "running" else "queue")}
                 AND state = '{state}' GROUP BY queue"""
             for state in STATES
         )
@@ -132,9 +132,9 @@ class SQLConnection(Connection):
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _records(self, where: str, **values: object) -> list[Record]:
+    async def _records(self, where: str, **values: Any) -> list[Record]:
         sql = f"SELECT name, version, lane, due, value FROM {RECORDS} WHERE {self._here} AND {where}"
-        return list(map(Record._make, await self._run(sql, repeatable=True, **values)))
+        return list(map(Record._make, await self._run(sql, **values)))
 
     async def _answers(self, rows: Sequence[Row]) -> dict[str, str]:
         """By id: the id of a row that is stored, or else that of the committed holder of its key, if it has one."""
@@ -143,7 +143,7 @@ class SQLConnection(Connection):
         found = await self._run(sql, ids=[row.id for row in rows], keys=[row.key for row in rows])
         return held_by(rows, found) | {run_id: run_id for run_id, key in found if not key}
 
-    def _matching(self, query: Query) -> tuple[str, str, dict[str, object]]:
+    def _matching(self, query: Query) -> tuple[str, str, dict[str, Any]]:
         """SQL for the ids that a query means, a condition that their rows meet, and the parameters of both."""
         conditions = {
             "job = :job": query.job,
@@ -198,7 +198,7 @@ class SQLConnection(Connection):
         """Add rows without aborting the transaction or waiting for another, and answer as `_answers` does."""
 
     @abstractmethod
-    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, object]) -> int:
+    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         """Delete those of these rows that meet the condition `still`, and say how many."""
 
 

@@ -14,7 +14,8 @@ from sqlalchemy.util import greenlet_spawn
 SIZE = 6
 ATTEMPTS = 8
 
-Rows = Sequence[Sequence[Any]]
+Rows = Sequence[Any]
+"""Each row is a sequence of its columns' values."""
 
 
 class Wire(ABC):
@@ -63,7 +64,7 @@ class Pool:
             raise
         return wire
 
-    async def run(self, sql: str, /, *, repeatable: bool = True, **values: object) -> Rows:
+    async def run(self, sql: str, /, *, repeatable: bool = True, **values: Any) -> Rows:
         """Run SQL that commits by itself. Unless it is `repeatable`, it is never sent again after a lost reply."""
         async with self._room:
             attempt = 0
@@ -102,10 +103,15 @@ async def connect_like(engine: AsyncEngine) -> Any:
 
     So the store's settings never reach the app's queries, and neither can use up the other's connections.
     """
-    connection = await greenlet_spawn(engine.pool.recreate().connect)
-    driver_connection = connection.driver_connection
-    connection.detach()
-    return driver_connection
+
+    def connect() -> Any:
+        connection = engine.pool.recreate().connect()
+        connection.commit()  # A hook may have left a transaction open.
+        driver_connection = connection.driver_connection
+        connection.detach()
+        return driver_connection
+
+    return await greenlet_spawn(connect)
 
 
 @lru_cache(256)

@@ -27,7 +27,7 @@ class SQLStore(Store):
         self._url = source if isinstance(source, URL) else source.url
         if (name := self._url.get_backend_name()) not in DIALECTS:
             raise ConfigurationError(
-                "SQLStore works on postgresql://, mysql:// and mariadb://. For SQLite, use a sqlite:/// URL as the store."
+                "SQLStore works on postgresql://, mysql:// and mariadb://. For SQLite, set store= to a sqlite:/// URL."
             )
         self._dialect = DIALECTS[name]
         self._opener = self._dialect.opener(source)

@@ -20,6 +20,7 @@ NO_TABLE, DENIED = 1146, (1044, 1142)
 MESSAGE = 3_000_000
 """Characters of JSON in a message. Encoded and escaped, they stay within the smallest default max_allowed_packet."""
 LANES_AT_ONCE = 100
+HOP = 100
 
 TEXT = "CHARACTER SET utf8mb4"
 TYPES = {
@@ -92,7 +93,8 @@ class MySQLConnection(SQLConnection):
             values |= {f"lane{number}": line[0], f"level{number}": line[1], f"share{number}": share}
             statements.append(
                 f"""SELECT JSON_MERGE_PRESERVE(@batch, COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(id AS CHAR), due)), '[]'))
-                INTO @batch FROM (SELECT id, due {self._line(number)} LIMIT :share{number} FOR UPDATE SKIP LOCKED) AS t"""
+                INTO @batch FROM (SELECT id, due {self._line(number)}
+                    LIMIT :share{number} FOR UPDATE SKIP LOCKED) AS t"""
             )
         runs = f"{_batch('id', 'due')} {self._join(RUNS, 'r', 'id')}"
         statements.append(f"UPDATE {runs} SET r.state = 'running', r.due = :until, r.since = :now, r.token = :token")
@@ -103,10 +105,11 @@ class MySQLConnection(SQLConnection):
         return [Row._make(row[:-1]) for row in sorted(found, key=lambda row: (-row[3], row[-1], row[0]))]
 
     async def heads(self) -> dict[str, int]:
-        sql = f"""SELECT lane, MIN(head) FROM ({self._levels()}) AS levels GROUP BY lane
-            UNION ALL SELECT lane, MIN(due) FROM {RECORDS} FORCE INDEX (by_lane) WHERE {self._here} AND lane > ''
-            GROUP BY space, lane"""
-        return {lane: due for lane, due in await self._run(sql)}
+        heads: dict[str, int] = {}
+        records = f"{RECORDS} FORCE INDEX (by_lane) WHERE {self._here} AND lane > ''"
+        for lane, *_, due in [*await self._levels(), *await self._hop(records, ["lane"])]:
+            heads[lane] = min(due, heads.get(lane, due))
+        return heads
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         batch = _batch(*FIELDS, "free", "expected", "name", "next", "record_lane", "record_due", "value")
@@ -129,7 +132,7 @@ class MySQLConnection(SQLConnection):
             f"SELECT b.name, IF({fresh}, IF({placed}, 'applied', 'taken'), 'stale') FROM {records}",
             f"DELETE c FROM {records} WHERE c.version = ''",
         )
-        by_name = {name: verdict for name, verdict in verdicts}
+        by_name = dict(verdicts)
         return [by_name[change.record.name] for change in changes]
 
     async def listen(self, wake: Wake) -> None:
@@ -195,7 +198,7 @@ class MySQLConnection(SQLConnection):
             await transaction.run(sql, values)
         return answers
 
-    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, object]) -> int:
+    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {TYPES['id']} PATH '$')) AS b"
         sql = f"""DELETE r FROM {wanted} STRAIGHT_JOIN {RUNS} AS r FORCE INDEX (PRIMARY)
             ON r.{self._here} AND r.id = {_b("wanted")} WHERE ({still}) IS TRUE"""
@@ -203,19 +206,19 @@ class MySQLConnection(SQLConnection):
         await self._release("id", ids)
         return sum(count for (count,) in counts)
 
-    async def _write(self, batch: Sequence[object], *statements: str, **values: object) -> Rows:
+    async def _write(self, batch: Sequence[object], *statements: str, **values: Any) -> Rows:
         """Run the statements atomically on each part of `batch` that fits in a message, and gather what they select."""
         sql = f"SET @batch = :batch; {_atomic(statements)}"
-        return [row for part in _parts(batch) for row in await self._run(sql, repeatable=True, batch=part, **values)]
+        return [row for part in _parts(batch) for row in await self._run(sql, batch=part, **values)]
 
     async def _free_keys(self, keys: Sequence[str], *, by_anyone: bool = False) -> dict[str, str]:
-        """Clear lapsed claims on these keys. Then name the runs that users' transactions, committed or not, gave them."""
+        """Clear lapsed claims on keys, and name the runs that users' transactions gave them, committed or not."""
         if not (keys := [key for key in keys if key]):
             return {}
         await self._release("run_key", keys)
         sql = f"""SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
             SELECT run_key, id FROM {KEYS} WHERE {self._here} AND run_key IN :keys AND (by_user OR :by_anyone)"""
-        return {key: run_id for key, run_id in await self._run(sql, keys=keys, by_anyone=by_anyone)}
+        return dict(await self._run(sql, keys=keys, by_anyone=by_anyone))
 
     async def _release(self, column: str, among: Sequence[str]) -> None:
         """Delete the rows of the keys table that no longer count, but for any that are locked."""
@@ -233,12 +236,9 @@ class MySQLConnection(SQLConnection):
 
     async def _ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> Rows:
         """The priority, due instant, id and lane of the rows that are first in line."""
-        wanted = set(lanes)
-        levels = sorted(
-            (-priority, head, lane)
-            for lane, priority, head in await self._run(self._levels())
-            if lane in wanted and head <= now
-        )
+        # As bytes: given text, the server does not see that one lane is already in order, and sorts it.
+        found = await self._levels("AND lane IN :lanes", lanes=[lane.encode() for lane in lanes]) if lanes else []
+        levels = sorted((-priority, head, lane) for lane, priority, head in found if head <= now)
         condition = "AND grp NOT IN :skip" if skip else ""
         ready: list[Sequence[Any]] = []
         for start in range(0, len(levels), LANES_AT_ONCE):
@@ -253,10 +253,29 @@ class MySQLConnection(SQLConnection):
             ready = sorted([*ready, *await self._run(sql, **values)], key=lambda row: (-row[0], *row[1:]))[:limit]
         return ready
 
-    def _levels(self) -> str:
-        """The earliest due instant of each lane and priority, which the server finds by hopping along the index."""
-        return f"""SELECT lane, priority, MIN(due) AS head FROM {self._through("lane")} AND state = 'queued'
-            GROUP BY space, state, lane, priority"""
+    async def _levels(self, condition: str = "", **values: Any) -> Rows:
+        """Each lane and priority that has queued rows, with their earliest due instant."""
+        return await self._hop(
+            f"{self._through('lane')} AND state = 'queued' {condition}", ["lane", "priority"], **values
+        )
+
+    async def _hop(self, source: str, columns: Sequence[str], **values: Any) -> Rows:
+        """The earliest `due` for each value of `columns`, read a short stretch of the index at a time.
+
+        The server can hop along an index by itself, but will not when its statistics are from an emptier table.
+        """
+        group, after = ", ".join(columns), ""
+        heads: list[Any] = []
+        while True:
+            stretch = f"SELECT {group}, due FROM {source} {after} ORDER BY {group}, due LIMIT {HOP}"
+            sql = f"SELECT {group}, MIN(due), COUNT(*) FROM ({stretch}) AS stretch GROUP BY {group}"
+            found = await self._run(sql, **values)
+            heads += [row[:-1] for row in found]
+            if sum(row[-1] for row in found) < HOP:
+                return heads
+            values.update(zip(columns, max(found), strict=False))
+            same_lane = "OR lane = :lane AND priority > :priority" if "priority" in columns else ""
+            after = f"AND (lane > :lane {same_lane})"
 
     def _line(self, number: int, condition: str = "") -> str:
         """The due rows of one numbered lane and priority, in order."""
@@ -298,8 +317,7 @@ class MySQLConnection(SQLConnection):
 
 
 def _atomic(statements: Sequence[str]) -> str:
-    """One transaction. A statement that fails leaves it open, so the server is told to hang up on a silent client."""
-    return f"SET wait_timeout = 2; START TRANSACTION; {'; '.join(statements)}; COMMIT; SET wait_timeout = DEFAULT"
+    return "; ".join(["START TRANSACTION", *statements, "COMMIT"])
 
 
 def _parts(batch: Sequence[object]) -> Iterator[str]:

@@ -21,7 +21,8 @@ CREATE TABLE IF NOT EXISTS fastapi_cron_runs (
     args LONGBLOB NOT NULL,
     PRIMARY KEY (space, id),
     INDEX by_lane (space, state, lane, priority, due, id, grp),
-    INDEX by_state (space, state, id, queue),
+    INDEX by_state (space, state, id),
+    INDEX by_queue (space, state, queue),
     INDEX by_job (space, state, job, id),
     INDEX by_expiry (space, state, due)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

@@ -40,6 +40,9 @@ class AsyncmyWire(Wire):
         await self.run(SETTINGS, {})
 
     async def run(self, sql: str, values: Mapping[str, object]) -> Rows:
+        if ";" in sql:
+            # A statement that fails leaves those before it holding their locks, until we or the server hang up.
+            sql = f"SET wait_timeout = 2; {sql.removesuffix(';')}; SET wait_timeout = DEFAULT"
         sql, names = render(sql, self._dialect)
         cursor, rows = self._connection.cursor(), ()
         await cursor.execute(sql, tuple(values[name] for name in names))

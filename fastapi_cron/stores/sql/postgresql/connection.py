@@ -6,6 +6,7 @@ on the unique index for a transaction that may stay open.
 
 import secrets
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -84,7 +85,8 @@ class PostgreSQLConnection(SQLConnection):
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         # Each lane locks only its share of the limit, so a concurrent claim gets the rows next in line.
         sql = f"""{self._ready("")}, taken AS MATERIALIZED (
-                SELECT run.*, level FROM (SELECT one, level, count(*) AS share FROM ready GROUP BY one, level) AS shares,
+                SELECT run.*, level
+                FROM (SELECT one, level, count(*) AS share FROM ready GROUP BY one, level) AS shares,
                 LATERAL (SELECT ctid AS place, id, job, queue, grp, lane, due, run_key, args, body {self._line()}
                     LIMIT share FOR UPDATE SKIP LOCKED) AS run
             ), claimed AS (UPDATE {RUNS} SET state = 'running', due = :until, since = :now, token = :token
@@ -109,7 +111,7 @@ class PostgreSQLConnection(SQLConnection):
                 FROM levels WHERE level IS NOT NULL GROUP BY one
             UNION ALL SELECT one, (SELECT due FROM {records} AND lane = one ORDER BY due LIMIT 1)
                 FROM record_lanes WHERE one IS NOT NULL"""
-        return {lane: due for lane, due in await self._run(sql)}
+        return dict(await self._run(sql))
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         # A record that another node creates meanwhile fails the whole statement, which is then sent again. One that
@@ -173,7 +175,7 @@ class PostgreSQLConnection(SQLConnection):
         return getattr(error, "sqlstate", None) in ("42501", "3F000")
 
     def _through(self, index: Index) -> str:
-        return f"{RUNS} WHERE {self._here} AND {CONDITIONS[index]}"
+        return f"{RUNS} WHERE {self._here} AND {CONDITIONS['state' if index == 'queue' else index]}"
 
     def _rows_of(self, ids: str) -> str:
         return f"SELECT {COLUMNS} FROM {RUNS} WHERE {self._here} AND id = ANY(ARRAY({ids}))"
@@ -188,7 +190,8 @@ class PostgreSQLConnection(SQLConnection):
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
         answers, locked = {}, {""}
         if keyed := [row for row in rows if row.key]:
-            sql = f"SELECT key FROM unnest(CAST(:keys AS text[])) AS key WHERE pg_try_advisory_xact_lock({self._lock('key')})"
+            sql = f"""SELECT key FROM unnest(CAST(:keys AS text[])) AS key
+                WHERE pg_try_advisory_xact_lock({self._lock("key")})"""
             locked.update(key for (key,) in await transaction.run(sql, {"keys": [row.key for row in keyed]}))
             # Asked outside the transaction: to conflict with a row that its snapshot cannot see would abort it.
             answers = await self._answers(keyed)
@@ -200,10 +203,10 @@ class PostgreSQLConnection(SQLConnection):
                 answers |= held_by(fresh, await transaction.run(self._holders(), {"keys": keys}))
         return answers
 
-    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, object]) -> int:
+    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         sql = f"""WITH gone AS (DELETE FROM {RUNS} WHERE {self._here} AND id = ANY(CAST(:ids AS text[]))
             AND ({still}) IS TRUE RETURNING 1) SELECT count(*) FROM gone"""
-        return int((await self._run(sql, repeatable=True, ids=ids, **values))[0][0])
+        return int((await self._run(sql, ids=ids, **values))[0][0])
 
     def _news(self, rows: Iterable[Row]) -> str:
         """The payload that announces the queued ones among `rows`, if there are any."""
@@ -259,6 +262,7 @@ def _with_distinct_keys(rows: Sequence[tuple[str, Row]]) -> list[list[tuple[str,
     turns: dict[int, list[tuple[str, Row]]] = {}
     uses: dict[str, int] = {}
     for each in rows:
-        turn = uses[key] = uses.get(key, -1) + 1 if (key := each[1].key) else 0
+        key = each[1].key
+        turn = uses[key] = uses.get(key, -1) + 1 if key else 0
         turns.setdefault(turn, []).append(each)
     return list(turns.values())

@@ -54,7 +54,7 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
         version text COLLATE "C" NOT NULL,
         lane text COLLATE "C" NOT NULL,
         value text NOT NULL,
-        PRIMARY KEY (space, name)
+        PRIMARY KEY (name, space)
     );
     CREATE INDEX fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> '';
     INSERT INTO fastapi_cron_schema VALUES (1);

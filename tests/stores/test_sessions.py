@@ -1,0 +1,214 @@
+import asyncio
+import threading
+import traceback
+from contextlib import AsyncExitStack
+
+import pytest
+from fastapi import Depends, FastAPI
+from fastapi.testclient import TestClient
+from sqlalchemy import NullPool, create_engine, event, make_url, text
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+from fastapi_cron import ConfigurationError, RunNotFoundError, ScheduleModule, SchedulerRegistry, StoreError, task
+from fastapi_cron.stores import Query
+from fastapi_cron.stores.conformance.base import row
+from tests.stores.databases import ASYNC_DRIVERS, KINDS, SYNC_DRIVERS, execute, new_database, opened, with_driver
+from tests.support import running
+
+
+@task
+async def receipt(order: str) -> str:
+    return order
+
+
+@pytest.fixture(params=KINDS)
+def url(request, url_of):
+    return url_of(request.param)
+
+
+@pytest.fixture
+async def engines():
+    """`engines(url, **options)` is an async engine; with `sync=True`, a sync one."""
+    async with AsyncExitStack() as stack:
+
+        def engines(url, *, sync=False, **options):
+            if sync:
+                engine = create_engine(with_driver(url, SYNC_DRIVERS), **options)
+                stack.callback(engine.dispose)
+            else:
+                engine = create_async_engine(with_driver(url, ASYNC_DRIVERS), **options)
+                stack.push_async_callback(engine.dispose)
+            return engine
+
+        yield engines
+
+
+@pytest.fixture
+async def registry(url, namespace):
+    async with running(receipt, store=url, namespace=namespace) as registry:
+        yield registry
+
+
+@pytest.fixture
+async def db(url, namespace):
+    async with opened(url, namespace) as db:
+        yield db
+
+
+@pytest.mark.parametrize("shape", ["session", "connection", "scoped"])
+async def test_an_order_and_its_receipt_roll_back_or_commit_together(shape, url, engines, registry, namespace):
+    engine, orders = engines(url), f"orders_{namespace}"
+    execute(url, f"CREATE TABLE {orders} (id INT)")
+    session = {
+        "session": lambda: AsyncSession(engine),
+        "scoped": lambda: async_scoped_session(async_sessionmaker(engine), asyncio.current_task),
+    }.get(shape, lambda: None)() or await engine.connect()
+
+    async def place_order():
+        await session.execute(text(f"INSERT INTO {orders} VALUES (1)"))
+        return await registry.using(session=session).enqueue(receipt, "№ 1 \U0001f600 :x %s \\")
+
+    await place_order()
+    await session.rollback()
+    assert await registry.runs() == []
+
+    run = await place_order()
+    with pytest.raises(RunNotFoundError):
+        await registry.get_run(run.id)
+    await session.commit()
+    await session.close()
+    assert await run.result(20) == "№ 1 \U0001f600 :x %s \\"
+    assert [each.id for each in await registry.runs()] == [run.id]
+    assert execute(url, f"SELECT id FROM {orders}") == [(1,)]
+
+
+@pytest.mark.parametrize("shape", ["session", "connection", "scoped"])
+def test_a_def_route_enqueues_in_its_own_transaction_off_the_loop(shape, url, namespace):
+    app = FastAPI(lifespan=ScheduleModule(services=[receipt], store=url, namespace=namespace))
+    engine, threads = create_engine(with_driver(url, SYNC_DRIVERS), poolclass=NullPool), set()
+    event.listen(engine, "before_cursor_execute", lambda *_: threads.add(threading.current_thread()))
+    begin = {"session": sessionmaker(engine), "connection": engine.connect}.get(shape)
+
+    @app.post("/{ending}")
+    def order(ending: str, registry: SchedulerRegistry = Depends()) -> list[str]:
+        session = begin() if begin else scoped_session(sessionmaker(engine))
+        registry.sync.using(session=session).enqueue(receipt, ending)
+        getattr(session, ending)()
+        session.close()
+        return [run.result(20) for run in registry.sync.runs()]
+
+    with TestClient(app) as client:
+        assert client.post("/rollback").json() == []
+        assert client.post("/commit").json() == ["commit"]
+        assert threads
+        assert client.portal.call(threading.current_thread) not in threads
+
+
+async def test_the_commit_wakes_workers_on_the_enqueuing_node_too(url_of, engines, namespace):
+    url = url_of("postgresql")
+    async with running(receipt, store=url, namespace=namespace, poll_interval="1h") as registry:
+        done = asyncio.Event()
+        registry.on("execution:finished", lambda _: done.set())
+        async with engines(url).begin() as connection:
+            await connection.execute(text("SET LOCAL search_path = nowhere"))
+            await registry.using(session=connection).enqueue(receipt, "1")
+        await asyncio.wait_for(done.wait(), 4)
+
+
+async def test_the_same_database_under_another_name_is_accepted(url, engines, db):
+    async with engines(make_url(url).set(host="localhost")).begin() as connection:
+        await db.insert_within(connection, [row(1), row(2, key="a"), row(3, key="a")])
+    assert await db.find(Query(["queued"])) == [row(2, key="a"), row(1)]
+
+
+async def test_a_session_elsewhere_is_refused_even_if_it_has_the_tables(url, url_of, engines, registry, namespace):
+    twin = new_database(url)
+    foreign = url_of("mysql" if url.startswith("postgresql") else "postgresql")
+    async with opened(twin, namespace) as twin_db:
+        for elsewhere in twin, foreign:
+            async with engines(elsewhere).begin() as connection:
+                with pytest.raises(ConfigurationError, match="not on the store's database"):
+                    await registry.using(session=connection).enqueue(receipt, "1")
+                assert await connection.scalar(text("SELECT 1")) == 1
+        assert await twin_db.count() == {}
+    assert await registry.runs() == []
+
+
+async def test_a_session_that_cannot_roll_back_is_refused(url, engines, registry):
+    async with AsyncSession(engines(url, isolation_level="AUTOCOMMIT")) as session:
+        with pytest.raises(ConfigurationError, match="autocommit"):
+            await registry.using(session=session).enqueue(receipt, "1")
+    with engines(url, sync=True).connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        with pytest.raises(ConfigurationError, match="autocommit"):
+            await registry.using(session=connection).enqueue(receipt, "1")
+    for wrong, fault in (engines(url), "not AsyncEngine"), (Session(), "no default engine"):
+        with pytest.raises(ConfigurationError, match=fault):
+            await registry.using(session=wrong).enqueue(receipt, "1")
+    assert await registry.runs() == []
+
+
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+async def test_a_held_key_names_its_holder_and_leaves_the_transaction_usable(isolation, url, engines, db):
+    async with engines(url, isolation_level=isolation).begin() as connection:
+        await db.insert_within(connection, [row(1)])
+        await db.insert([row(2, key="a")])
+        assert await db.insert_within(connection, [row(3, key="a"), row(4, key="b")]) == [row(2).id, row(4).id]
+        assert await db.insert_within(connection, [row(4, key="b"), row(5, key="b")]) == [row(4).id] * 2
+        assert await db.update([(row(2).token, row(2, state="succeeded", token="done"))]) == [True]
+        assert await db.insert_within(connection, [row(6, key="a")]) == [row(6).id]
+    assert await db.find(Query(["queued"])) == [row(6, key="a"), row(4, key="b"), row(1)]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+async def test_an_open_transaction_keeps_no_other_write_waiting(ending, url, engines, db):
+    engine = engines(url)
+    await db.insert([row(1, key="m"), row(2, state="failed")])
+    await db.update([(row(1).token, row(1, state="succeeded"))])
+    async with engine.connect() as first, engine.connect() as second:
+        await db.insert_within(first, [row(10, key="m"), row(20)])
+        others = [row(11, key="m"), row(12, key="l"), row(13, key="n"), row(21)]
+        assert await db.insert(others) == ["", *(each.id for each in others[1:])]
+        assert await db.insert_within(second, [row(14, key="m")]) == [""]
+        assert await db.update([(row(2).token, row(2, key="m", token="retried"))]) == [False]
+        claimed = await db.claim([row(1).lane], row(1).due, 10, "mine", 10**6)
+        assert [each.id for each in claimed] == [each.id for each in others[1:]]
+        assert all(await db.renew([(each.id, "mine") for each in claimed], 10**7))
+        assert all(await db.update([("mine", each._replace(state="succeeded", key="")) for each in claimed]))
+        assert await db.delete([Query(["succeeded", "queued"])]) == [4]
+        await second.rollback()
+        await getattr(first, ending)()
+    assert await db.insert([row(11, key="m")]) == [row(10 if ending == "commit" else 11).id]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+async def test_an_enqueue_of_the_same_key_waits_alone_for_the_transaction(ending, url, engines, registry):
+    later = registry.using(unique="one", delay="1h")
+    async with engines(url).connect() as connection:
+        inside = await later.using(session=connection).enqueue(receipt, "inside")
+        outside = asyncio.create_task(later.enqueue(receipt, "outside"))
+        assert await (await registry.enqueue(receipt, "bystander")).result(20) == "bystander"
+        assert not outside.done()
+        await getattr(connection, ending)()
+    assert ((await outside).id == inside.id) == (ending == "commit")
+    assert len(await registry.runs(state="queued")) == 1
+
+
+async def test_racing_transactions_store_one_run_for_a_key(url, engines, registry):
+    engine = engines(url)
+
+    async def submit():
+        async with engine.begin() as connection:
+            return (await registry.using(session=connection, unique="one", delay="1h").enqueue(receipt, "1")).id
+
+    assert set(await asyncio.gather(*(submit() for _ in range(8)))) == {run.id for run in await registry.runs()}
+    assert len(await registry.runs()) == 1
+
+
+async def test_a_failed_insert_does_not_quote_the_arguments(url, engines, registry):
+    secret = "card 4242"
+    async with engines(url).connect() as connection:
+        await connection.execute(text("SET TRANSACTION READ ONLY"))
+        with pytest.raises(StoreError, match=r"(?i)read.only") as caught:
+            await registry.using(session=connection).enqueue(receipt, secret)
+    assert secret not in "".join(traceback.format_exception(caught.value))
