@@ -1,5 +1,6 @@
 """Three nodes, and the things that are done to them."""
 
+import os
 import signal
 import sqlite3
 import threading
@@ -51,9 +52,9 @@ class Chaos:
 
     def freeze(self, dice):
         with self._victim(dice) as host:
-            host.node.process.send_signal(signal.SIGSTOP)
+            os.kill(host.node.process.pid, signal.SIGSTOP)
             time.sleep(LEASE + dice.uniform(1.2, 2))
-            host.node.process.send_signal(signal.SIGCONT)
+            os.kill(host.node.process.pid, signal.SIGCONT)
 
     def block_loop(self, dice):
         with self._victim(dice) as host:

@@ -1,19 +1,29 @@
-"""Starting node processes, talking to them, and harming them."""
+"""Starting node processes, talking to them, and ending them."""
 
-import json
-import subprocess
-import sys
+import multiprocessing
 import uuid
-from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 from fastapi_cron import StoreError
 from tests.fleet.ledger import Ledger
+from tests.fleet.node import main
 from tests.support import wait_until
 
 PATIENCE = 60
-ROOT = Path(__file__).parents[2]
+
+# Forking from a server that has done the imports saves a second of CPU for every node.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    [
+        main.__module__,
+        "asyncmy",
+        "asyncpg",
+        "pymongo",
+        "sqlalchemy.dialects.mysql",
+        "sqlalchemy.dialects.postgresql",
+        "sqlalchemy.ext.asyncio",
+    ]
+)
 
 
 class NodeExited(Exception):
@@ -23,38 +33,36 @@ class NodeExited(Exception):
 class Node:
     def __init__(self, folder, name, **config):
         self.name, self.log = name, folder / f"{name}.log"
-        config = json.dumps({"folder": str(folder), "name": name, **config})
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "tests.fleet.node", config],
-                cwd=ROOT,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+        self.log.touch()
+        self.pipe, theirs = PROCESSES.Pipe()
+        with theirs:
+            self.process = PROCESSES.Process(target=main, args=(theirs, folder, name), kwargs=config)
+            self.process.start()
 
     def call(self, command, *args, **kwargs):
         """Call a method of `Commands` in the node."""
-        print(json.dumps([command, args, kwargs]), file=self.process.stdin, flush=True)
+        self.pipe.send((command, args, kwargs))
         return self.reply()
 
     def reply(self):
-        """The next answer. The first says that the node is up."""
-        if not (line := self.process.stdout.readline()):
-            raise NodeExited(self.log.read_text()[-3000:])
-        reply = json.loads(line)
-        if "error" in reply:
-            raise StoreError(reply["error"], reply["run_ids"])
-        return reply["result"]
+        """The next answer. The first says that the node is up, and the last that it has shut down."""
+        try:
+            answer = self.pipe.recv()
+        except EOFError:
+            self.process.join()
+            raise NodeExited(self.log.read_text()[-3000:]) from None
+        if isinstance(answer, StoreError):
+            raise answer
+        return answer
 
     def stop(self):
-        self.process.stdin.close()
-        assert self.process.wait(PATIENCE) == 0, self.log.read_text()[-3000:]
+        self.pipe.send(None)
+        self.reply()
+        self.process.join()
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.join()
 
 
 class Fleet:
@@ -92,9 +100,7 @@ class Fleet:
     def __exit__(self, failure, *_):
         for node in self.nodes.values():
             node.kill()
-            node.process.stdout.close()
-            with suppress(BrokenPipeError):
-                node.process.stdin.close()
+            node.pipe.close()
         if failure:
             for node in self.nodes.values():
                 print(f"--- {node.log}\n{node.log.read_text()[-1000:]}")

@@ -1,16 +1,16 @@
-"""A node process. It obeys JSON lines on its input, answers each on its output, and shuts down when the input ends."""
+"""A node process. It answers commands over a pipe, and shuts down when it receives `None` or the pipe breaks."""
 
 import asyncio
-import json
+import os
 import random
 import sys
 import time
 from contextlib import asynccontextmanager
 from importlib import import_module
-from pathlib import Path
 
 from fastapi_cron import Event, ScheduleModule, StoreError, stores
 from tests.fleet.ledger import pen
+from tests.servers.redis import sentinel_client
 from tests.support import Switchboard
 
 
@@ -78,7 +78,7 @@ async def open_store(address):
     if isinstance(address, str):
         yield stores.store_from_url(address)
         return
-    async with import_module("tests.servers.redis").sentinel_client(address) as client:
+    async with sentinel_client(address) as client:
         yield stores.RedisStore(client)
 
 
@@ -93,37 +93,37 @@ def note_event(event):
     pen.note(event.type, job=event.job, run=event.run_id, attempt=event.attempt, reason=event.reason, error=error)
 
 
-def answer(**reply):
-    print(json.dumps(reply), flush=True)
-
-
-async def main(folder, name, app, store, options, version=1, skew=0, switchboard=False):
-    """`app` names a module that has `services(version)`, and may have a coroutine `beside(registry, version)`."""
-    pen.open(Path(folder), name)
+def main(pipe, folder, name, skew=0, **config):
+    with (folder / f"{name}.log").open("a") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    pen.open(folder, name)
     skew_clock(skew)
     random.seed(name)
+    asyncio.run(live(pipe, **config))
+    pipe.send(None)
+
+
+async def live(pipe, app, store, options, version=1, switchboard=False):
+    """`app` names a module that has `services(version)`, and may have a coroutine `beside(registry, version)`."""
+    app = import_module(app)
     async with open_store(store) as opened:
-        await serve(import_module(app), version, Switchboard(opened) if switchboard else opened, options)
+        store = Switchboard(opened) if switchboard else opened
+        module = ScheduleModule(services=app.services(version), store=store, **options)
+        for event in set(Event) - {Event.EXECUTION_STARTED, Event.EXECUTION_PROGRESS}:
+            module.on(event, note_event)
+        async with module.run() as registry, asyncio.TaskGroup() as tasks:
+            beside = tasks.create_task(app.beside(registry, version)) if hasattr(app, "beside") else None
+            await obey(pipe, Commands(registry, store))
+            if beside:
+                beside.cancel()
 
 
-async def serve(app, version, store, options):
-    module = ScheduleModule(services=app.services(version), store=store, **options)
-    for event in set(Event) - {Event.EXECUTION_STARTED, Event.EXECUTION_PROGRESS}:
-        module.on(event, note_event)
-    async with module.run() as registry, asyncio.TaskGroup() as tasks:
-        beside = tasks.create_task(app.beside(registry, version)) if hasattr(app, "beside") else None
-        commands = Commands(registry, store)
-        pen.note("up", id=await commands.health("node"), version=version)
-        answer(result=None)
-        while line := await asyncio.to_thread(sys.stdin.readline):
-            command, args, kwargs = json.loads(line)
-            try:
-                answer(result=await getattr(commands, command)(*args, **kwargs))
-            except StoreError as error:
-                answer(error=str(error), run_ids=error.run_ids)
-        if beside:
-            beside.cancel()
-
-
-if __name__ == "__main__":
-    asyncio.run(main(**json.loads(sys.argv[1])))
+async def obey(pipe, commands):
+    pen.note("up", id=await commands.health("node"))
+    pipe.send(None)
+    while request := await asyncio.to_thread(pipe.recv):
+        command, args, kwargs = request
+        try:
+            pipe.send(await getattr(commands, command)(*args, **kwargs))
+        except StoreError as error:
+            pipe.send(error)

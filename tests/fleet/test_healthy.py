@@ -12,7 +12,7 @@ from tests.fleet.ledger import most_at_once, true_time
 from tests.servers import SHARED_STORES
 from tests.support import wait_until
 
-LEASE = 4
+LEASE = 3
 
 
 @pytest.fixture(scope="module", params=SHARED_STORES)
