@@ -5,6 +5,8 @@ from contextlib import ExitStack, suppress
 
 import redis
 import redis.asyncio
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
 
 from tests.servers import Server, missing
 from tests.support import free_port, wait_until
@@ -43,6 +45,17 @@ class Main(Server):
         with suppress(redis.ConnectionError):  # Which it also is while the log is being loaded.
             return self.ask("PING")
         return False
+
+
+def resending_client(proxy, **options):
+    """An async client that sends a command again when the proxy loses its reply, which happens once."""
+
+    class Mend(NoBackoff):
+        def compute(self, failures):
+            proxy.reply_loss = 0
+            return 0
+
+    return redis.asyncio.Redis(host="127.0.0.1", port=proxy.port, retry=Retry(Mend(), 3), **options)
 
 
 class _Watcher(Main):

@@ -16,18 +16,18 @@ START = 0, 0
 
 
 class RedisConnection(Connection):
-    """One namespace in Redis. It closes the script's client only if it owns it."""
+    """One namespace in Redis."""
 
-    def __init__(self, script: Script, *, owns_client: bool) -> None:
-        self._script, self._owns_client = script, owns_client
+    def __init__(self, script: Script) -> None:
+        self._script = script
         self._listeners: list[Listener] = []
 
     async def now(self) -> int:
-        return int(await self._script(b"now"))
+        return int(await self._script("now"))
 
     async def insert(self, rows: Sequence[Row]) -> list[str]:
         ids = [row.id for row in rows]
-        others = split(await self._script(b"insert", pack([len(ids), *ids, *chain.from_iterable(rows)])))
+        others = split(await self._script("insert", pack([len(ids), *ids, *chain.from_iterable(rows)])))
         return [other or own for other, own in zip(others, ids, strict=True)]
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
@@ -35,25 +35,25 @@ class RedisConnection(Connection):
         for expected, row in rows:
             fields.append(expected)
             fields += row[6:]
-        return [flag == DONE for flag in await self._script(b"update", pack(fields))]
+        return [flag == DONE for flag in await self._script("update", pack(fields))]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         ids, tokens = zip(*claims, strict=True)
-        return [flag == DONE for flag in await self._script(b"renew", pack([len(ids), *ids, until, *tokens]))]
+        return [flag == DONE for flag in await self._script("renew", pack([len(ids), *ids, until, *tokens]))]
 
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
-        return read_rows(await self._script(b"peek", pack([now, limit, len(skip), *skip, *set(lanes)])))
+        return read_rows(await self._script("peek", pack([now, limit, len(skip), *skip, *set(lanes)])))
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         nonce = secrets.token_hex(12)
-        return read_rows(await self._script(b"claim", pack([nonce, now, limit, token, until, *set(lanes)])))
+        return read_rows(await self._script("claim", pack([nonce, now, limit, token, until, *set(lanes)])))
 
     async def heads(self) -> dict[str, int]:
-        return dict(read_numbers(await self._script(b"heads")))
+        return dict(read_numbers(await self._script("heads")))
 
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
         distinct = set(ids)
-        return read_rows(await self._script(b"fetch", pack([len(distinct), *distinct])))
+        return read_rows(await self._script("fetch", pack([len(distinct), *distinct])))
 
     async def find(self, query: Query) -> list[Row]:
         return await (self._find_newest(query) if query.due_by is None else self._find_any(query))
@@ -62,46 +62,45 @@ class RedisConnection(Connection):
         return [await self._delete(query) for query in queries]
 
     async def count(self) -> dict[tuple[str, State], int]:
-        counters = ((name.partition(":"), rows) for name, rows in read_numbers(await self._script(b"count")))
+        counters = ((name.partition(":"), rows) for name, rows in read_numbers(await self._script("count")))
         return {(queue, cast(State, state)): rows for (state, _, queue), rows in counters}
 
     async def read(self, names: Sequence[str]) -> list[Record]:
-        return read_records(await self._script(b"read", pack(list(set(names)))))
+        return read_records(await self._script("read", pack(list(set(names)))))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
         start = f"[{prefix}" if prefix > after else f"({after}"
-        return read_records(await self._script(b"scan", pack([prefix, start, limit])))
+        return read_records(await self._script("scan", pack([prefix, start, limit])))
 
     async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        return read_records(await self._script(b"due", pack([lane, now, limit])))
+        return read_records(await self._script("due", pack([lane, now, limit])))
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         ids = [change.row.id for change in changes if change.row]
         fields: list[object] = [len(ids), *ids]
         for expected, record, row in changes:
             fields += (expected, 1, *record, *row) if row else (expected, 0, *record)
-        return cast(list[Verdict], split(await self._script(b"swap", pack(fields))))
+        return cast(list[Verdict], split(await self._script("swap", pack(fields))))
 
     async def listen(self, wake: Wake) -> None:
         self._listeners.append(listener := Listener(self._script, wake))
         await listener.started()
 
     async def notify(self) -> None:
-        await self._script(b"notify")
+        await self._script("notify")
 
     async def close(self) -> None:
         try:
             while self._listeners:
                 await self._listeners.pop().close()
         finally:
-            if self._owns_client:
-                await self._script.client.aclose()
+            await self._script.line.close()
 
     async def _find_newest(self, query: Query) -> list[Row]:
         rows: list[Row] = []
         before = query.before
         while before != "" and (left := query.limit - len(rows)):
-            page, floor = await self._script(b"find_newest", pack_query(query, before=before, limit=left))
+            page, floor = await self._script("find_newest", pack_query(query, before=before, limit=left))
             rows += read_rows(page)
             before = floor.decode()
         return rows
@@ -110,13 +109,13 @@ class RedisConnection(Connection):
         rows: dict[str, Row] = {}
         place = START
         while place and (left := query.limit - len(rows)):
-            page, place = await self._script(b"find_any", pack_query(query, place=place, limit=left))
+            page, place = await self._script("find_any", pack_query(query, place=place, limit=left))
             rows |= {row.id: row for row in read_rows(page)}
         return sorted(rows.values(), reverse=True)
 
     async def _delete(self, query: Query) -> int:
         total, place = 0, START
         while place and (left := query.limit - total):
-            deleted, place = await self._script(b"delete", pack_query(query, place=place, limit=left))
+            deleted, place = await self._script("delete", pack_query(query, place=place, limit=left))
             total += deleted
         return total

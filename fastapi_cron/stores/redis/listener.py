@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import RedisCluster
 from redis.exceptions import ResponseError
 
 from fastapi_cron.stores.base import Wake
@@ -20,7 +19,7 @@ AFTER_REFUSAL = 60.0
 
 
 class Listener:
-    """Stays subscribed, on a connection that is set up like the client's but takes no place in its pool."""
+    """Stays subscribed, on a connection of its own."""
 
     def __init__(self, script: Script, wake: Wake) -> None:
         self._script, self._wake = script, wake
@@ -57,25 +56,26 @@ class Listener:
             await asyncio.sleep(pause)
 
     async def _subscribe(self) -> None:
-        client, channel = self._script.client, self._script.channel
-        source: Any = client.get_random_node() if isinstance(client, RedisCluster) else client.connection_pool
         # The driver's own PubSub would reconnect unseen, and nobody would look for what was missed.
-        connection = source.connection_class(**source.connection_kwargs | {"health_check_interval": 0})
+        connection = self._script.line.new_connection()
         try:
-            await self._ask(connection, channel)
+            async with asyncio.timeout(SILENCE):
+                # Sending would connect too, but without asking a Sentinel where the master is.
+                await connection.connect()
+            await self._ask(connection)
             if self._tried.is_set():
                 self._wake(None)
             self._tried.set()
             while True:
                 if not await self._hear(connection):
-                    await self._ask(connection, channel)
+                    await self._ask(connection)
         finally:
             await connection.disconnect(nowait=True)
 
-    async def _ask(self, connection: Any, channel: bytes) -> None:
+    async def _ask(self, connection: Any) -> None:
         """Subscribe. Doing so again changes nothing, and shows that the server is still there."""
         async with asyncio.timeout(SILENCE):
-            await connection.send_command("SUBSCRIBE", channel)
+            await connection.send_command("SUBSCRIBE", self._script.channel)
             if not await self._hear(connection):
                 raise TimeoutError
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from redis.asyncio import ConnectionPool, Redis, RedisCluster, SentinelConnectionPool, SSLConnection
+from redis.asyncio import RedisCluster, SentinelConnectionPool, SSLConnection
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Store, check_schema_version
 from fastapi_cron.stores.redis.connection import RedisConnection
-from fastapi_cron.stores.redis.script import Client, Script
+from fastapi_cron.stores.redis.lines import Client, ClientLine, OwnLine
+from fastapi_cron.stores.redis.script import Script
 from fastapi_cron.stores.redis.urls import read_url
 from fastapi_cron.stores.redis.wire import pack
 
@@ -37,11 +38,10 @@ class RedisStore(Store):
             )
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
-        client = Redis.from_pool(ConnectionPool(**self._options)) if self._client is None else self._client
-        script = Script(client, namespace)
-        connection = RedisConnection(script, owns_client=self._client is None)
+        script = Script(OwnLine(self._options) if self._client is None else ClientLine(self._client), namespace)
+        connection = RedisConnection(script)
         try:
-            version, memory = await script(b"open", pack([SCHEMA_VERSION]))
+            version, memory = await script("open", pack([SCHEMA_VERSION]))
             check_schema_version(int(version), SCHEMA_VERSION)
             _check_eviction(memory.decode())
         except BaseException:

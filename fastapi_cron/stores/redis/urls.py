@@ -11,7 +11,7 @@ from redis.asyncio.connection import parse_url
 
 from fastapi_cron.errors import ConfigurationError
 
-# The engine bounds each call in time. A pool that is built from options, unlike `Redis()`, retries nothing.
+# The engine bounds each call in time. An old server's refusal of the RESP3 greeting would quote the password.
 DEFAULTS = {"protocol": 2, "socket_timeout": None}
 
 

@@ -1,6 +1,7 @@
 -- Finding and claiming the queued rows that are first in line.
 
 local RECEIPT_SECONDS = '30'
+local SMALL_BATCH = 16
 
 -- The lane's priorities that have a due row: all of them, or at least the highest `enough`.
 local function due_priorities(lane, now, enough)
@@ -109,12 +110,16 @@ function operations.claim()
   if receipt then return claimed_before(receipt, token) end
   local ids = first_in_line(remaining(at), now, tonumber(limit), {})
   local rows = get_many('rows', ids)
+  -- Redis searches a small sorted set from its start for each new member. One long member turns it into a skip list.
+  local padding = #ids > SMALL_BATCH and string.rep('-', 65)
+  if padding then push(pending('ZADD', 'due:running'), '0', padding) end
   for index, id in ipairs(ids) do
     local _, _, _, key, state, lane, group, kind = parse(rows[index])
     leave(id, key, state, lane, group, kind)
     rows[index] = enter(id, due, now, token, key, 'running', lane, group, kind)
   end
   commit()
+  if padding then call('ZREM', prefix .. 'due:running', padding) end
   if #ids > 0 then call('SET', prefix .. 'claim:' .. nonce, concat(ids), 'EX', RECEIPT_SECONDS) end
   return reply(ids, rows)
 end

@@ -41,8 +41,8 @@ function operations.swap()
         push(pending('ZREM', 'lane:' .. old_lane), name)
         lanes[old_lane] = true
       end
+      if old then push(pending('HDEL', 'records'), name) end
       if version == '' then
-        push(pending('HDEL', 'records'), name)
         push(pending('ZREM', 'names'), name)
       else
         push(pending('HSET', 'records'), name, sub(input, record_at, row_at - 1))

@@ -1,0 +1,106 @@
+"""Two ways to reach the server: connections of our own, or the user's client."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from redis.asyncio import ConnectionPool, Redis, RedisCluster
+from redis.exceptions import MaxConnectionsError, NoScriptError, OutOfMemoryError
+
+Client = Redis | RedisCluster
+
+POOL_PAUSE = 0.005
+
+
+class Line(ABC):
+    """Carries commands, any number at once."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.database = options.get("db") or 0
+
+    @abstractmethod
+    async def send(self, *command: bytes) -> Any:
+        """The reply, with text as bytes."""
+
+    @abstractmethod
+    def new_connection(self) -> Any:
+        """A connection that is not open yet, takes no place in a pool, and is the caller's to close."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Close what this opened."""
+
+
+class OwnLine(Line):
+    """Uses bare connections, which never send a command twice and cost far less for each call than a client."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._pool = ConnectionPool(**options)
+        self._idle: list[Any] = []
+        self._closed = False
+
+    async def send(self, *command: bytes) -> Any:
+        connection = self._idle.pop() if self._idle else self.new_connection()
+        try:
+            # This replaces a connection that the server has closed, before anything is sent.
+            await self._pool.ensure_connection(connection)
+            await connection.send_command(*command)
+            reply = await connection.read_response(disable_decoding=True)
+        except (NoScriptError, OutOfMemoryError):
+            await self._release(connection)
+            raise
+        except BaseException:
+            # The idle ones may be as dead, or lead to a server that is now a replica. Each would cost another call.
+            await self._hang_up(connection)
+            raise
+        await self._release(connection)
+        return reply
+
+    def new_connection(self) -> Any:
+        return _connection_like(self._pool)
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._hang_up()
+
+    async def _release(self, connection: Any) -> None:
+        self._idle.append(connection)
+        if self._closed:
+            await self._hang_up()
+
+    async def _hang_up(self, *others: Any) -> None:
+        connections, self._idle = [*others, *self._idle], []
+        for connection in connections:
+            await connection.disconnect(nowait=True)
+
+
+class ClientLine(Line):
+    """Leaves routing, failover and retries to the user's client."""
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client.get_connection_kwargs())
+        self._client: Any = client
+
+    async def send(self, *command: bytes) -> Any:
+        while True:
+            try:
+                return await self._client.execute_command(command[0].decode(), *command[1:], NEVER_DECODE=True)
+            except MaxConnectionsError:
+                # A full pool raises rather than waits, and the app may be using it too. Nothing was sent.
+                await asyncio.sleep(POOL_PAUSE)
+
+    def new_connection(self) -> Any:
+        client = self._client
+        return _connection_like(
+            client.get_random_node() if isinstance(client, RedisCluster) else client.connection_pool
+        )
+
+    async def close(self) -> None:
+        pass
+
+
+def _connection_like(pool: Any) -> Any:
+    # A subscriber would take the answer to the driver's health check for a fault.
+    return pool.connection_class(**pool.connection_kwargs | {"health_check_interval": 0})

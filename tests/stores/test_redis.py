@@ -1,0 +1,361 @@
+"""What is particular to Redis. The contract itself is in the conformance suite."""
+
+import asyncio
+import logging
+import shutil
+import subprocess
+import traceback
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from urllib.parse import quote
+
+import pytest
+import redis
+import redis.asyncio
+
+from fastapi_cron import task
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.stores import Change, MemoryStore, Query, Record, RedisStore, Row, store_from_url
+from fastapi_cron.stores.conformance import StoreConformance
+from fastapi_cron.stores.redis import listener
+from tests.fleet.proxy import Proxy
+from tests.servers import missing
+from tests.servers.redis import Cluster, Main, Sentinel, resending_client
+from tests.support import eventually, free_port, running
+
+SECRET = "s3cr3t"
+
+
+def row(number, **fields):
+    return Row(f"{number:032x}", "job", "q", 0, "", "{}", "lane", "queued", 5, 1, "new", "", "{}")._replace(**fields)
+
+
+def ids(rows):
+    return [int(each.id, 16) for each in rows]
+
+
+async def fill(db, rows):
+    for start in range(0, len(rows), 1000):
+        await db.insert(rows[start : start + 1000])
+
+
+@asynccontextmanager
+async def opened(url_or_client, namespace="default"):
+    connection = await RedisStore(url_or_client).connect(namespace)
+    try:
+        yield connection
+    finally:
+        await connection.close()
+
+
+@pytest.fixture
+def server(servers):
+    return servers("redis")
+
+
+@pytest.fixture
+def own_server():
+    with Main() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def sentinel():
+    with Sentinel() as sentinel:
+        yield sentinel
+
+
+class TestClients(StoreConformance):
+    @pytest.fixture(params=["cluster", "sentinel", "decoding"])
+    async def store(self, request, server):
+        if request.param == "decoding":
+            client = redis.asyncio.from_url(server.url(), decode_responses=True, encoding="latin-1", protocol=3)
+        else:
+            client = request.getfixturevalue(request.param).client(protocol=2 if request.param == "sentinel" else 3)
+        async with aclosing(client):
+            yield RedisStore(client)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("redis://", "redis://localhost:6379/0"),
+        (f"  REDIS://User:{SECRET}@Cache.Example:7000/3/\n", "redis://cache.example:7000/3"),
+        (f"redis://:{SECRET}@{SECRET}@[::1]", "redis://[::1]:6379/0"),
+        (f"redis://host?db=2&password={SECRET}", "redis://host:6379/2"),
+        (f"rediss://:{SECRET}@host/?ssl_cert_reqs=CERT_REQUIRED", "rediss://host:6379/0"),
+        (f"unix://:{SECRET}@/run/redis.sock?db=4", "unix:///run/redis.sock?db=4"),
+        ("unix:///run/redis@main/socket", "unix:///run/redis@main/socket?db=0"),
+    ],
+)
+def test_a_url_is_shown_without_its_password(url, shown):
+    assert str(store_from_url(url)) == shown
+
+
+@pytest.mark.parametrize(
+    ("url", "remedy"),
+    [
+        *((f"redis://user:{SECRET}{mark}{SECRET}@host/0", "percent-encode") for mark in "/?#[\N{ACCOUNT OF}"),
+        *((f"redis://{SECRET}:123{mark}{SECRET}@host", "percent-encode") for mark in "/?#"),
+        (f"redis://:{SECRET}", "percent-encode"),
+        (f"unix://:a@/{SECRET}@/socket", "percent-encode"),
+        (f"redis://:{SECRET}@host/jobs", "6379/0"),
+        (f"redis://:{SECRET}@host?db=first", "malformed"),
+        (f"redis://host?password=a&{SECRET}=b", "Check the names"),
+        (f"rediss://:{SECRET}@host?ssl_cert_reqs=maybe", "none, optional or required"),
+        (f"redis://:{SECRET}@host?ssl_cert_reqs=none", "Start it with rediss://"),
+        (f"redis+sentinel://:{SECRET}@host/jobs", "pass your own client"),
+    ],
+)
+def test_a_malformed_url_is_refused_without_being_quoted(url, remedy):
+    with pytest.raises(ConfigurationError, match=remedy) as caught:
+        store_from_url(url)
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+    assert caught.value.__context__ is None
+
+
+async def test_a_client_is_shown_without_its_password(cluster, sentinel):
+    assert str(RedisStore(redis.asyncio.Redis(host="h", ssl=True, db=1, password=SECRET))) == "rediss://h:6379/1"
+    assert str(RedisStore(sentinel.client(password=SECRET))) == "Redis Sentinel service 'jobs'"
+    assert str(RedisStore(cluster.client(password=SECRET))) == f"Redis Cluster at 127.0.0.1:{cluster.nodes[0].port}"
+
+
+def test_a_sync_client_is_refused():
+    with pytest.raises(ConfigurationError, match=r"not a redis\.client\.Redis\. Use redis\.asyncio\.Redis"):
+        RedisStore(redis.Redis())
+
+
+async def test_an_escaped_password_works_and_a_wrong_one_is_not_shown(own_server, caplog):
+    caplog.set_level(logging.DEBUG)
+    password = f"{SECRET}/@#?%+ é"
+    own_server.ask("CONFIG", "SET", "requirepass", password)
+    async with running(store=f"Redis://:{quote(password, safe='')}@127.0.0.1:{own_server.port}/2") as node:
+        assert (await node.health()).ok
+    with pytest.raises(ConfigurationError, match="invalid username-password") as caught:
+        async with running(store=f"redis://:{SECRET}@127.0.0.1:{own_server.port}"):
+            pass
+    assert SECRET not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+async def test_tls_checks_the_certificate_unless_told_otherwise_and_a_unix_socket_works(tmp_path):
+    openssl, pem, port = shutil.which("openssl") or missing("openssl"), tmp_path / "server.pem", free_port()
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x -addext"
+    command = [openssl, *request.split(), "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
+    tls = f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no"
+    with Main(*tls, "unixsocket socket") as server:
+        url = f"rediss://127.0.0.1:{port}"
+        with pytest.raises(redis.ConnectionError, match="certificate"):
+            await RedisStore(url).connect("default")
+        urls = f"{url}?ssl_ca_certs={pem}", f"{url}?ssl_cert_reqs=CERT_NONE", f"unix://{server.folder}/socket"
+        for number, each in enumerate(urls, 1):
+            async with opened(each) as db:
+                await db.insert([row(number)])
+                assert await db.count() == {("q", "queued"): number}
+
+
+async def test_the_users_client_stays_open_and_may_have_a_tiny_pool(server, namespace):
+    async with redis.asyncio.from_url(server.url(), max_connections=1) as client:
+        identity = await client.client_id()
+        assert not RedisStore(client).thread_safe
+        async with opened(client, namespace) as db:
+            await db.listen(print)
+            await asyncio.gather(*(db.insert([row(number)]) for number in range(30)))
+            assert await db.count() == {("q", "queued"): 30}
+        assert await client.client_id() == identity
+
+
+async def test_a_newer_schema_is_refused(server, namespace):
+    server.ask("SET", f"fastapi_cron:{{{namespace}}}:schema", 2)
+    with pytest.raises(ConfigurationError, match="schema is version 2"):
+        await RedisStore(server.url()).connect(namespace)
+
+
+async def test_a_server_that_would_evict_jobs_is_refused(own_server):
+    for policy, memory in ("allkeys-lru", 0), ("volatile-lru", "1gb"):
+        own_server.ask("CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", memory)
+        async with opened(own_server.url()):
+            pass
+    own_server.ask("CONFIG", "SET", "maxmemory-policy", "allkeys-lfu")
+    with pytest.raises(ConfigurationError, match="allkeys-lfu, so it would delete jobs"):
+        await RedisStore(own_server.url()).connect("default")
+
+
+async def test_a_full_server_refuses_new_runs_whole_and_lets_the_others_end(own_server):
+    async with opened(own_server.url()) as db:
+        await db.insert([row(1)])
+        await db.swap([Change("", Record("node", "1"))])
+        own_server.ask("CONFIG", "SET", "maxmemory", 1)
+        with pytest.raises(redis.OutOfMemoryError):
+            await db.insert([row(2, key="k")])
+        assert await db.swap([Change("1", Record("node", "2"))]) == ["applied"]
+        (claimed,) = await db.claim(["lane"], 10, 10, "mine", 20)
+        assert await db.renew([(claimed.id, "mine")], 30) == [True]
+        assert await db.update([("mine", claimed._replace(state="succeeded", token="end"))]) == [True]
+        assert await db.delete([Query(["succeeded"])]) == [1]
+        assert await db.swap([Change("2", Record("node", ""))]) == ["applied"]
+    assert own_server.ask("KEYS", "*") == ["fastapi_cron:{default}:schema"]
+
+
+async def test_a_user_without_channels_or_info_is_served_by_polling(own_server, caplog):
+    @task
+    async def job():
+        return 7
+
+    rules = "on >pw ~fastapi_cron:* resetchannels +@read +@write +@scripting +@connection +time -@dangerous"
+    own_server.ask("ACL", "SETUSER", "jobs", *rules.split())
+    url = f"redis://jobs:pw@127.0.0.1:{own_server.port}"
+    async with running(job, store=url, poll_interval=0.05), running(job, store=url, work=False) as other:
+        await other.enqueue(job)
+        await eventually(lambda: other.runs(state="succeeded"))
+    assert "Redis refused SUBSCRIBE" in caplog.text
+
+
+async def test_a_restart_loses_nothing_and_the_listener_wakes_afterwards(own_server):
+    async with opened(own_server.url()) as db, opened(own_server.url()) as other:
+        await other.listen((woken := []).append)
+        await db.insert([row(1)])
+        await eventually(lambda: woken)
+        own_server.kill()
+        own_server.start()
+        await eventually(lambda: None in woken)
+        await db.insert([row(2, due=9), row(3, due=7, priority=1), row(4, due=8, priority=2)])
+        await eventually(lambda: len(woken) == 3)
+        assert woken == [{"lane": 5}, None, {"lane": 7}]
+        assert await db.count() == {("q", "queued"): 4}
+
+
+async def test_databases_do_not_hear_each_other(server, namespace):
+    url = server.url().removesuffix("0")
+    async with AsyncExitStack() as stack:
+        db, same, other = [await stack.enter_async_context(opened(url + each, namespace)) for each in "112"]
+        await db.listen((woken := []).append)
+        await other.notify()
+        await same.insert([row(1)])
+        assert await eventually(lambda: woken) == [{"lane": 5}]
+
+
+async def test_calls_and_the_listener_get_over_connections_that_fall_silent(server, namespace, monkeypatch):
+    monkeypatch.setattr(listener, "SILENCE", 0.2)
+    with Proxy(server.port) as proxy:
+        async with opened(server.url(proxy.port), namespace) as db:
+            await db.listen((woken := []).append)
+            await asyncio.gather(*(db.now() for _ in range(5)))
+            proxy.restore(forget=True)
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.1):
+                    await db.now()
+            assert await db.insert([row(1)]) == [row(1).id]
+            await eventually(lambda: None in woken)
+            proxy.drop()
+
+
+async def test_our_own_connection_sends_a_claim_once(server, namespace):
+    with Proxy(server.port) as proxy:
+        async with opened(server.url(proxy.port), namespace) as db:
+            await db.insert([row(1), row(2), row(3)])
+            await db.claim(["lane"], 10, 1, "first", 20)
+            proxy.reply_loss = 1
+            with pytest.raises(redis.ConnectionError):
+                await db.claim(["lane"], 10, 1, "second", 20)
+            proxy.reply_loss = 0
+            assert ids(await db.find(Query(["running"], token="second"))) == [2]
+        assert proxy.lost_replies == 1
+
+
+async def test_a_claim_that_the_users_client_sends_again_gives_its_first_batch(server, namespace):
+    with Proxy(server.port) as proxy:
+        async with resending_client(proxy) as client, opened(client, namespace) as db:
+            await db.insert([row(number) for number in range(6)])
+            await db.claim(["lane"], 10, 1, "first", 20)
+            proxy.reply_loss = 1
+            assert ids(await db.claim(["lane"], 10, 2, "second", 20)) == [1, 2]
+            assert await db.count() == {("q", "running"): 3, ("q", "queued"): 3}
+        assert proxy.lost_replies == 1
+
+
+async def test_a_nul_cannot_shift_fields(server, namespace):
+    async with opened(server.url(), namespace) as db:
+        with pytest.raises(ValueError, match="NUL"):
+            await db.insert([row(1, args="\0")])
+        assert await db.count() == {}
+
+
+async def test_queries_and_claims_that_take_several_pages_agree_with_the_memory_store(server, namespace):
+    states = "succeeded", "failed", "queued"
+    rows = [
+        row(n, state=states[n % 3], since=n % 97, token=f"t{n % 11}", job=f"j{n % 2}", due=n % 89, group=f"g{n % 500}")
+        for n in range(7500)
+    ]
+    rows += [row(n, lane=f"l{n % 2}", priority=n, due=n % 7) for n in range(7500, 7800)]
+    groups = [f"g{n}" for n in range(499)]
+
+    async def answers(db):
+        await fill(db, rows)
+        return [
+            await db.find(Query(states, token="t3", limit=650)),
+            await db.find(Query(states, due_by=88, since_by=5)),
+            await db.find(Query(["failed"], "j1", due_from=80, since_by=90, spare=100)),
+            await db.peek(["lane"], 88, 4, groups),
+            await db.peek(["lane", "l0"], 88, 155, groups),
+            await db.claim(["l0", "l1"], 3, 20, "mine", 99),
+            await db.delete([Query(states, since_by=8), Query(["failed"], "j0", due_by=40, since_by=50, spare=70)]),
+            await db.find(Query(states, token="t5")),
+            await db.count(),
+            await db.heads(),
+        ]
+
+    async with opened(server.url(), namespace) as db:
+        assert await answers(db) == await answers(await MemoryStore().connect(namespace))
+
+
+@pytest.mark.parametrize("name", ["}", "{}", "a}b{c", "*?[ \\é"])
+async def test_a_namespace_has_one_cluster_slot_whatever_its_name(cluster, name):
+    async with aclosing(cluster.client()) as client, opened(client, name) as db:
+        await db.swap([Change("", Record("{a}", "1", "{b}"), row(1, job="{c}", lane="{d}"))])
+        assert ids(await db.claim(["{d}"], 10, 10, "mine", 20)) == [1]
+    keys = [key for node in cluster.nodes for key in node.ask("KEYS", "*")]
+    assert all(key.startswith("fastapi_cron:{") for key in keys)
+    own = [key for key in keys if key.startswith(f"fastapi_cron:{{{quote(name, safe='')}}}:")]
+    assert len({cluster.nodes[0].ask("CLUSTER", "KEYSLOT", key) for key in own}) == 1
+
+
+async def test_nothing_is_half_written_while_the_cluster_moves_the_slot(cluster, namespace):
+    async with aclosing(cluster.client()) as client, opened(client, namespace) as db:
+        await db.insert([row(1)])
+        slot = client.keyslot(namespace)
+        source, target = cluster.nodes[::-1] if slot > 8191 else cluster.nodes
+        target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source.ask("CLUSTER", "MYID"))
+        source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target.ask("CLUSTER", "MYID"))
+        claim = asyncio.create_task(db.claim(["lane"], 10, 10, "mine", 20))
+        await eventually(lambda: claim.done() or "TRYAGAIN" in source.ask("INFO", "errorstats"))
+        keys = source.ask("CLUSTER", "GETKEYSINSLOT", slot, 1000)
+        source.ask("MIGRATE", "127.0.0.1", target.port, "", 0, 5000, "KEYS", *keys)
+        for node in target, source:
+            node.ask("CLUSTER", "SETSLOT", slot, "NODE", target.ask("CLUSTER", "MYID"))
+        assert ids(await claim) == [1]
+        assert await db.count() == {("q", "running"): 1}
+
+
+async def test_a_node_works_on_after_a_sentinel_failover(sentinel, namespace):
+    @task
+    async def job(number: int):
+        return number
+
+    async with (
+        aclosing(sentinel.client()) as client,
+        running(job, store=RedisStore(client), namespace=namespace) as node,
+    ):
+        async with opened(client, namespace) as db:
+            await db.listen((woken := []).append)
+            before = await node.using(delay="1h").enqueue(job, number=1)
+            await asyncio.to_thread(sentinel.failover)
+            await eventually(lambda: None in woken)
+        after = await node.enqueue(job, number=2)
+        assert await after.result(timeout=20) == 2
+        assert (await node.get_run(before.id)).state == "queued"
