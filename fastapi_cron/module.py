@@ -1,12 +1,14 @@
 """The object that users add to their app."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any, Unpack
 
 from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
 
+from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
 from fastapi_cron.jobs.options import refuse_unknown
@@ -24,10 +26,11 @@ class ScheduleModule:
     """
 
     def __init__(self, **options: Unpack[ModuleOptions]) -> None:
-        refuse_unknown("ScheduleModule", options, frozenset(ModuleOptions.__annotations__))
-        self._options = {name: listed(value) if name in LISTS else value for name, value in options.items()}
+        self._options: dict[str, Any] = {}
         self._listeners: list[tuple[str, Listener]] = []
+        self._hooks: list[Callable[[SchedulerRegistry], object]] = []
         self._app: Starlette | None = None
+        self.configure(**options)
 
     @asynccontextmanager
     async def __call__(self, app: Any) -> AsyncIterator[Mapping[str, Any]]:
@@ -71,6 +74,38 @@ class ScheduleModule:
         """Add a listener to every node that this module starts, before anything can happen on it."""
         self._listeners.append((Event(event), listener))
 
+    def on_start(self, hook: Callable[[SchedulerRegistry], object]) -> None:
+        """Call a plain function with the registry of each node that this module starts, before its first run."""
+        self._hooks.append(hook)
+
+    def configure(self, **options: Unpack[ModuleOptions]) -> None:
+        """Replace these options, for the nodes that start from now on."""
+        refuse_unknown("ScheduleModule", options, frozenset(ModuleOptions.__annotations__))
+        self._options |= {name: listed(value) if name in LISTS else value for name, value in options.items()}
+
+    def extend(self, *, dependencies: Iterable[Any] = (), propagate: Iterable[ContextVar[Any]] = ()) -> None:
+        """Add to these options, ahead of what they hold: the way in for a library that wraps every run."""
+        for name, more in (("dependencies", dependencies), ("propagate", propagate)):
+            self._options[name] = (*more, *(self._options.get(name) or ()))
+
     def _prepare(self, app: Any) -> tuple[Blueprint, Runtime]:
         blueprint = Blueprint(self._options, app)
-        return blueprint, Runtime(blueprint, self._listeners)
+        return blueprint, _HookedRuntime(blueprint, self._listeners, self._hooks)
+
+
+class _HookedRuntime(Runtime):
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        listeners: Sequence[tuple[str, Listener]],
+        hooks: Sequence[Callable[[SchedulerRegistry], object]],
+    ) -> None:
+        super().__init__(blueprint, listeners)
+        self._hooks = hooks
+
+    @asynccontextmanager
+    async def node(self, state: dict[str, Any]) -> AsyncIterator[Node]:
+        async with super().node(state) as node:
+            for hook in self._hooks:
+                hook(SchedulerRegistry._of(node))
+            yield node

@@ -1,7 +1,8 @@
 """Context variables that follow a run from where it was enqueued."""
 
-from collections.abc import Iterable
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
 from typing import Any, Literal
 from uuid import UUID
 
@@ -14,18 +15,30 @@ _UNSET = object()
 _SAVED = TypeAdapter(dict[str, tuple[Literal["json"], JsonValue] | tuple[Literal["uuid"], UUID]])
 
 
+@dataclass(frozen=True)
+class Computed:
+    """As a propagated variable's default: what is saved is the answer of `compute`, unless that is `None`."""
+
+    compute: Callable[[], JsonValue]
+
+    def get(self, unset: object, /) -> object:
+        """The value to save."""
+        return unset if (value := self.compute()) is None else value
+
+
 class Propagation:
     """Saves and restores a set of context variables, by their names."""
 
     def __init__(self, variables: Iterable[ContextVar[Any]]) -> None:
         self.variables = {variable.name: variable for variable in variables}
+        self._sources = {name: _source(variable) for name, variable in self.variables.items()}
 
     def capture(self) -> str:
         """The values that are set here, as JSON; or nothing."""
         values = {
             name: ("uuid" if isinstance(value, UUID) else "json", value)
-            for name, variable in self.variables.items()
-            if (value := variable.get(_UNSET)) is not _UNSET
+            for name, source in self._sources.items()
+            if (value := source.get(_UNSET)) is not _UNSET
         }
         if not values:
             return ""
@@ -45,3 +58,11 @@ class Propagation:
         for name, (_, value) in _SAVED.validate_json(text).items():
             if name in self.variables:
                 self.variables[name].set(value)
+
+
+def _source(variable: ContextVar[Any]) -> ContextVar[Any] | Computed:
+    try:
+        default = Context().run(variable.get)
+    except LookupError:
+        return variable
+    return default if isinstance(default, Computed) else variable

@@ -1,0 +1,111 @@
+"""An OpenTelemetry span for each attempt, linked to whatever enqueued the run."""
+
+from contextvars import ContextVar
+from time import time_ns
+from typing import Any
+from weakref import WeakSet
+
+from fastapi import Depends
+
+from fastapi_cron.errors import needing_extra
+from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.jobs.propagation import Computed
+from fastapi_cron.module import ScheduleModule
+from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.text import describe_error
+
+with needing_extra("opentelemetry"):
+    from opentelemetry import context, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+OUTCOMES = {
+    Event.EXECUTION_FINISHED: "succeeded",
+    Event.EXECUTION_RETRYING: "retrying",
+    Event.EXECUTION_FAILED: "failed",
+    Event.EXECUTION_CANCELLED: "cancelled",
+}
+
+# Not the app's propagators: they may add baggage, which a client controls and which could be too big to enqueue.
+_W3C = TraceContextTextMapPropagator()
+_traced = WeakSet[ScheduleModule]()
+
+
+def trace_jobs(module: ScheduleModule, tracer_provider: trace.TracerProvider | None = None) -> None:
+    """Trace every attempt on the module's nodes. Call it before the app starts."""
+    if module in _traced:  # An app factory may run many times over one module.
+        return
+    _traced.add(module)
+    tracer = trace.get_tracer("fastapi_cron", tracer_provider=tracer_provider)
+    module.extend(dependencies=[Depends(_continue_in_child)], propagate=[_origin])
+    module.on_start(lambda registry: _Spans(tracer).listen(registry))
+
+
+class _Spans:
+    """A node's open spans. The node makes them all, so one is not lost with a background child that is killed."""
+
+    def __init__(self, tracer: trace.Tracer) -> None:
+        self._tracer = tracer
+        self._open: dict[tuple[str | None, int | None], tuple[trace.Span, int]] = {}
+
+    def listen(self, registry: SchedulerRegistry) -> None:
+        registry.on(Event.EXECUTION_STARTED, self._begin)
+        registry.on(Event.SCHEDULER_STOPPED, self._abandon)
+        for event in OUTCOMES:
+            registry.on(event, self._end)
+
+    def _begin(self, event: EventInfo) -> None:
+        origin, began = _saved_span().get_span_context(), time_ns()
+        attributes: dict[str, Any] = {
+            "messaging.system": "fastapi_cron",
+            "messaging.operation.type": "process",
+            "messaging.destination.name": event.queue,
+            "messaging.message.id": event.run_id,
+            "fastapi_cron.job": event.job,
+            "fastapi_cron.attempt": event.attempt,
+            "fastapi_cron.scheduled_at": event.scheduled_at and event.scheduled_at.isoformat(),
+        }
+        links = [trace.Link(origin)] if origin.is_valid else []
+        span = self._tracer.start_span(
+            str(event.target), context.Context(), trace.SpanKind.CONSUMER, attributes, links, began
+        )
+        self._open[event.run_id, event.attempt] = span, began
+        # This event is heard in the attempt's own task, whose context ends with it: there is nothing to detach.
+        context.attach(trace.set_span_in_context(span))
+
+    def _end(self, event: EventInfo) -> None:
+        if (opened := self._open.pop((event.run_id, event.attempt), None)) is None:
+            return
+        span, began = opened
+        span.set_attribute("fastapi_cron.outcome", OUTCOMES[event.type])
+        if error := event.error:
+            span.record_exception(error)
+            span.set_attribute("error.type", type(error).__qualname__)
+            span.set_status(trace.StatusCode.ERROR, describe_error(error))
+        # The event waits for the store, perhaps through an outage. Durations are whole milliseconds.
+        latest = None if event.duration is None else began + int(event.duration * 1e9) + 1_000_000
+        span.end(latest and min(latest, time_ns()))
+
+    def _abandon(self, event: EventInfo) -> None:
+        for span, _ in self._open.values():
+            span.set_status(trace.StatusCode.ERROR, "The node stopped before it could record the outcome.")
+            span.end()
+
+
+def _current_span() -> dict[str, Any] | None:
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier)
+    return carrier or None
+
+
+_CURRENT_SPAN = Computed(_current_span)
+_origin = ContextVar[Any]("fastapi_cron.trace", default=_CURRENT_SPAN)
+
+
+def _saved_span() -> trace.Span:
+    return trace.get_current_span(_W3C.extract(_origin.get({})))
+
+
+async def _continue_in_child() -> None:
+    """A child has no current span. What it is handed names the attempt's, which becomes the parent of its own."""
+    if trace.get_current_span() is trace.INVALID_SPAN:
+        context.attach(trace.set_span_in_context(_saved_span()))

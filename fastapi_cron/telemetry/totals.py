@@ -1,0 +1,137 @@
+"""Running totals by job, kept in the store so that the whole fleet adds to the same numbers."""
+
+import asyncio
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fastapi_cron.clock import SECOND
+from fastapi_cron.engine.node import Node
+from fastapi_cron.errors import StoreError
+from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.stores.base import Change, Record
+
+PREFIX = "totals/"
+OTHER = "(other)"
+"""Stands for every job that the app does not declare."""
+BUCKETS = (0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0)
+REMEMBERED_WRITES = 16
+STATES = {
+    Event.EXECUTION_FINISHED: "succeeded",
+    Event.EXECUTION_FAILED: "failed",
+    Event.EXECUTION_CANCELLED: "cancelled",
+}
+REPEATS = {Event.EXECUTION_RETRYING: "retried", Event.EXECUTION_RESCUED: "rescued"}
+SKIPS = {Event.EXECUTION_MISSED: "missed", Event.EXECUTION_OVERLAP: "overlap"}
+WORDS = STATES | REPEATS | SKIPS
+
+
+class Totals(BaseModel):
+    """One job's numbers, or an addition to them."""
+
+    sums: defaultdict[str, float] = Field(default_factory=lambda: defaultdict(float))
+    latest: dict[str, int] = {}
+    """The instant at which each kind of thing last happened."""
+    writes: list[str] = []
+    """The latest additions, so that one whose reply was lost is not made twice."""
+
+    @classmethod
+    def of(cls, record: Record | None) -> "Totals":
+        """The totals in a record. Damaged ones start again from zero."""
+        try:
+            return cls.model_validate_json(record.value if record else "{}")
+        except ValidationError:
+            return cls()
+
+    def observe(self, histogram: str, seconds: float) -> None:
+        """Add to a histogram."""
+        self.sums[histogram] += seconds
+        self.sums[f"{histogram}/{bisect_left(BUCKETS, seconds)}"] += 1
+
+    def buckets(self, histogram: str) -> list[float]:
+        """How many observations fell in each bucket of a histogram, and then how many beyond the last."""
+        return [self.sums[f"{histogram}/{index}"] for index in range(len(BUCKETS) + 1)]
+
+    def add(self, more: "Totals", write: str) -> None:
+        """Take in an addition."""
+        for name, value in more.sums.items():
+            self.sums[name] += value
+        self.latest = Counter(self.latest) | Counter(more.latest)
+        self.writes = [*self.writes, write][-REMEMBERED_WRITES:]
+
+
+class Tally:
+    """Counts what happens on one node, and adds that to the store's totals about once a second."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._new: defaultdict[str, Totals] = defaultdict(Totals)
+        self._sending: dict[str, Totals] = {}
+        self._write = ""
+        self._armed = False
+        self._flushing = asyncio.Lock()
+        self._task: asyncio.Task[None] | None = None
+
+    def listen(self) -> None:
+        """Start counting."""
+        for event in (Event.EXECUTION_STARTED, *WORDS):
+            self._node.events.on(event, self._count)
+        self._node.events.on(Event.SCHEDULER_STOPPED, lambda _: self.flush())
+
+    async def read(self) -> dict[str, Totals]:
+        """The fleet's totals for each declared job. Raises `StoreError`."""
+        catalog = self._node.catalog
+        names = sorted({*catalog.jobs, *catalog.schedules, OTHER})
+        records = await self._node.link.read_many([PREFIX + name for name in names])
+        return {name: Totals.of(records.get(PREFIX + name)) for name in names}
+
+    async def flush(self) -> None:
+        """Write what has been counted. If the store is down, it is kept for the next time."""
+        async with self._flushing:
+            with suppress(StoreError):
+                await self._send()
+                self._sending, self._new, self._write = self._new, defaultdict(Totals), self._node.token()
+                await self._send()
+
+    def _count(self, event: EventInfo) -> None:
+        node, catalog = self._node, self._node.catalog
+        declared = (name for name in (event.job, event.target) if name in catalog.jobs or name in catalog.schedules)
+        totals = self._new[next(declared, None) or OTHER]
+        if word := WORDS.get(event.type):
+            totals.sums[word] += event.count if event.type in SKIPS and event.count else 1
+            totals.latest[word] = node.clock.now()
+        if event.lateness is not None:
+            totals.observe("lateness", event.lateness)
+        if event.duration is not None:
+            totals.observe("duration", event.duration)
+        self._arm()
+
+    def _arm(self) -> None:
+        if not self._armed:
+            self._armed, clock = True, self._node.clock
+            clock.call_at(clock.now() + SECOND, self._begin, chore=True)
+
+    def _begin(self) -> None:
+        if self._node.running:
+            self._task = self._node.clock.spawn(self._step())
+
+    async def _step(self) -> None:
+        await self.flush()
+        self._armed = False
+        if self._new or self._sending:
+            self._arm()
+
+    async def _send(self) -> None:
+        link = self._node.link
+        while self._sending:
+            records, changes = await link.read_many([PREFIX + name for name in self._sending]), {}
+            for name, more in self._sending.items():
+                totals = Totals.of(record := records.get(PREFIX + name))
+                if self._write not in totals.writes:
+                    totals.add(more, self._write)
+                    written = Record(PREFIX + name, self._write, value=totals.model_dump_json())
+                    changes[name] = Change(record.version if record else "", written)
+            verdicts = zip(changes, await link.swap_many(list(changes.values())), strict=True)
+            self._sending = {name: self._sending[name] for name, verdict in verdicts if verdict != "applied"}
