@@ -1,0 +1,178 @@
+"""What each command does with the registry."""
+
+import asyncio
+import math
+import sys
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from fastapi_cron.admin.models import HealthModel, JobDetail, JobSummary, NodeModel, QueueModel, RunDetail, RunSummary
+from fastapi_cron.cli import views
+from fastapi_cron.cli.exits import Exit, Refusal, reporting
+from fastapi_cron.cli.output import Answer, cell
+from fastapi_cron.cli.target import Target
+from fastapi_cron.errors import ArgumentError, RunStateError
+from fastapi_cron.registry import Run, SchedulerRegistry
+from fastapi_cron.stores import MemoryStore
+from fastapi_cron.stores.base import FINISHED
+
+POLL = 0.1
+
+
+async def perform(target: Target, action: Callable[[SchedulerRegistry], Awaitable[Answer]]) -> Answer:
+    """Connect without starting any job, and act."""
+    async with AsyncExitStack() as stack:
+        with reporting(starting=True):
+            registry = await stack.enter_async_context(target.module.connect(target.app))
+        if isinstance(registry._node.source, MemoryStore):
+            raise Refusal(
+                "The app's store is memory://, which only its own process can reach. Give it another.", Exit.UNAVAILABLE
+            )
+        return await action(registry)
+
+
+async def jobs(registry: SchedulerRegistry, name: str | None, limit: int, **filters: Any) -> Answer:
+    """List jobs, or show one."""
+    if name is not None:
+        detail = await JobDetail.read(await registry.get(name), registry)
+        return Answer(detail, views.job(detail))
+    found = await registry.jobs(limit=limit + 1, **filters)
+    models = [await JobSummary.read(job, registry) for job in found[:limit]]
+    if len(found) > limit:
+        _tell(f"There are more: add --after {cell(models[-1].name)}")
+    return Answer(models, views.jobs(models))
+
+
+async def runs(registry: SchedulerRegistry, run_id: str | None, job: str | None, limit: int, **filters: Any) -> Answer:
+    """List runs, or show one."""
+    if run_id is not None:
+        detail = await RunDetail.read(await registry.get_run(run_id))
+        return Answer(detail, views.run(detail))
+    found = await registry.runs(job, limit=limit + 1, **filters)
+    if not found:
+        await _check_job(registry, job)
+    models = [RunSummary.of(run) for run in found[:limit]]
+    if len(found) > limit:
+        _tell(f"There are more: add --after {models[-1].id}")
+    return Answer(models, views.runs(models))
+
+
+async def run(
+    registry: SchedulerRegistry, name: str, arguments: Mapping[str, Any], wait: bool, timeout: timedelta | None
+) -> Answer:
+    """Queue a run for the fleet, and perhaps follow it to its end."""
+    job = await registry.get(name)
+    if arguments or job.kind == "task":
+        try:
+            kwargs = job.parse_kwargs({**job.kwargs, **arguments})
+        except ArgumentError as error:
+            as_json = [
+                key for key, value in arguments.items() if isinstance(value, str) and value.startswith(("[", "{"))
+            ]
+            raise Refusal(f"{error}{f' For JSON, write {as_json[0]}:=...' if as_json else ''}", Exit.USAGE) from error
+        made = await registry.enqueue(job.target, **kwargs)
+    else:
+        made = await job.trigger()
+    if not any(node.work and made.queue in (node.queues or [made.queue]) for node in await registry.nodes()):
+        _tell(f"No live node works on the queue {cell(made.queue)}. The run waits for one.")
+    if not wait and timeout is None:
+        return Answer(await RunDetail.read(made), made.id)
+    _tell(f"Waiting for run {made.id}. Ctrl-C leaves it running.")
+    detail = await RunDetail.read(await _follow(made, timeout))
+    if detail.state not in FINISHED:
+        _tell("The run has not finished in time. It goes on.")
+    code = 0 if detail.state == "succeeded" else Exit.FAILED if detail.state in FINISHED else Exit.TIMED_OUT
+    return Answer(detail, views.run(detail), code)
+
+
+async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) -> Answer:
+    """Start or stop schedules. None is touched unless all of them exist."""
+    found = [await registry.get(name) for name in names]
+    for job in sorted(found, key=lambda job: job.kind != "task"):  # A task is refused, so it goes first.
+        await (job.start() if on else job.stop())
+    models = [await JobSummary.read(job, registry) for job in found]
+    return Answer(models, views.jobs(models))
+
+
+async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
+    """Cancel runs."""
+
+    async def act(run: Run[Any]) -> None:
+        if not await run.cancel():
+            raise RunStateError(f"Run {run.id} has already finished.")
+
+    return await _each(registry, run_ids, act)
+
+
+async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
+    """Queue runs again."""
+    return await _each(registry, run_ids, Run.retry)
+
+
+async def purge(registry: SchedulerRegistry, job: str | None, **filters: Any) -> Answer:
+    """Delete runs."""
+    if not (count := await registry.purge(job, **filters)):
+        await _check_job(registry, job)
+    return Answer({"deleted": count}, f"Deleted {count:,} run{'' if count == 1 else 's'}.")
+
+
+async def health(registry: SchedulerRegistry) -> Answer:
+    """Judge the fleet, where `registry.health()` judges one node."""
+    model = HealthModel.of(await registry.health(), registry.now())
+    nodes = [NodeModel.of(node) for node in await registry.nodes()]
+    queues = [QueueModel.of(queue) for queue in await registry.queues()]
+    problems = [model.error] if model.error else []
+    if not nodes:
+        problems.append("No node is running.")
+    elif model.unknown_jobs:
+        problems.append(f"No live node can take the runs of: {', '.join(model.unknown_jobs)}.")
+    data = model.model_dump(exclude={"alive", "node", "running", "error"})
+    data |= {"ok": not problems, "problems": problems, "nodes": nodes, "queues": queues}
+    return Answer(data, views.health(model, problems, nodes, queues), Exit.FAILED if problems else 0)
+
+
+async def _each(
+    registry: SchedulerRegistry, run_ids: Sequence[str], act: Callable[[Run[Any]], Awaitable[object]]
+) -> Answer:
+    """Act on every run that allows it. None is touched unless all of them exist."""
+    found, code = [await registry.get_run(run_id) for run_id in run_ids], 0
+    for run in found:
+        try:
+            await act(run)
+        except RunStateError as error:
+            _tell(cell(error))
+            code = Exit.FAILED
+    models = [RunSummary.of(await run.refresh()) for run in found]
+    return Answer(models, views.runs(models), code)
+
+
+async def _follow(run: Run[Any], timeout: timedelta | None) -> Run[Any]:
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout.total_seconds())
+    with click.progressbar(
+        range(100),
+        item_show_func=lambda _: cell(run.message or run.state)[:30],
+        show_eta=False,
+        update_min_steps=0,
+        hidden=not sys.stderr.isatty(),
+        file=sys.stderr,
+    ) as bar:
+        while run.state not in FINISHED and time.monotonic() < deadline:
+            await asyncio.sleep(POLL)
+            run = await run.refresh()
+            bar.update(max(int(100 if run.state == "succeeded" else run.progress or 0) - bar.pos, 0))
+    return run
+
+
+async def _check_job(registry: SchedulerRegistry, name: str | None) -> None:
+    """Tell a misspelt name from a job without runs. A job that is gone may still have some."""
+    if name is not None and not await registry.runs(name, limit=1):
+        await registry.get(name)
+
+
+def _tell(message: str) -> None:
+    click.echo(message, err=True)

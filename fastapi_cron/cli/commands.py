@@ -1,0 +1,265 @@
+"""The commands and their options. Whatever imports FastAPI is imported on use, so that `--help` is quick."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from datetime import UTC, timedelta
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fastapi_cron.cli.exits import reporting
+from fastapi_cron.cli.output import Answer, cell, paragraphs, table
+from fastapi_cron.schedules import describe_duration, describe_schedule, parse_duration, parse_instant, parse_schedule
+
+if TYPE_CHECKING:
+    from fastapi_cron.cli.target import Target
+
+Command = Callable[..., Any]
+
+
+def _duration(text: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _seconds_or_duration(text: str) -> timedelta:
+    return _duration(f"{text} seconds" if text.strip().replace(".", "", 1).isdecimal() else text)
+
+
+def _arguments(_: click.Context, __: click.Parameter, words: Sequence[str]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        name = key.removesuffix(":").strip()
+        if not equals or name in arguments:
+            raise click.BadParameter(f"{word!r}: write each argument once, as NAME=TEXT or NAME:=JSON.")
+        try:
+            arguments[name] = json.loads(text) if key.endswith(":") else text
+        except ValueError as error:
+            raise click.BadParameter(f"{word!r} is not JSON: {error}. For text, write NAME=TEXT.") from None
+    return arguments
+
+
+def _takes_app(command: Command) -> Command:
+    """Give a command the `Target` that its first argument names."""
+
+    @click.argument("app")
+    @click.option("--app-dir", type=click.Path(True, False, path_type=Path), default=".", help="Look for APP here.")
+    @click.option("--factory", is_flag=True, help="APP is a function that makes the app.")
+    @wraps(command)
+    def with_target(app: str, app_dir: Path, factory: bool, **options: Any) -> Any:
+        from fastapi_cron.cli.target import load
+
+        return command(load(app, app_dir, factory), **options)
+
+    return with_target
+
+
+def _answers(command: Callable[..., Answer]) -> Command:
+    """Print a command's `Answer`, and keep whatever the app prints out of it."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+    @wraps(command)
+    def printing(as_json: bool, **options: Any) -> None:
+        with reporting(), redirect_stdout(sys.stderr):
+            answer = command(**options)
+        if as_json:
+            from pydantic_core import to_jsonable_python
+
+            click.echo(json.dumps(to_jsonable_python(answer.data), indent=2))
+        else:
+            click.echo(answer.text)
+        sys.exit(answer.code)
+
+    return printing
+
+
+def _perform(target: "Target", action: str, **options: Any) -> Answer:
+    import asyncio
+
+    from fastapi_cron.cli import actions
+
+    return asyncio.run(actions.perform(target, partial(getattr(actions, action), **options)))
+
+
+_limit = partial(click.option, "--limit", type=click.IntRange(1, 100_000), show_default=True, help="How many to list.")
+_job = click.option("--job", help="Only this job's runs.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="fastapi-cron")
+def main() -> None:
+    """Run, inspect and steer the jobs of a FastAPI app. Name the APP as you do for uvicorn, such as main:app.
+
+    \b
+    Exit codes:
+      1  a run failed, an action was refused, or the fleet is unhealthy
+      2  the command or its arguments are wrong
+      3  the app's configuration or its store cannot be used
+      4  there is no such job or run
+      5  the wait timed out
+    """
+
+
+@main.command()
+@_takes_app
+@click.option("--queues", multiple=True, metavar="A,B", help="Work on these queues only.")
+@click.option(
+    "--probe-file", type=click.Path(dir_okay=False, path_type=Path), help="Touch this file every second, for liveness."
+)
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], False), default="info")
+def worker(target: "Target", queues: Sequence[str], probe_file: Path | None, log_level: str) -> None:
+    """Run jobs, with the app's lifespan and no HTTP."""
+    from fastapi_cron.cli.worker import work
+
+    names = [name for part in ",".join(queues).split(",") if (name := part.strip())]
+    if queues and not names:
+        raise click.BadParameter("name a queue, or leave it out to work on all.", param_hint="--queues")
+    with reporting():
+        work(target, names, probe_file, log_level)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("name", required=False)
+@click.option("--kind", help="cron, interval, timeout or task.")
+@click.option("--prefix", default="", help="Only names that start so.")
+@click.option("--after", metavar="NAME", help="The last name of the previous page.")
+@_limit(default=100)
+def jobs(target: "Target", **options: Any) -> Answer:
+    """List jobs, or show one with its runs and skipped fires."""
+    return _perform(target, "jobs", **options)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("run_id", required=False)
+@_job
+@click.option("--state", help="queued, running, succeeded, failed or cancelled.")
+@click.option("--after", metavar="RUN_ID", help="The last id of the previous page.")
+@_limit(default=20)
+def runs(target: "Target", **options: Any) -> Answer:
+    """List runs, newest first, or show one with its attempts."""
+    return _perform(target, "runs", **options)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("name")
+@click.argument("arguments", nargs=-1, callback=_arguments)
+@click.option("--wait", is_flag=True, help="Follow the run to its end.")
+@click.option("--timeout", type=_seconds_or_duration, metavar="DURATION", help="Wait, but no longer than this.")
+def run(target: "Target", **options: Any) -> Answer:
+    """Have the fleet run a job now.
+
+    Write ARGUMENTS as user_id=7, which the job's annotations convert, or as JSON: ids:=[1,2].
+    """
+    return _perform(target, "run", **options)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("names", nargs=-1, required=True)
+def stop(target: "Target", names: Sequence[str]) -> Answer:
+    """Stop schedules across the fleet, until they are started."""
+    return _perform(target, "switch", names=names, on=False)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("names", nargs=-1, required=True)
+def start(target: "Target", names: Sequence[str]) -> Answer:
+    """Start stopped schedules."""
+    return _perform(target, "switch", names=names, on=True)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("run_ids", nargs=-1, required=True)
+def cancel(target: "Target", run_ids: Sequence[str]) -> Answer:
+    """Cancel queued or running runs."""
+    return _perform(target, "cancel", run_ids=run_ids)
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.argument("run_ids", nargs=-1, required=True)
+def retry(target: "Target", run_ids: Sequence[str]) -> Answer:
+    """Queue failed or cancelled runs again."""
+    return _perform(target, "retry", run_ids=run_ids)
+
+
+@main.command()
+@_answers
+@_takes_app
+@_job
+@click.option("--state", help="succeeded, failed, cancelled or queued. By default, every finished run.")
+@click.option("--older-than", type=_duration, metavar="DURATION", help="Only runs that have been so for this long.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def purge(target: "Target", job: str | None, state: str | None, older_than: timedelta | None, yes: bool) -> Answer:
+    """Delete runs for good."""
+    if not yes:
+        whose = "every job" if job is None else cell(job)
+        age = f" older than {describe_duration(older_than // timedelta(milliseconds=1))}" if older_than else ""
+        click.confirm(f"Delete all {cell(state or 'finished')} runs of {whose}{age}?", abort=True, err=True)
+    return _perform(target, "purge", job=job, state=state, older_than=older_than)
+
+
+@main.command()
+@_answers
+@_takes_app
+def health(target: "Target") -> Answer:
+    """Check the store, the nodes and the queues."""
+    return _perform(target, "health")
+
+
+@main.command()
+@_answers
+@_takes_app
+@click.option("--sql", is_flag=True, help="Print the statements, and change nothing.")
+def migrate(target: "Target", sql: bool) -> Answer:
+    """Create or upgrade the store's schema."""
+    import asyncio
+
+    from fastapi_cron.cli.migration import migrate
+
+    with reporting(starting=True):
+        return asyncio.run(migrate(target, sql))
+
+
+@main.command("next")
+@_answers
+@click.argument("schedule", nargs=-1, required=True)
+@click.option("--timezone", default="UTC", show_default=True, help="An IANA name, such as Europe/Berlin.")
+@click.option("--count", "-n", type=click.IntRange(1, 1000), default=5, show_default=True, help="How many fires.")
+@click.option("--after", default="now", metavar="INSTANT", help="Start from here, not from now.")
+def next_fires(schedule: Sequence[str], timezone: str, count: int, after: str) -> Answer:
+    """Explain a schedule, such as "0 3 * * *", and list its next fires."""
+    parsed = parse_schedule(" ".join(schedule), timezone)
+    fires = [parse_instant(after, timezone=parsed.zone)]
+    try:
+        for _ in range(count):
+            fires.append(parsed.next_after(fires[-1]))
+    except (OverflowError, ValueError):
+        raise click.UsageError("These fires go past the year 9999. Ask for fewer, or earlier ones.") from None
+    data = {
+        "schedule": parsed.expression,
+        "description": describe_schedule(parsed),
+        "timezone": parsed.zone.key,
+        "next_runs": fires[1:],
+    }
+    rows = ((f"{fire:%a}", fire, fire.astimezone(UTC) if fire.utcoffset() else "") for fire in fires[1:])
+    return Answer(data, paragraphs("{description} ({schedule}, {timezone})".format_map(data), table((), rows)))

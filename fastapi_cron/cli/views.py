@@ -1,0 +1,73 @@
+"""Jobs, runs and the fleet, laid out for people."""
+
+from collections.abc import Sequence
+from textwrap import indent
+
+from fastapi_cron.admin.models import HealthModel, JobDetail, JobSummary, NodeModel, QueueModel, RunDetail, RunSummary
+from fastapi_cron.cli.output import fields, lines, paragraphs, table
+from fastapi_cron.text import clip
+
+
+def jobs(models: Sequence[JobSummary]) -> str:
+    """A line for each job."""
+    headings = "name", "kind", "status", "schedule", "next run", "last run"
+    rows = (
+        (job.name, job.kind, job.status, job.description, job.next_run, job.recent[0].state if job.recent else None)
+        for job in models
+    )
+    return table(headings, rows) or "No jobs."
+
+
+def job(model: JobDetail) -> str:
+    """One job, with its coming fires, its latest runs and the fires that made none."""
+    return paragraphs(
+        fields(model.model_dump(exclude={"next_run", "next_runs", "recent", "skips"})),
+        table(["next runs"], ([fire] for fire in model.next_runs)),
+        table(["run", "state", "finished"], ((run.id, run.state, run.finished_at) for run in model.recent)),
+        table(["fire", "what happened"], ((skip.scheduled_at, skip.reason) for skip in model.skips)),
+    )
+
+
+def runs(models: Sequence[RunSummary]) -> str:
+    """A line for each run."""
+    headings = "id", "job", "state", "attempt", "scheduled", "took", "note"
+    rows = ((run.id, run.job, run.state, run.attempt, run.scheduled_at, _took(run), _note(run)) for run in models)
+    return table(headings, rows) or "No runs."
+
+
+def run(model: RunDetail) -> str:
+    """One run, with its attempts and its latest traceback."""
+    attempts = [(each.number, each.outcome, each.started_at, each.node, each.error) for each in model.attempts]
+    traceback = next((each.traceback for each in reversed(model.attempts) if each.traceback), "")
+    return paragraphs(
+        fields(model.model_dump(exclude={"attempts"})),
+        table(["attempt", "outcome", "started", "node", "error"], attempts),
+        indent(lines(traceback.rstrip()), "  "),
+    )
+
+
+def health(model: HealthModel, problems: list[str], nodes: Sequence[NodeModel], queues: Sequence[QueueModel]) -> str:
+    """The verdict, then the nodes and the queues."""
+    node_rows = ((node.id, node.seen_at, node.running, (node.queues or "all") if node.work else None) for node in nodes)
+    queue_rows = (
+        (queue.name, queue.paused, queue.counts.queued, queue.counts.running, queue.counts.failed, queue.next_due_at)
+        for queue in queues
+    )
+    return paragraphs(
+        table((), ([problem] for problem in problems))
+        or f"Healthy. This host's clock is {model.clock_skew:+.3f} s from the store's.",
+        table(["node", "seen", "running", "queues"], node_rows),
+        table(["queue", "paused", "queued", "running", "failed", "next due"], queue_rows),
+    )
+
+
+def _took(run: RunSummary) -> str | None:
+    if run.started_at and run.finished_at:
+        return f"{(run.finished_at - run.started_at).total_seconds():,.2f} s"
+    return None
+
+
+def _note(run: RunSummary) -> str:
+    if run.state == "running" and run.progress is not None:
+        return clip(f"{run.progress:.0f}% {run.message or ''}", 60)
+    return clip(run.error or "", 60)

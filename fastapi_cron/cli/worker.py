@@ -1,0 +1,87 @@
+"""A node with no HTTP."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from fastapi_cron.cli.exits import Exit, Refusal, reporting
+from fastapi_cron.cli.target import Target
+from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.lifespan import lifespan_of
+from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.text import logger, printable, suggest
+
+PROBE_INTERVAL = 1
+
+
+def work(target: Target, queues: Sequence[str], probe: Path | None, log_level: str) -> None:
+    """Run the app's lifespan until SIGTERM or Ctrl-C. A second signal cuts the wait for runs short."""
+    if not logger.hasHandlers():
+        logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
+    logger.setLevel(log_level.upper())
+    target.module.configure(work=True)
+    if queues:
+        target.module.configure(queues=queues)
+    target.module.on(Event.EXECUTION_FINISHED, _log_success)
+    try:
+        asyncio.run(_serve(target, queues, probe))
+    except asyncio.CancelledError:
+        raise Refusal("Stopped without waiting for runs.", Exit.FAILED) from None
+
+
+async def _serve(target: Target, queues: Sequence[str], probe: Path | None) -> None:
+    stopping, started = _on_signals(), list[SchedulerRegistry]()
+    target.module.on_start(started.append)
+    async with AsyncExitStack() as stack:
+        with reporting(starting=True):
+            await stack.enter_async_context(lifespan_of(target.outermost, {"state": {}}))
+        if not started:
+            raise Refusal("The app's lifespan did not start its ScheduleModule.", Exit.UNAVAILABLE)
+        known = [queue.name for queue in await started[0].queues()] if queues else []
+        for queue in set(queues).difference(known):
+            logger.warning("No job or run uses the queue %r so far.%s", queue, suggest(queue, known))
+        if probe:
+            stack.callback(_remove, probe)
+        while not stopping.is_set():
+            if probe:
+                _touch(probe)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), PROBE_INTERVAL)
+        logger.info("Stopping, once the runs in progress have ended. Signal again to stop now.")
+    logger.info("Stopped.")
+
+
+def _on_signals() -> asyncio.Event:
+    loop, task, stopping = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+
+    def stop() -> None:
+        if stopping.is_set() and task:
+            task.cancel()
+        stopping.set()
+
+    def handle(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return stopping
+
+
+def _remove(probe: Path) -> None:
+    with suppress(OSError):
+        probe.unlink()
+
+
+def _touch(probe: Path) -> None:
+    try:
+        probe.touch()
+    except OSError as error:
+        raise Refusal(f"--probe-file cannot be written: {error}", Exit.USAGE) from error
+
+
+def _log_success(event: EventInfo) -> None:
+    logger.info("%s: run %s succeeded in %.3f s.", printable(str(event.job)), event.run_id, event.duration)
