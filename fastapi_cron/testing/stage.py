@@ -46,7 +46,7 @@ class Stage:
     @property
     def node(self) -> Node:
         """The app's scheduler."""
-        if self._node is None:
+        if self._node is None or not self._node.running:
             raise NotRunningError(
                 "The app has no running ScheduleModule. Give it one, and start it inside FakeTime: "
                 "`with FakeTime(app) as time, TestClient(app) as client`."
