@@ -222,6 +222,7 @@ def _gate_faults(definition: Definition) -> list[str]:
         return []
     needs_store = {
         "concurrency or rate_limit": definition.job.policy.limited,
+        "catching up missed fires": rule.missed != "skip" and rule.kind != "timeout",
         "immediately": rule.immediately,
         "after_finish": rule.after_finish,
         "a timeout": rule.kind == "timeout",

@@ -128,6 +128,9 @@ def make_rule(kind: Kind, expression: str, own: Mapping[str, Any], inherited: Ma
         rule.immediately = rule.after_finish = False
     if "jitter" not in own and rule.jitter and rule.schedule:
         rule.jitter = min(rule.jitter, rule.schedule.shortest_gap - 1)
+    if merged.get("coordinator") is not None and rule.distributed and rule.schedule and not rule.added:
+        # By the time that a late node asks, the coordinator may have forgotten that another one ran the fire.
+        rule.missed = own.get("missed", "skip")
     if rule.after_finish:
         rule.overlap = "skip"
         rule.missed = "once" if rule.missed == "all" else rule.missed

@@ -143,6 +143,8 @@ class Run(RunSnapshot, Generic[R]):
 
         Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
         """
+        if self.state == "succeeded":  # The one state that `retry` cannot change.
+            return cast(R, result_of(self._owner, self._run))
         node = self._node
         ended = await node.runs.wait(self.id, None if timeout is None else parse_duration(timeout).total_seconds())
         return cast(R, result_of(node, ended[0]))
