@@ -25,6 +25,7 @@ class JobFires(Model):
 
     name: str
     description: str | None
+    timezone: str | None
     fires: list[datetime]
     more: bool
     """It has further fires in the 24 hours, past the 300 that are listed."""
@@ -76,8 +77,8 @@ async def _fires(job: JobHandle, end: datetime) -> JobFires:
     for count in (2, 25, MOST_FIRES + 1):
         if len(fires := [fire for fire in job.next_runs(count) if fire <= end]) < count:
             break
-    more = len(fires) > MOST_FIRES
-    return JobFires(name=job.name, description=describe_job(job), fires=fires[:MOST_FIRES], more=more)
+    more, words = len(fires) > MOST_FIRES, describe_job(job)
+    return JobFires(name=job.name, description=words, timezone=job.timezone, fires=fires[:MOST_FIRES], more=more)
 
 
 async def _series(
@@ -87,6 +88,4 @@ async def _series(
     for run in runs[:SAMPLE]:
         if run.finished_at and run.finished_at >= start:
             counts[min(int((run.finished_at - start).total_seconds() // seconds), BUCKETS - 1)] += 1
-    left_out = runs[SAMPLE:]
-    cut_short = any(run.finished_at and run.finished_at >= start for run in left_out)
-    return Series(counts=counts, sampled_from=runs[SAMPLE - 1].created_at if cut_short else None)
+    return Series(counts=counts, sampled_from=runs[SAMPLE - 1].created_at if len(runs) > SAMPLE else None)

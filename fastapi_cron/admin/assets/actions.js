@@ -37,7 +37,10 @@ function field(label, control) {
 }
 
 function argumentsField() {
-  return field("Arguments, as a JSON object", h("textarea", { name: "kwargs", rows: 4, placeholder: '{"user_id": 7}' }));
+  return field(
+    "Arguments, as a JSON object",
+    h("textarea", { name: "kwargs", rows: 4, placeholder: '{"user_id": 7}' }),
+  );
 }
 
 function readArguments(text) {
@@ -48,13 +51,19 @@ function readArguments(text) {
   }
 }
 
-function runNow({ name, kind }, look) {
+function runNow({ name, kind, distributed }, look) {
   async function start(kwargs) {
     go("run", { id: (await send("POST", "job/run", { name }, { kwargs })).id });
   }
+  // Only the process that answers would know this run, and the next request may reach another.
+  if (!distributed) return action("Run now", posting("job/run", { name }, `Started ${name} in one process.`), look);
   if (kind !== "task") return action("Run now", () => start({}), look);
   const submit = ({ kwargs }) => start(readArguments(kwargs));
-  return action("Run…", () => openDialog({ title: `Run ${name}`, body: argumentsField(), verb: "Run now", submit }), look);
+  return action(
+    "Run…",
+    () => openDialog({ title: `Run ${name}`, body: argumentsField(), verb: "Run now", submit }),
+    look,
+  );
 }
 
 export function jobActions(job, look) {
@@ -85,7 +94,14 @@ export function addSchedule(job = "") {
   const body = () => [
     field("Name", text("name", { maxlength: 200 })),
     field("Job to run", text("job", { value: job })),
-    field("Kind", h("select", { name: "kind" }, Object.entries(kinds).map(([value, words]) => h("option", { value }, words)))),
+    field(
+      "Kind",
+      h(
+        "select",
+        { name: "kind" },
+        Object.entries(kinds).map(([value, words]) => h("option", { value }, words)),
+      ),
+    ),
     field("Schedule", text("schedule", { placeholder: "every monday at 9am" })),
     field("Time zone", text("timezone", { value: zone })),
     argumentsField(),
@@ -98,7 +114,11 @@ const RETRYABLE = ["queued", "failed", "cancelled"];
 
 export function runActions({ id, state }) {
   const retry = posting(`runs/${id}/retry`, {}, "The run is queued.");
-  const cancel = posting(`runs/${id}/cancel`, {}, state === "running" ? "The run was told to stop." : "The run is cancelled.");
+  const cancel = posting(
+    `runs/${id}/cancel`,
+    {},
+    state === "running" ? "The run was told to stop." : "The run is cancelled.",
+  );
   return [
     CANCELLABLE.includes(state) && action("Cancel", cancel),
     RETRYABLE.includes(state) && action(state === "queued" ? "Run now" : "Retry", retry, "primary"),

@@ -7,14 +7,20 @@ import { empty } from "./widgets.js";
 const MOST_NAMES = 10;
 
 function banner(tone, title, ...lines) {
-  return h(`div.banner.${tone}`, { "data-key": title }, h("strong", title), lines.map((line) => line && h("p", line)));
+  return h(
+    `div.banner.${tone}`,
+    { "data-key": title },
+    h("strong", title),
+    lines.map((line) => line && h("p", line)),
+  );
 }
 
 /** `stale` says that the page below is left from before `error`. */
 export function alerts(health, error, stale) {
   const old = stale && "What is shown below was read earlier. The page tries again by itself.";
   if (health && !health.store_reachable) {
-    const effect = "No distributed fire starts until it is back. Running work goes on, and its outcomes are written later.";
+    const effect =
+      "No distributed fire starts until it is back. Running work goes on, and its outcomes are written later.";
     return banner("bad", "The store is unreachable", effect, health.error && h("code", health.error), old);
   }
   const unknown = health?.unknown_jobs ?? [];
@@ -35,7 +41,9 @@ export function alerts(health, error, stale) {
 
 function headline({ status }) {
   if (status === 401 || status === 403) return "Access is refused: sign in again";
-  return { 0: "No connection", 404: "Not found", 422: "This address is not valid" }[status] ?? "This page cannot be read now";
+  return (
+    { 0: "No connection", 404: "Not found", 422: "This address is not valid" }[status] ?? "This page cannot be read now"
+  );
 }
 
 export function failure(error) {

@@ -1,6 +1,11 @@
 // Numbers, durations and instants as text.
 
-const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 export function number(value) {
   return value.toLocaleString();
@@ -36,6 +41,11 @@ const DATE_TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: 
 const TIME = new Intl.DateTimeFormat([], { timeStyle: "short", hourCycle: "h23" });
 
 export const zone = DATE_TIME.resolvedOptions().timeZone;
+
+/** A schedule in words, with its zone if that is not the reader's and it names a time of day. */
+export function described({ description, timezone }) {
+  return timezone !== zone && description.includes(":") ? `${description} (${timezone})` : description;
+}
 
 export function dateTime(instant) {
   return DATE_TIME.format(new Date(instant));

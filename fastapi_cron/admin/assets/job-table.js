@@ -12,7 +12,13 @@ const SLOTS = 20;
 /** A bar for each recent run, newest on the right: colour is the outcome, and height the duration. */
 export function strip({ recent }) {
   const longest = Math.max(1, ...recent.map(took));
-  const slot = (index, percent) => ({ x: `${95 - index * 5}%`, y: `${100 - percent}%`, width: "3.6%", height: `${percent}%`, rx: 1.5 });
+  const slot = (index, percent) => ({
+    x: `${95 - index * 5}%`,
+    y: `${100 - percent}%`,
+    width: "3.6%",
+    height: `${percent}%`,
+    rx: 1.5,
+  });
   const bar = (run, index) =>
     svg(
       "a",
@@ -24,7 +30,9 @@ export function strip({ recent }) {
   return svg(
     "svg.strip",
     { role: "img", "aria-label": `${plural(recent.length, "recent run")}, ${failures} failed` },
-    Array.from({ length: SLOTS }, (_, index) => (recent[index] ? bar(recent[index], index) : svg("rect.vacant", slot(index, 12)))),
+    Array.from({ length: SLOTS }, (_, index) =>
+      recent[index] ? bar(recent[index], index) : svg("rect.vacant", slot(index, 12)),
+    ),
   );
 }
 
@@ -35,7 +43,10 @@ export function jobBadge({ status, schedule, next_run }) {
 function scheduleCell(job) {
   if (!job.schedule) return h("span.muted", "When enqueued");
   const details = job.kind === "cron" ? [h("code", job.schedule), ` · ${job.timezone}`] : null;
-  return [h("div", job.description), h("div.sub", details, !job.distributed && `${details ? " · " : ""}in every process`)];
+  return [
+    h("div", job.description),
+    h("div.sub", details, !job.distributed && `${details ? " · " : ""}in every process`),
+  ];
 }
 
 function lastRun({ recent: [run] }) {
@@ -45,9 +56,9 @@ function lastRun({ recent: [run] }) {
 }
 
 export function jobTable(jobs) {
-  const origin = (job) => [job.target !== job.name && `runs ${job.target}`, job.queue && `queue ${job.queue}`];
+  const origin = ({ name, target, queue }) => (target === name ? `queue ${queue}` : `runs ${target}`);
   return table(jobs, "name", [
-    { label: "Job", look: "lead", cell: (job) => [jobLink(job.name), h("div.sub", origin(job).filter(Boolean).join(" · "))] },
+    { label: "Job", look: "lead", cell: (job) => [jobLink(job.name), h("div.sub", origin(job))] },
     { label: "Status", cell: jobBadge },
     { label: "Schedule", cell: scheduleCell },
     { label: "Next fire", look: "when", cell: (job) => job.next_run && liveTime(job.next_run, "countdown") },
@@ -58,11 +69,28 @@ export function jobTable(jobs) {
 }
 
 export function jobFilters() {
-  return h("div.filters", tabs("added", [["", "All"], ["false", "Declared"], ["true", "Added"]]), search("prefix", "Name starts with…"));
+  return h(
+    "div.filters",
+    tabs("added", [
+      ["", "All"],
+      ["false", "Declared"],
+      ["true", "Added"],
+    ]),
+    search("prefix", "Name starts with…"),
+  );
 }
 
 export function noJobs({ prefix, added } = {}) {
   if (prefix) return empty("No job matches", "The filter compares the start of a name, and case counts.");
   if (added === "true") return empty("No added schedules", "Add one with ", h("code", "registry.add_cron(...)"), ".");
-  return empty("No jobs yet", "Decorate a function with ", h("code", "@cron"), " or ", h("code", "@task"), ", and list it in ", h("code", "ScheduleModule(services=...)"), ".");
+  return empty(
+    "No jobs yet",
+    "Decorate a function with ",
+    h("code", "@cron"),
+    " or ",
+    h("code", "@task"),
+    ", and list it in ",
+    h("code", "ScheduleModule(services=...)"),
+    ".",
+  );
 }

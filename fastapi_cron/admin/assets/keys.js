@@ -24,7 +24,13 @@ function moveBy(step) {
 }
 
 export function showKeys() {
-  const line = (keys, meaning) => [h("dt", keys.map((key) => h("kbd", key))), h("dd", meaning)];
+  const line = (keys, meaning) => [
+    h(
+      "dt",
+      keys.map((key) => h("kbd", key)),
+    ),
+    h("dd", meaning),
+  ];
   openDialog({
     title: "Keyboard shortcuts",
     body: h(

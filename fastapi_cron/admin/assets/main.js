@@ -20,7 +20,11 @@ import { sidebar } from "./sidebar.js";
 import { empty } from "./widgets.js";
 
 const PAGES = new Map(Object.entries({ overview, jobs, job, timeline, runs, run, queues, nodes }));
-const UNKNOWN = { title: "Not found", load() {}, view: () => empty("There is no such page", "Pick one from the menu.") };
+const UNKNOWN = {
+  title: "Not found",
+  load() {},
+  view: () => empty("There is no such page", "Pick one from the menu."),
+};
 const main = document.getElementById("main");
 
 let health = null;
@@ -55,7 +59,7 @@ async function step(isCurrent) {
   if (!isCurrent()) return 0;
   const error = loaded.reason;
   // During an outage, what was last read is more use than an empty page.
-  const keep = error && shown.address === address && error.status !== 404;
+  const keep = error && shown.address === address;
   health = probe.value;
   drawSidebar();
   render(document.getElementById("alerts"), alerts(health, error, keep));

@@ -5,7 +5,7 @@ import { href } from "./address.js";
 import { get } from "./api.js";
 import { fullTime } from "./clock.js";
 import { h } from "./dom.js";
-import { capital } from "./format.js";
+import { capital, described } from "./format.js";
 import { jobBadge, strip } from "./job-table.js";
 import { runTable } from "./run-table.js";
 import { loadThroughput, throughputCard } from "./throughput.js";
@@ -32,8 +32,14 @@ function definition(job) {
 }
 
 function upcoming({ next_runs, runs_left, status }) {
-  const why = status === "stopped" && runs_left !== 0 ? "It is stopped, or past its end. Starting it catches nothing up." : "Its schedule has no fire left.";
-  const list = h("ol.fires", next_runs.map((fire) => h("li", fullTime(fire))));
+  const why =
+    status === "stopped" && runs_left !== 0
+      ? "It is stopped, or past its end. Starting it catches nothing up."
+      : "Its schedule has no fire left.";
+  const list = h(
+    "ol.fires",
+    next_runs.map((fire) => h("li", fullTime(fire))),
+  );
   return card("Next fires", null, next_runs.length ? list : empty("It will not fire", why));
 }
 
@@ -53,21 +59,28 @@ export default {
   title: "Job",
   section: "jobs",
   load: (params) =>
-    Promise.all([get("job", { name: params.name }), get("runs", { job: params.name, limit: 10 }), loadThroughput(params, params.name)]),
+    Promise.all([
+      get("job", { name: params.name }),
+      get("runs", { job: params.name, limit: 10 }),
+      loadThroughput(params, params.name),
+    ]),
   view: ([job, runs, throughput]) => [
     heading({
       title: job.name,
       above: h("a", { href: href("jobs") }, "Jobs"),
       beside: jobBadge(job),
-      below: job.description ?? "A task: it runs when it is enqueued.",
+      below: job.schedule ? described(job) : "A task: it runs when it is enqueued.",
       actions: [job.added && removeSchedule(job), !job.schedule && addSchedule(job.name), jobActions(job, "primary")],
     }),
     h("div.columns", definition(job), job.schedule && upcoming(job)),
     card(
       "Latest runs",
       h("a", { href: href("runs", { job: job.name }) }, "All its runs"),
-      runs.items.length ? runTable(runs.items) : empty("No run is stored", "It has not run yet, or its runs have been pruned."),
-      !job.distributed && note("Each process keeps its own history of this job. This is that of the one that answered."),
+      runs.items.length
+        ? runTable(runs.items)
+        : empty("No run is stored", "It has not run yet, or its runs have been pruned."),
+      !job.distributed &&
+        note("Each process keeps its own history of this job. This is that of the one that answered."),
     ),
     job.schedule && skips(job),
     throughputCard(throughput),

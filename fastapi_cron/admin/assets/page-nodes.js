@@ -23,6 +23,9 @@ export default {
   load: () => get("nodes"),
   view: (nodes) => [
     heading({ title: "Nodes", below: `${plural(nodes.length, "live node")}, each as of its last heartbeat.` }),
-    h("section.card", nodes.length ? nodeTable(nodes) : empty("No node is alive", "None has written a heartbeat within its lease.")),
+    h(
+      "section.card",
+      nodes.length ? nodeTable(nodes) : empty("No node is alive", "None has written a heartbeat within its lease."),
+    ),
   ],
 };

@@ -21,7 +21,12 @@ export default {
     ]),
   view([counts, throughput, jobs, failures]) {
     const tile = (state) =>
-      h("a.card.tile", { href: href("runs", { state }) }, h(`span.key.${state}`, capital(state)), h("strong", number(counts[state])));
+      h(
+        "a.card.tile",
+        { href: href("runs", { state }) },
+        h(`span.key.${state}`, capital(state)),
+        h("strong", number(counts[state])),
+      );
     return [
       heading({ title: "Overview" }),
       h("div.tiles", STATES.map(tile)),
@@ -35,7 +40,9 @@ export default {
       card(
         "Latest failures",
         h("a", { href: href("runs", { state: "failed" }) }, "All failures"),
-        failures.items.length ? runTable(failures.items) : empty("Nothing has failed", "A run appears here when it has no attempt left."),
+        failures.items.length
+          ? runTable(failures.items)
+          : empty("Nothing has failed", "A run appears here when it has no attempt left."),
       ),
     ];
   },

@@ -10,20 +10,33 @@ import { STATES, badge, empty, heading, table } from "./widgets.js";
 
 function countColumn(state) {
   const link = ({ name, counts }) => h("a", { href: href("runs", { queue: name, state }) }, number(counts[state]));
-  return { label: capital(state), look: "number", cell: (queue) => (queue.counts[state] ? link(queue) : h("span.muted", 0)) };
+  return {
+    label: capital(state),
+    look: "number",
+    cell: (queue) => (queue.counts[state] ? link(queue) : h("span.muted", 0)),
+  };
 }
 
 function queueTable(queues, nodes) {
   const workers = ({ name }) => nodes.filter((node) => node.work && (node.queues?.includes(name) ?? true)).length;
-  const status = (queue) => (queue.paused ? badge("stopped", "Paused") : workers(queue) ? badge("succeeded", "Active") : badge("failed", "No node"));
-  return table(queues, "name", [
-    { label: "Queue", look: "lead", cell: ({ name }) => h("a.name", { href: href("runs", { queue: name }) }, name) },
-    { label: "Status", cell: status },
-    { label: "Nodes", look: "number", cell: workers },
-    STATES.map(countColumn),
-    { label: "Earliest due", look: "when", cell: (queue) => queue.next_due_at && liveTime(queue.next_due_at) },
-    writable && { label: "", look: "end", cell: (queue) => h("div.actions", queueAction(queue)) },
-  ].flat());
+  const status = (queue) =>
+    queue.paused
+      ? badge("stopped", "Paused")
+      : workers(queue)
+        ? badge("succeeded", "Active")
+        : badge("failed", "No node");
+  return table(
+    queues,
+    "name",
+    [
+      { label: "Queue", look: "lead", cell: ({ name }) => h("a.name", { href: href("runs", { queue: name }) }, name) },
+      { label: "Status", cell: status },
+      { label: "Nodes", look: "number", cell: workers },
+      STATES.map(countColumn),
+      { label: "Earliest due", look: "when", cell: (queue) => queue.next_due_at && liveTime(queue.next_due_at) },
+      writable && { label: "", look: "end", cell: (queue) => h("div.actions", queueAction(queue)) },
+    ].flat(),
+  );
 }
 
 export default {
@@ -31,6 +44,9 @@ export default {
   load: () => Promise.all([get("queues"), get("nodes")]),
   view: ([queues, nodes]) => [
     heading({ title: "Queues", below: "A paused queue still takes runs, and starts none." }),
-    h("section.card", queues.length ? queueTable(queues, nodes) : empty("No queues yet", "A queue appears with its first job.")),
+    h(
+      "section.card",
+      queues.length ? queueTable(queues, nodes) : empty("No queues yet", "A queue appears with its first job."),
+    ),
   ],
 };

@@ -22,7 +22,11 @@ function standing(run) {
   }
   if (run.state === "queued") {
     const wait = h("strong", run.attempt ? "The next attempt is due " : "Due ", liveTime(run.due_at));
-    return h("div.banner.warn", wait, h("p", run.error ?? "It starts once it is due, its queue is not paused and a node has room."));
+    return h(
+      "div.banner.warn",
+      wait,
+      h("p", run.error ?? "It starts once it is due, its queue is not paused and a node has room."),
+    );
   }
   return run.state === "failed" && run.error && h("div.banner.bad", h("code", run.error));
 }
@@ -60,7 +64,11 @@ export default {
   title: "Run",
   section: "runs",
   pause: 750,
-  load: ({ id }) => get(`runs/${encodeURIComponent(id)}`),
+  load: ({ id }) =>
+    get(`runs/${encodeURIComponent(id)}`).catch((error) => {
+      if (error.status === 404) error.message += " If its job runs in every process, only its own process knows it.";
+      throw error;
+    }),
   view: (run) => [
     heading({
       title: run.job,
@@ -87,6 +95,10 @@ export default {
       ),
       card("Arguments and result", null, values(run)),
     ),
-    card("Attempts", null, run.attempts.length ? run.attempts.toReversed().map(attempt) : empty("No attempt has been made")),
+    card(
+      "Attempts",
+      null,
+      run.attempts.length ? run.attempts.toReversed().map(attempt) : empty("No attempt has been made"),
+    ),
   ],
 };

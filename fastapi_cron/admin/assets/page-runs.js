@@ -19,7 +19,12 @@ function checkbox(label, runs) {
     for (const { id } of runs) selected[target.checked ? "add" : "delete"](id);
     refresh();
   }
-  return h("input", { type: "checkbox", "aria-label": label, checked: runs.every(({ id }) => selected.has(id)), onchange });
+  return h("input", {
+    type: "checkbox",
+    "aria-label": label,
+    checked: runs.every(({ id }) => selected.has(id)),
+    onchange,
+  });
 }
 
 function selectionBar(runs) {
@@ -45,14 +50,22 @@ function filters(queues, { job, queue = "" }) {
     "div.filters",
     tabs("state", [["", "All"], ...STATES.map((state) => [state, capital(state), count(state)])]),
     search("job", "Job name"),
-    h("select", { "aria-label": "Queue", onchange: ({ target }) => refine({ queue: target.value }) }, [...names].map(option)),
+    h(
+      "select",
+      { "aria-label": "Queue", onchange: ({ target }) => refine({ queue: target.value }) },
+      [...names].map(option),
+    ),
   );
 }
 
 function nothing({ runs, similar }, { job, state, queue }) {
   if (runs.next) return empty("None among these 1,000 runs", "The next page looks further back.");
   if (similar.length) {
-    return empty("No job has exactly this name", "Pick one: ", similar.map(({ name }) => h("a.name.choice", { href: hrefWith({ job: name }) }, name)));
+    return empty(
+      "No job has exactly this name",
+      "Pick one: ",
+      similar.map(({ name }) => h("a.name.choice", { href: hrefWith({ job: name }) }, name)),
+    );
   }
   if (job || state || queue) return empty("No run matches", "Finished runs are pruned after a time.");
   return empty("No runs yet", "A run appears when a schedule fires, or a task is enqueued.");
@@ -70,7 +83,12 @@ export default {
   view(data, params) {
     loaded = data;
     const { items } = data.runs;
-    const choose = writable && { label: "", look: "choose", head: checkbox("Select all", items), cell: (run) => checkbox("Select", [run]) };
+    const choose = writable && {
+      label: "",
+      look: "choose",
+      head: checkbox("Select all", items),
+      cell: (run) => checkbox("Select", [run]),
+    };
     return [
       heading({ title: "Runs" }),
       filters(data.queues, params),

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { liveTime, now } from "./clock.js";
 import { h, svg } from "./dom.js";
-import { dateTime, plural, timeOfDay } from "./format.js";
+import { dateTime, described, plural, timeOfDay } from "./format.js";
 import { jobFilters } from "./job-table.js";
 import { empty, heading, jobLink, note, pager } from "./widgets.js";
 
@@ -18,15 +18,23 @@ function position(instant) {
 /** Every third hour of the reader's day. */
 function hours() {
   const first = new Date(now()).setMinutes(60, 0, 0);
-  return Array.from({ length: 24 }, (_, index) => new Date(first + index * HOUR)).filter((hour) => hour.getHours() % 3 === 0);
+  return Array.from({ length: 24 }, (_, index) => new Date(first + index * HOUR)).filter(
+    (hour) => hour.getHours() % 3 === 0,
+  );
 }
 
 function marks({ fires, more }) {
-  const mark = (fire) => svg("circle.fire", { cx: `${position(fire)}%`, cy: "50%", r: 4.5 }, svg("title", dateTime(fire)));
+  const mark = (fire) =>
+    svg("circle.fire", { cx: `${position(fire)}%`, cy: "50%", r: 4.5 }, svg("title", dateTime(fire)));
   const tick = (fire) => svg("rect.fire", { x: `${position(fire)}%`, y: "30%", width: 1.5, height: "40%" });
   const last = more && position(fires.at(-1));
   return [
-    more && svg("rect.onward", { x: `${last}%`, y: "30%", width: `${100 - last}%`, height: "40%" }, svg("title", "More fires than are drawn")),
+    more &&
+      svg(
+        "rect.onward",
+        { x: `${last}%`, y: "30%", width: `${100 - last}%`, height: "40%" },
+        svg("title", "More fires than are drawn"),
+      ),
     fires.map(fires.length > MOST_MARKS ? tick : mark),
   ];
 }
@@ -34,11 +42,13 @@ function marks({ fires, more }) {
 function lane(job) {
   const [next] = job.fires;
   const count = next ? `${job.more ? "Over " : ""}${plural(job.fires.length, "fire")}` : "No fire";
-  const grid = hours().map((hour) => svg("line.grid", { x1: `${position(hour)}%`, x2: `${position(hour)}%`, y1: 0, y2: "100%" }));
+  const grid = hours().map((hour) =>
+    svg("line.grid", { x1: `${position(hour)}%`, x2: `${position(hour)}%`, y1: 0, y2: "100%" }),
+  );
   return h(
     "div.lane",
     { "data-key": job.name },
-    h("div", jobLink(job.name), h("div.sub", job.description)),
+    h("div", jobLink(job.name), h("div.sub", described(job))),
     svg("svg.track", { role: "img", "aria-label": `${count} in the next 24 hours` }, grid, marks(job)),
     h("div.tally", next && liveTime(next, "countdown"), h("div.sub", count)),
   );
@@ -47,9 +57,15 @@ function lane(job) {
 function lanes(jobs) {
   const label = (hour) => svg("text", { x: `${position(hour)}%`, y: "65%" }, timeOfDay(hour));
   return [
-    h("div.lane.ruler", h("div", "Schedule"), svg("svg.track", { "aria-hidden": "true" }, hours().map(label)), h("div.tally", "Next")),
+    h(
+      "div.lane.ruler",
+      h("div", "Schedule"),
+      svg("svg.track", { "aria-hidden": "true" }, hours().map(label)),
+      h("div.tally", "Next"),
+    ),
     jobs.map(lane),
-    jobs.some(({ more }) => more) && note("The first 300 fires of a schedule are drawn. A pale band says that it has more, not when."),
+    jobs.some(({ more }) => more) &&
+      note("The first 300 fires of a schedule are drawn. A pale band says that it has more, not when."),
   ];
 }
 

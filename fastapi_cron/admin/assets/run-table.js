@@ -12,18 +12,26 @@ export function runDuration(run) {
 }
 
 function when(run) {
-  const [verb, instant] = { queued: ["Due", run.due_at], running: ["Started", run.started_at] }[run.state] ?? ["Ended", run.finished_at];
+  const [verb, instant] = { queued: ["Due", run.due_at], running: ["Started", run.started_at] }[run.state] ?? [
+    "Ended",
+    run.finished_at,
+  ];
   return [h("span.muted", verb, " "), liveTime(instant)];
 }
 
 function detail(run) {
-  if (run.state === "running") return run.progress != null && h("div.meter", progressBar(run), h("span.sub", run.message));
+  if (run.state === "running")
+    return run.progress != null && h("div.meter", progressBar(run), h("span.sub", run.message));
   return run.state !== "succeeded" && run.error && h("div.error", run.error);
 }
 
 /** `first` is a column to go before the others. */
 export function runTable(runs, first) {
-  const name = (run) => [h("a.name", { href: href("run", { id: run.id }) }, run.job), " ", h("code.muted", run.id.slice(-7))];
+  const name = (run) => [
+    h("a.name", { href: href("run", { id: run.id }) }, run.job),
+    " ",
+    h("code.muted", run.id.slice(-7)),
+  ];
   return table(runs, "id", [
     first,
     { label: "Run", look: "lead wide", cell: (run) => [name(run), detail(run)] },

@@ -13,8 +13,13 @@ function tool(name, label, onclick) {
 }
 
 export function sidebar(current, health) {
-  const [tone, words] = !health ? ["cancelled", "Not connected"] : health.ok ? ["succeeded", "Healthy"] : ["failed", "Unhealthy"];
-  const link = (page) => h("a", { href: href(page), "aria-current": page === current && "page" }, icon(page), capital(page));
+  const [tone, words] = !health
+    ? ["cancelled", "Not connected"]
+    : health.ok
+      ? ["succeeded", "Healthy"]
+      : ["failed", "Unhealthy"];
+  const link = (page) =>
+    h("a", { href: href(page), "aria-current": page === current && "page" }, icon(page), capital(page));
   return [
     h("a.brand", { href: href("overview") }, h("img", { src: "assets/icon.svg", alt: "" }), "Scheduler"),
     h("nav", { "aria-label": "Pages" }, Object.values(SECTIONS).map(link)),

@@ -5,10 +5,21 @@ import { h, svg } from "./dom.js";
 import { dateTime, number, span, timeOfDay } from "./format.js";
 import { card, note, tabs } from "./widgets.js";
 
-const WINDOWS = [["15", "15 min"], ["60", "1 hour"], ["1440", "24 hours"]];
+const WINDOWS = [
+  ["15", "15 min"],
+  ["60", "1 hour"],
+  ["1440", "24 hours"],
+];
+const FRESH_FOR = 7000;
 
-export function loadThroughput({ minutes = WINDOWS[0][0] }, job) {
-  return get("throughput", { minutes, job });
+let last = {};
+
+/** The costliest request of any page, so it is made less often than the others. */
+export async function loadThroughput({ minutes = WINDOWS[0][0] }, job) {
+  if (last.minutes !== minutes || last.job !== job || performance.now() - last.at > FRESH_FOR) {
+    last = { minutes, job, chart: await get("throughput", { minutes, job }), at: performance.now() };
+  }
+  return last.chart;
 }
 
 /** The top of the scale: a round number whose half is whole. */
@@ -22,7 +33,12 @@ export function throughputCard({ start, bucket_seconds, succeeded, failed }) {
   const startOf = (index) => +new Date(start) + index * bucket_seconds * 1000;
   const top = ceiling(Math.max(...succeeded.counts.map((good, index) => good + failed.counts[index])));
   const height = (runs) => runs && Math.max(1.5, (100 * runs) / top);
-  const box = (left, width, bottom, tall) => ({ x: `${left}%`, width: `${width}%`, y: `${100 - bottom - tall}%`, height: `${tall}%` });
+  const box = (left, width, bottom, tall) => ({
+    x: `${left}%`,
+    width: `${width}%`,
+    y: `${100 - bottom - tall}%`,
+    height: `${tall}%`,
+  });
 
   function column(good, index) {
     const [bad, left, width] = [failed.counts[index], (100 * index) / count, 100 / count];
@@ -35,17 +51,26 @@ export function throughputCard({ start, bucket_seconds, succeeded, failed }) {
     );
   }
 
-  const total = ({ counts, sampled_from }) => number(counts.reduce((sum, runs) => sum + runs)) + (sampled_from ? "+" : "");
-  const sampled = Object.entries({ successes: succeeded, failures: failed }).filter(([, series]) => series.sampled_from);
-  const shade = ([, { sampled_from }]) =>
-    svg("rect.unsampled", box(0, Math.max(0, (100 * (new Date(sampled_from) - startOf(0))) / (startOf(count) - startOf(0))), 0, 100));
-  const summary = [h("span.key.succeeded", `${total(succeeded)} succeeded`), h("span.key.failed", `${total(failed)} failed`)];
+  const leftOut = ({ sampled_from }) =>
+    Math.max(0, new Date(sampled_from) - startOf(0)) / (startOf(count) - startOf(0));
+  const total = (series) => number(series.counts.reduce((sum, runs) => sum + runs)) + (leftOut(series) ? "+" : "");
+  const sampled = Object.entries({ successes: succeeded, failures: failed }).filter(
+    ([, series]) => series.sampled_from,
+  );
+  const shade = ([, series]) => svg("rect.unsampled", box(0, 100 * leftOut(series), 0, 100));
+  const summary = [
+    h("span.key.succeeded", `${total(succeeded)} succeeded`),
+    h("span.key.failed", `${total(failed)} failed`),
+  ];
   return card(
     "Throughput",
     [h("div.legend", summary), tabs("minutes", WINDOWS)],
     h(
       "div.chart",
-      h("div.scale", [top, top / 2, 0].map((runs) => h("span", number(runs)))),
+      h(
+        "div.scale",
+        [top, top / 2, 0].map((runs) => h("span", number(runs))),
+      ),
       svg(
         "svg.plot",
         { role: "img", "aria-label": "Runs that succeeded and failed over time" },
@@ -53,11 +78,17 @@ export function throughputCard({ start, bucket_seconds, succeeded, failed }) {
         ["0", "50%", "100%"].map((y) => svg("line.grid", { x1: 0, x2: "100%", y1: y, y2: y })),
         succeeded.counts.map(column),
       ),
-      h("div.axis", [0, 1, 2, 3].map((third) => h("span", timeOfDay(startOf((count * third) / 3))))),
+      h(
+        "div.axis",
+        [0, 1, 2, 3].map((third) => h("span", timeOfDay(startOf((count * third) / 3)))),
+      ),
     ),
     note(
       `Each bar is ${span(bucket_seconds)} of stored runs. Pruned runs are not counted: a schedule keeps its newest 100 successes.`,
-      sampled.map(([words, { sampled_from }]) => ` Only the newest 2,000 ${words} are counted, from ${dateTime(sampled_from)}; the shaded part had more.`),
+      sampled.map(
+        ([words, { sampled_from }]) =>
+          ` Only the newest 2,000 ${words} are counted: those created since ${dateTime(sampled_from)}.`,
+      ),
     ),
   );
 }

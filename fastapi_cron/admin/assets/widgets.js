@@ -37,7 +37,10 @@ export function jobLink(name) {
 /** Labels and values. Those without a value are left out. */
 export function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => value || value === 0);
-  return h("dl.facts", given.map(([label, value]) => [h("dt", label), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 }
 
 export function json(value) {
@@ -53,14 +56,19 @@ export function table(items, key, columns) {
   columns = columns.filter(Boolean);
   const head = ({ label, head, look }) => h("th", { class: look, scope: "col" }, head ?? label);
   const row = (item) =>
-    h("tr", { "data-key": item[key] }, columns.map(({ label, cell, look }) => h("td", { class: look, "data-label": label }, cell(item))));
+    h(
+      "tr",
+      { "data-key": item[key] },
+      columns.map(({ label, cell, look }) => h("td", { class: look, "data-label": label }, cell(item))),
+    );
   return h("div.scroller", h("table", h("thead", h("tr", columns.map(head))), h("tbody", items.map(row))));
 }
 
 /** Links that set one parameter. A choice is `[value, ...content]`, and the first is the default. */
 export function tabs(param, choices) {
   const current = here().params[param] ?? choices[0][0];
-  const tab = ([value, ...content]) => h("a", { href: hrefWith({ [param]: value }), "aria-current": value === current && "true" }, content);
+  const tab = ([value, ...content]) =>
+    h("a", { href: hrefWith({ [param]: value }), "aria-current": value === current && "true" }, content);
   return h("div.tabs", choices.map(tab));
 }
 
@@ -68,8 +76,9 @@ let typing;
 
 export function search(param, label) {
   function oninput({ target }) {
+    const changes = { [param]: target.value };
     clearTimeout(typing);
-    typing = setTimeout(() => target.isConnected && refine({ [param]: target.value }), 250);
+    typing = setTimeout(() => target.isConnected && refine(changes), 250);
   }
   const value = here().params[param] ?? "";
   return h("input", { type: "search", placeholder: label, "aria-label": label, value, autocapitalize: "off", oninput });
@@ -82,7 +91,12 @@ export function pager({ next }) {
     h(
       "div.pager",
       after && h("a.button", { href: hrefWith({}) }, "First page"),
-      next && h("a.button", { "data-key": "next", href: hrefWith({ after: next }), onclick: () => scrollTo(0, 0) }, "Next page"),
+      next &&
+        h(
+          "a.button",
+          { "data-key": "next", href: hrefWith({ after: next }), onclick: () => scrollTo(0, 0) },
+          "Next page",
+        ),
     )
   );
 }

@@ -1,0 +1,79 @@
+import pytest
+
+from fastapi_cron import interval
+from fastapi_cron.admin import models
+
+
+async def ids(api, **params):
+    page = (await api.get("/runs", params=params)).json()
+    return [run["id"] for run in page["items"]], page["next"]
+
+
+async def test_runs_are_filtered_and_paged_newest_first(api, world):
+    first, failed, last = [(await api.registry.enqueue(job)).id for job in ("greet", "fail", "greet")]
+    await world.advance()
+    assert await ids(api, limit=2) == ([last, failed], failed)
+    assert await ids(api, limit=2, after=failed) == ([first], None)
+    assert await ids(api, state="failed") == ([failed], None)
+    assert await ids(api, job="greet") == ([last, first], None)
+    assert await ids(api, queue="mail", limit=1) == ([last], last)
+    assert await ids(api, queue="mail", after=last) == ([first], None)
+    counts = {"queued": 0, "running": 0, "succeeded": 2, "failed": 1, "cancelled": 0}
+    assert (await api.get("/counts")).json() == counts
+
+
+async def test_run_shows_arguments_progress_and_every_attempt(serve, world):
+    worker, other = await serve(), await serve(node={"work": False})
+    run = await worker.registry.enqueue("fail", text="no ink")
+    await world.advance()
+    detail = (await other.get(f"/runs/{run.id}")).json()
+    assert (detail["kwargs"], detail["data"], detail["progress"]) == ({"text": "no ink"}, {"seen": "no ink"}, 40)
+    assert (detail["state"], detail["error"]) == ("failed", "ValueError: no ink")
+    assert [attempt["number"] for attempt in detail["attempts"]] == [1, 2]
+    assert "raise ValueError(text)" in detail["attempts"][0]["traceback"]
+
+
+@pytest.mark.parametrize("result", [object(), b"\xff", float("nan"), "\ud800", {(1, 2): {3}}], ids=type)
+async def test_run_with_a_result_that_is_not_json_can_be_read(serve, world, result):
+    @interval("1h", distributed=False)
+    async def odd():
+        return result
+
+    api = await serve([odd])
+    run = (await api.post("/job/run?name=odd")).json()
+    await world.advance()
+    assert (await api.get(f"/runs/{run['id']}")).json()["state"] == "succeeded"
+
+
+async def test_store_that_fails_before_the_result_is_read_gives_503(api, world, monkeypatch):
+    async def answer_once(operation, call):
+        world.line(api.registry).cut()
+        return await call()
+
+    monkeypatch.setattr(models, "RESULT_PATIENCE", 0)
+    run = await api.registry.enqueue("greet")
+    await world.advance()
+    world.line(api.registry).intercept = answer_once
+    assert (await api.get(f"/runs/{run.id}")).json() == {"detail": models.STORE_DOWN}
+
+
+async def test_run_is_cancelled_and_retried_only_in_a_state_that_allows_it(api, world):
+    path = f"/runs/{(await api.registry.using(delay='1h').enqueue('greet')).id}"
+    assert (await api.post(f"{path}/cancel")).json()["state"] == "cancelled"
+    assert (await api.post(f"{path}/cancel")).status_code == 409
+    await api.post(f"{path}/retry")
+    await world.advance()
+    assert (await api.get(path)).json()["state"] == "succeeded"
+    assert (await api.post(f"{path}/retry")).status_code == 409
+    assert (await api.post("/runs/unknown/retry")).status_code == 404
+
+
+async def test_bulk_action_reports_on_each_run(api, world):
+    done = await api.registry.enqueue("greet")
+    await world.advance()
+    waiting = [run.id for run in await api.registry.using(delay="1h").enqueue_many("greet", [{}] * 25)]
+    for action, state, total in (("cancel", "cancelled", 25), ("retry", "succeeded", 26)):
+        outcome = (await api.post(f"/runs/{action}", json={"ids": [done.id, "unknown", *waiting, *waiting]})).json()
+        await world.advance()
+        assert (outcome["done"], set(outcome["refused"])) == (waiting, {done.id, "unknown"})
+        assert (await api.registry.counts())[state] == total

@@ -1,0 +1,67 @@
+"""Jobs for the router's tests, and an app that can be put into states that the example cannot."""
+
+import asyncio
+from datetime import date
+
+from fastapi import Depends, FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import HTMLResponse
+
+from fastapi_cron import INJECTED, JobContext, ScheduleModule, cron, interval, task
+from fastapi_cron.stores import MemoryStore
+from tests.support import Switchboard
+
+
+@cron("0 3 * * *", timezone="Europe/Berlin")
+async def nightly():
+    return "swept"
+
+
+@interval("1 hour")
+async def hourly():
+    pass
+
+
+@task(queue="mail")
+async def greet(name: str = "you", day: date | None = None, number: int = 0):
+    return f"{name}, {day and day.strftime('%A')}"
+
+
+@task(retries=1, backoff=0)
+async def fail(text: str = "broken", ctx: JobContext = INJECTED):
+    ctx.data["seen"] = text
+    ctx.progress(40, text)
+    raise ValueError(text)
+
+
+@task
+async def linger():
+    await asyncio.Event().wait()
+
+
+SERVICES = [nightly, hourly, greet, fail, linger]
+
+
+def create():
+    line = Switchboard(MemoryStore())
+    module = ScheduleModule(services=SERVICES, store=line, shutdown_timeout=0, lease="2s")
+    inner, guard = FastAPI(redirect_slashes=False), [Depends(lambda: None)]
+    inner.include_router(module.router(guard), prefix="/a/cron")
+    app = FastAPI(lifespan=module)
+    app.include_router(module.router(guard), prefix="/cron")
+    app.include_router(module.router(public=True), prefix="/status")
+    app.mount("/mounted", inner)
+    app.post("/cut")(line.cut)
+    app.post("/mend")(line.mend)
+    app.get("/elsewhere", response_class=HTMLResponse)(lambda: "<link rel=icon href=data:,>Another site")
+    # The worst that apps commonly do: CORS that lets anyone in, and a proxy that rewrites Host.
+    app.add_middleware(
+        CORSMiddleware, allow_origin_regex=".*", allow_credentials=True, allow_methods=["*"], allow_headers=["*"]
+    )
+
+    async def behind_a_proxy(scope, receive, send):
+        if scope["type"] == "http":
+            scope["headers"] = [(name, b"upstream" if name == b"host" else value) for name, value in scope["headers"]]
+        await app(scope, receive, send)
+
+    return behind_a_proxy
