@@ -1,6 +1,7 @@
 """The stored runs that this node holds, or may hold without knowing it."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -58,10 +59,10 @@ class Claims:
             del self.held[attempt.run.id]
 
     async def recover(self) -> list[Row]:
-        """The rows that one doubtful claim did get, with their leases renewed."""
-        node, token = self._node, next(iter(self.doubtful))
-        rows = await renew_by_token(node.link, token, node.clock.now() + node.settings.lease)
-        self.doubtful.discard(token)
+        """The rows that doubtful claims did get, with their leases renewed."""
+        node, tokens = self._node, set(self.doubtful)
+        rows = await renew_by_token(node.link, tokens, node.clock.now() + node.settings.lease)
+        self.doubtful -= tokens
         return [row for row in rows if row.id not in self.held]
 
     async def verify(self, attempts: Sequence[Attempt]) -> None:
@@ -82,8 +83,10 @@ class Claims:
         attempt.interrupt(ClaimLost(LOST))
 
 
-async def renew_by_token(link: Link, token: str, until: int) -> list[Row]:
-    """Renew whatever rows a claim got, and return them."""
-    rows = await link.call(link.store.find(Query(["running"], token=token)))
-    kept = await link.renew_many([(row.id, token) for row in rows], until)
+async def renew_by_token(link: Link, tokens: Collection[str], until: int) -> list[Row]:
+    """Renew whatever rows these claims got, and return them."""
+    # A long outage leaves thousands of tokens, and then one pass over the running rows is quicker.
+    query = Query(["running"], token=next(iter(tokens)) if len(tokens) == 1 else None)
+    rows = [row for row in await link.find(query, sys.maxsize) if row.token in tokens]
+    kept = await link.renew_many([(row.id, row.token) for row in rows], until)
     return [row for row, held in zip(rows, kept, strict=True) if held]

@@ -85,9 +85,8 @@ class Heartbeat(Duty):
             if refused := [each for each, held in zip(attempts, kept, strict=True) if not held and not each.ending]:
                 node.call_soon(node.outbox.doubt, refused)
         # A blocked loop cannot read the answer to its last claim, yet will execute those runs.
-        for token, sent in node.claims.in_flight.copy().items():
-            if now - sent >= self._interval:
-                await renew_by_token(link, token, now + node.settings.lease)
+        if slow := {token for token, sent in node.claims.in_flight.copy().items() if now - sent >= self._interval}:
+            await renew_by_token(link, slow, now + node.settings.lease)
 
     def _see_loop(self) -> None:
         self._loop_seen = time.monotonic()

@@ -3,11 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 from fastapi_cron.clock import Clock
 from fastapi_cron.errors import ConfigurationError, NotRunningError, StoreError
-from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Record, Row, Store, Verdict
+from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Query, Record, Row, Store, Verdict
 from fastapi_cron.text import describe_error
 
 T = TypeVar("T")
@@ -106,6 +107,18 @@ class Link:
     async def fetch_many(self, ids: Sequence[str]) -> dict[str, Row]:
         """The rows that exist, by id."""
         return {row.id: row for row in await self.in_batches(self.store.fetch, ids)}
+
+    async def find(self, query: Query, limit: int) -> list[Row]:
+        """Up to `limit` matching rows, newest first, read a page at a time."""
+        rows: list[Row] = []
+        while (size := min(limit - len(rows), MAX_BATCH)) > 0:
+            page = await self.call(
+                self.store.find(replace(query, before=rows[-1].id if rows else query.before, limit=size))
+            )
+            rows += page
+            if len(page) < size:
+                break
+        return rows
 
     async def read_many(self, names: Sequence[str]) -> dict[str, Record]:
         """The records that exist, by name."""

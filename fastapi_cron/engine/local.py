@@ -11,7 +11,7 @@ from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.fires import Note
 from fastapi_cron.engine.outcomes import SUCCESS, Ending
-from fastapi_cron.engine.run import CANCEL, RunState
+from fastapi_cron.engine.run import CANCEL, RunState, local_runs
 from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
@@ -67,8 +67,9 @@ class LocalRuns:
 
     def find(self, run_id: str) -> tuple[Entry, RunState] | None:
         """A local run that is still remembered."""
-        entries = self._node.timetable.entries.values()
-        return next(((each, run) for each in entries for run in each.history if vars(run).get("id") == run_id), None)
+        run = local_runs.get(run_id)
+        entry = self._node.timetable.entries.get(run.job) if run else None
+        return (entry, run) if run and entry and run in entry.history else None
 
     def cancel(self, run: RunState) -> bool:
         """Cancel a run, and say whether it was unfinished."""

@@ -3,7 +3,8 @@
 import os
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -13,6 +14,9 @@ from fastapi_cron.engine.lanes import Lane, lane_name, read_lane
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.schedules import parse_zone
 from fastapi_cron.stores.base import Row, State
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.entry import Entry
 
 CANCEL = "!"
 """Appended to a running row's token to ask its node to cancel it. The node's next write is then refused."""
@@ -72,6 +76,8 @@ class _Ids:
 
 
 new_id = _Ids().at
+local_runs: "WeakValueDictionary[str, RunState]" = WeakValueDictionary()
+"""The local runs whose id someone may know."""
 
 
 class RunState:
@@ -93,6 +99,8 @@ class RunState:
     since = 0
     token = "new"
     key = ""
+    home: "Entry | None" = None
+    """The schedule that keeps it, if it is not in the store."""
     damaged = False
     """Its stored body could not be read."""
 
@@ -154,7 +162,10 @@ class RunState:
     @cached_property
     def id(self) -> str:
         """Made on need: most local runs are never asked for theirs."""
-        return new_id(self.created)
+        run_id = new_id(self.created)
+        if self.home:
+            local_runs[run_id] = self
+        return run_id
 
     @cached_property
     def ready(self) -> int:

@@ -91,6 +91,8 @@ def make_run(entry: Entry, job: Job, fire: int | None, now: int) -> RunState:
     """A queued run of a schedule: for a fire, or off schedule."""
     run, rule = RunState.new(entry.name, job, now), entry.rule
     run.fire, run.zone, run.args, run.declared = fire, rule.timezone, rule.args, not rule.added
+    if entry.local:
+        run.home = entry
     if rule.lease:
         run.lease = rule.lease
     if rule.follows_runs:
@@ -134,7 +136,7 @@ class DeclaredTicker(Agenda):
             await self.node.timetable.refresh(await advance(self.node, entries))
         finally:
             for entry in entries:
-                self.plan(entry)
+                self.node.timetable.plan(entry)
         return self.next_due()
 
 
@@ -201,7 +203,7 @@ async def _try(node: "Node", entries: Sequence[Entry], busy: bool) -> tuple[list
     with node.claims.claiming() as token:
         steps, changes = [], []
         for entry in entries:
-            if entry.cursor.halt:
+            if entry.cursor.halt or entry.job is None:
                 continue
             decision = decider.decide(entry, busy)
             run = _stored_run(node, entry, decision, now, token)

@@ -87,6 +87,8 @@ class Timetable:
             entry.flag = None
             self._flagged.discard(entry)
         if not entry.local:
+            if rule.target != entry.rule.target:  # A newer node has pointed it at another job.
+                entry.job = self._node.catalog.jobs.get(rule.target or entry.name)
             entry.rule, entry.cursor = rule, cursor
         elif cursor.halt:
             entry.cursor = entry.cursor._replace(halt=cursor.halt)

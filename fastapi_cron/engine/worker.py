@@ -86,7 +86,7 @@ class Worker(Duty):
                     self.wake()
 
     async def step(self) -> int:
-        while self.node.claims.doubtful:
+        if self.node.claims.doubtful:
             self._start(await self.node.claims.recover())
         now = self.clock.now()
         groups: dict[_Group, list[str]] = {}

@@ -8,7 +8,7 @@ from fastapi_cron.engine.runs import RUN_ID
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.jobs.options import whole
 from fastapi_cron.registry.run import Run
-from fastapi_cron.stores.base import MAX_BATCH, RUN_STATES, Query, State
+from fastapi_cron.stores.base import RUN_STATES, Query, State
 from fastapi_cron.text import clip, is_name, suggest
 
 MAX_LIMIT = 1_000_000
@@ -49,12 +49,8 @@ async def find_runs(
     history = [run for run in entry.history if run.state in states] if entry else []
     runs: list[Run[Any]] = [Run(node, run.snapshot()) for run in history if run.id < (before or "g")]
     # A local schedule's job may also be enqueued, but reading its history should not depend on the store being up.
-    left = 0 if entry and entry.local and node.reach.error else limit
-    while left:
-        size = min(left, MAX_BATCH)
-        rows = await node.link.call(node.link.store.find(Query(states, job, before=before, limit=size)))
-        runs += [Run(node, row) for row in rows]
-        left, before = (left - size, rows[-1].id) if len(rows) == size else (0, None)
+    if not (entry and entry.local and node.reach.error):
+        runs += [Run(node, row) for row in await node.link.find(Query(states, job, before=before), limit)]
     return sorted(runs, key=lambda run: run.id, reverse=True)[:limit]
 
 

@@ -122,8 +122,7 @@ class JobHandle(JobSnapshot):
 
     async def skips(self, limit: int = 100) -> list[Skip]:
         """The latest fires that were skipped or missed, newest first. Local schedules only log and emit theirs."""
-        link = self._node.link
-        rows = await link.call(link.store.find(Query(["skipped"], self.name, limit=check_limit(limit))))
+        rows = await self._node.link.find(Query(["skipped"], self.name), check_limit(limit))
         return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in map(RunState.load, rows)]
 
     async def runs_left(self) -> int | None:

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from fastapi_cron import Event, JobContext, cron, interval, timeout
+from fastapi_cron import Event, JobContext, cron, interval, task, timeout
 from tests.support import a_world, heard
 
 everywhere = pytest.mark.parametrize("distributed", [True, False], ids=["distributed", "local"])
@@ -176,6 +176,14 @@ async def test_the_newest_live_node_defines_a_schedule(world):
     await world.advance(110, every_chore=True)
     assert len(old.fires) == 3
     assert 115 <= old.fires[-1] <= 118
+
+
+async def test_an_old_node_leaves_a_schedule_that_now_runs_a_job_it_lacks(world):
+    old, new = recorder(world, task(name="old")), recorder(world, task(name="new"))
+    await world.start(old, schedules=[{"name": "tick", "job": "old", "every": 10}])
+    await world.start(new, schedules=[{"name": "tick", "job": "new", "every": 10}])
+    await world.advance(30, every_chore=True)
+    assert (old.fires, new.fires) == ([], [10, 20, 30])
 
 
 @everywhere
