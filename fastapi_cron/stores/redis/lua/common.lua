@@ -16,6 +16,7 @@
 --   ids:STATE[:JOB]         zset    in id order; not for running rows
 --   due:STATE               zset    ids by due; not for queued rows
 --   since:STATE:JOB         zset    ids by since; not for queued or running rows
+--   oldest:STATE            zset    jobs, by the lowest score of that index
 --   claim:NONCE             string  the ids that one call claimed, for a short while
 --   records                 hash    name -> name, version, lane, due, value
 --   names                   zset    in name order

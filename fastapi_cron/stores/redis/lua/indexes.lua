@@ -19,7 +19,9 @@ local function shelf_of(command, state, lane, kind)
     shelf = shelf.next
   end
   local job, queue, priority = decode('sss', kind)
-  shelf = {command = command, state = state, lane = lane, queue = queue, priority = priority, rows = 0, next = alike}
+  shelf = {
+    command = command, state = state, lane = lane, job = job, queue = queue, priority = priority, rows = 0, next = alike,
+  }
   if state == 'queued' then
     shelf.level = pending(command, 'level:' .. priority .. ':' .. lane)
   else
@@ -87,6 +89,15 @@ local function refresh_level(lane, priority)
   refresh_head(lane, 'levels:' .. lane)
 end
 
+local function refresh_oldest(state, job)
+  local since = lowest_score('since:' .. state .. ':' .. job)
+  if since then
+    call('ZADD', prefix .. 'oldest:' .. state, since, job)
+  else
+    call('ZREM', prefix .. 'oldest:' .. state, job)
+  end
+end
+
 local function commit()
   for key in pairs(moved_keys) do
     push(pending(holders[key] and 'HSET' or 'HDEL', 'keys'), key, holders[key] or nil)
@@ -97,6 +108,7 @@ local function commit()
     local counter = shelf.state .. ':' .. shelf.queue
     counts[counter] = (counts[counter] or 0) + shelf.rows
     if shelf.level then refresh_level(shelf.lane, shelf.priority) end
+    if shelf.by_since then refresh_oldest(shelf.state, shelf.job) end
     if shelf.earliest then hints[#hints + 1] = shelf.lane .. NUL .. shelf.earliest end
   end
   for counter, change in pairs(counts) do

@@ -34,17 +34,13 @@ local function matching(query, ids, before)
   return found
 end
 
--- Running rows are few and change often, so they have no index by id or job.
-local function running(query, before)
-  return matching(query, call('ZRANGE', prefix .. 'due:running', '0', '-1'), before)
-end
-
 -- `before` and `spare` as one bound on the id, if there is any.
 local function ceiling(query, state)
   if query.spare == 0 then return query.before end
   local spared
   if state == 'running' then
-    local ids = running({job = query.job})
+    -- Running rows are few and change often, so they have no index by id or job.
+    local ids = matching({job = query.job}, call('ZRANGE', prefix .. 'due:running', '0', '-1'))
     table.sort(ids, newer)
     spared = ids[query.spare]
   else
@@ -68,8 +64,12 @@ local function narrowest(query, state, before)
     end
   end
   if state ~= 'queued' then consider(prefix .. 'due:' .. state, query.due_from, query.due_by) end
-  if state ~= 'queued' and state ~= 'running' and query.job and query.since_by then
-    consider(prefix .. 'since:' .. state .. ':' .. query.job, nil, query.since_by)
+  if state ~= 'queued' and state ~= 'running' and query.since_by then
+    if query.job then
+      consider(prefix .. 'since:' .. state .. ':' .. query.job, nil, query.since_by)
+    elseif call('ZCOUNT', prefix .. 'oldest:' .. state, '-inf', query.since_by) == 0 then
+      length = 0
+    end
   end
   return key, first, length
 end
@@ -119,8 +119,11 @@ function operations.find_newest()
   local size = query.filtered and PAGE or query.limit
   for _, state in ipairs(query.states) do
     local before, ids = ceiling(query, state), nil
-    if state == 'running' then
-      ids = running(query, before)
+    local key, first, length = narrowest(query, state, before)
+    if length == 0 then
+      ids = {}
+    elseif state == 'running' or (query.filtered and length <= PAGE) then
+      ids = matching(query, call('ZRANGE', key, first, first + length - 1), before)
     else
       ids = call('ZREVRANGEBYLEX', ids_key(query, state), before and '(' .. before or '+', '-', 'LIMIT', '0', size)
       if #ids == size and ids[size] > floor then floor = ids[size] end
