@@ -50,8 +50,13 @@ class Scheduled(NamedTuple):
     coordinated: bool
 
 
-Overrides = list[tuple[Reference, Reference | None]]
-"""Dependencies and their overrides. One that cannot be imported has to be on the child's own app."""
+class Override(NamedTuple):
+    """An item of `dependency_overrides`. If either side cannot be imported, the child's own app has to have it."""
+
+    name: str
+    dependency: Reference | None
+    replacement: Reference | None
+    sketch: object
 
 
 @dataclass
@@ -60,7 +65,7 @@ class Manifest:
 
     settings: Settings
     """Only those that are data."""
-    app: Reference | None
+    app: list[Reference]
     dependencies: list[tuple[Reference, params.Depends]]
     propagate: list[Reference]
     lifespan: Reference | None
@@ -104,7 +109,7 @@ class Survey:
                 for name, each in catalog.schedules.items()
             ],
         )
-        for job in catalog.jobs.values() if self.manifest.app is None else ():
+        for job in catalog.jobs.values() if not self.manifest.app else ():
             for dependency in _overridden(job, injector) if job.policy.background else ():
                 self._require(f"{printable(job.name)}: dependency_overrides", injector.chosen(dependency))
 
@@ -135,14 +140,16 @@ class Survey:
 _CODE_OPTIONS = ("backoff", "retry_on", "exclude", "coordinator")
 
 
-def overrides_for(job: Job, injector: Injector) -> Overrides:
+def overrides_for(job: Job, injector: Injector) -> list[Override]:
     """The overrides that are in force among a job's dependencies."""
-    references = References()
-    return [
-        (found, references.to(injector.chosen(dependency)))
-        for dependency in _overridden(job, injector)
-        if (found := references.to(dependency))
-    ]
+    pairs, references = [(each, injector.chosen(each)) for each in _overridden(job, injector)], References()
+    return [Override(name_of(old), references.to(old), references.to(new), sketch(old, new)) for old, new in pairs]
+
+
+def sketch(*calls: object) -> object:
+    """Something that is equal in two processes for callables that come from the same lines."""
+    codes = [getattr(each, "__code__", None) for each in calls]
+    return *map(name_of, calls), *(code and (code.co_qualname, code.co_firstlineno) for code in codes)
 
 
 def _overridden(job: Job, injector: Injector) -> Iterator[Any]:

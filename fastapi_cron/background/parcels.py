@@ -29,7 +29,8 @@ class Failure(NamedTuple):
         """Pack an exception."""
         kind, text = type(error), _text(error)
         # Raised in the parent, these would stop its event loop.
-        bases = [RuntimeError] if isinstance(error, KeyboardInterrupt | GeneratorExit) else kind.__mro__
+        fatal = isinstance(error, KeyboardInterrupt | GeneratorExit)
+        bases = [RuntimeError] if fatal else [base for base in kind.__mro__ if issubclass(base, BaseException)]
         args = error.args if _pickled(error.args) else (text,)
         state = {name: value for name, value in vars(error).items() if _pickled(value)}
         forms = [_pickled(_Likeness(base, kind.__name__, text, args, state)) for base in bases]

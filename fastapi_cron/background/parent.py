@@ -146,8 +146,16 @@ class Processes(Pool[JobChild]):
                 child.attempt = child.context = child.answer = None
                 self.release(child)
         if failure:
-            raise failure.rebuild()
+            raise self._explain(failure.rebuild())
         return packed and await self._unpack(attempt, parts, *packed)
+
+    def _explain(self, error: BaseException) -> BaseException:
+        """Name the likely cause of the errors that come of using a global which the app's lifespan fills in."""
+        settings = self._node.settings
+        unset = type(error) in (KeyError, NameError) or (type(error) is AttributeError and "'NoneType'" in str(error))
+        if unset and settings.lifespan and not settings.child_lifespan:
+            error.add_note("The app's lifespan does not run in a background process. Use child_lifespan for its setup.")
+        return error
 
     async def _set_up(self, child: JobChild, message: Message, *, thread: bool = False) -> Any:
         try:

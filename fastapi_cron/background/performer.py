@@ -13,7 +13,7 @@ from typing import Any
 from starlette.datastructures import State
 
 from fastapi_cron.background.execution import ChildExecution, Order, Surroundings
-from fastapi_cron.background.manifest import Overrides
+from fastapi_cron.background.manifest import Override
 from fastapi_cron.background.parcels import PART, Failure
 from fastapi_cron.background.replica import Replica
 from fastapi_cron.context import current
@@ -35,7 +35,7 @@ class Performer:
         self._cause: Exception | None = None
         self._overrides: dict[str, dict[Any, Any]] = {}
 
-    async def load(self, name: str, overrides: Overrides) -> None:
+    async def load(self, name: str, overrides: list[Override]) -> None:
         """Build a job's singletons, outside its time limit. Answers whether it can do without the event loop."""
         injector, target = self._node.injector, self._replica.jobs[name].target
         try:
@@ -52,7 +52,8 @@ class Performer:
             self._around.send(("answer", self._failure(error)))
         else:
             plan = target.plan
-            alone = not (target.provider or injector.around or plan.injected - _contexts(target.plan.given))
+            alone = not (target.provider or injector.around or plan.needs or plan.defaults)
+            alone &= all(given == "context" for _, given in plan.given)
             self._around.send(("answer", alone and plan.style == "sync"))
 
     async def perform(self, order: tuple[Any, ...]) -> None:
@@ -152,10 +153,6 @@ class Performer:
             )
             error.__cause__ = cause
         return Failure.of(error)
-
-
-def _contexts(given: list[tuple[str, Any]]) -> set[str]:
-    return {name for name, kind in given if kind == "context"}
 
 
 def _raised_by_state(error: BaseException) -> bool:

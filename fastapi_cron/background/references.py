@@ -3,7 +3,6 @@
 import inspect
 import multiprocessing.spawn
 import sys
-from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cached_property
 from importlib import import_module
@@ -43,24 +42,23 @@ class References:
                 return _reference(module, path)
         except (AttributeError, KeyError):
             pass
-        if found := self._globals.get(id(value)):
+        if found := self._holders.get(id(value)):
             return _reference(found[0], (found[1],))
         return self._within_global(value) if isinstance(value, ContextVar) else None
 
-    def to_app(self, app: object) -> Reference | None:
-        """Like `to`, but also for an app that was wrapped in middleware under its own name."""
-        if found := self.to(app):
-            return found
-        for module, name, value in self._globals.values():
+    def to_app(self, app: object) -> list[Reference]:
+        """Every global that is the app, or is middleware around it. Some may have been set after their import."""
+        found = []
+        for module, name, value in self._globals:
             path: tuple[str, ...] = (name,)
-            while name in ("app", "application") and value is not None and len(path) < 10:
-                if value is app:
-                    return _reference(module, path)
+            while name in ("app", "application") and value is not app and value is not None and len(path) < 10:
                 value, path = inspect.getattr_static(value, "app", None), (*path, "app")
-        return None
+            if value is app and (reference := _reference(module, path)):
+                found.append(reference)
+        return found
 
     def _within_global(self, value: object) -> Reference | None:
-        for module, name, holder in self._globals.values():
+        for module, name, holder in self._globals:
             members = vars(holder) if issubclass(type(holder), type) else holder if type(holder) is dict else {}
             for key, member in list(members.items()):
                 if member is value and isinstance(key, str):
@@ -68,17 +66,19 @@ class References:
         return None
 
     @cached_property
-    def _globals(self) -> dict[int, tuple[str, str, Any]]:
-        # Of several modules that hold an object, the first to have finished importing is the one that made it.
-        return {id(value): (module, name, value) for module, names in _modules() for name, value in names.items()}
+    def _globals(self) -> list[tuple[str, str, Any]]:
+        """Modules are in the order that they finished importing, so an object's maker comes before its users."""
+        modules = sorted(sys.modules.copy().items(), key=lambda each: each[0] in _MAIN)
+        return [
+            (module, name, value)
+            for module, holder in modules
+            if issubclass(type(holder), ModuleType)
+            for name, value in object.__getattribute__(holder, "__dict__").copy().items()  # `vars` loads a lazy one.
+        ]
 
-
-def _modules() -> Iterator[tuple[str, dict[str, Any]]]:
-    """The main script, and then the other modules from last to first."""
-    modules = sorted(sys.modules.copy().items(), key=lambda each: each[0] in _MAIN)
-    for name, module in reversed(modules):
-        if issubclass(type(module), ModuleType):
-            yield name, object.__getattribute__(module, "__dict__").copy()  # A lazy module would load on `vars`.
+    @cached_property
+    def _holders(self) -> dict[int, tuple[str, str]]:
+        return {id(value): (module, name) for module, name, value in reversed(self._globals)}
 
 
 def _reference(module: str, path: tuple[str, ...]) -> Reference | None:

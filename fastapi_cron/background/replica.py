@@ -1,20 +1,19 @@
 """A child's own copy of the app, imported as its parent's manifest says."""
 
 import pickle
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI
 
-from fastapi_cron.background.manifest import REMEDY, Code, Listed, Manifest, Overrides
+from fastapi_cron.background.manifest import REMEDY, Code, Listed, Manifest, Override, sketch
 from fastapi_cron.background.references import Reference
 from fastapi_cron.catalog import Catalog
 from fastapi_cron.clock import Clock
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.injection.discovery import Discovery
-from fastapi_cron.injection.plan import Need, Plan, Plans, name_of
+from fastapi_cron.injection.plan import Need, Plan, Plans
 from fastapi_cron.jobs.job import Definition, Job, Target
 from fastapi_cron.jobs.marks import underlying
 from fastapi_cron.jobs.rule import load_rule
@@ -29,7 +28,7 @@ class Replica(Catalog):
         self.unloaded: dict[str, Exception] = {}
         """Why each job that should have been imported was not."""
         self.app = _load_app(manifest.app)
-        self._own_overrides = dict(getattr(self.app, "dependency_overrides", {}))
+        self._overrides: dict[Any, Any] = getattr(self.app, "dependency_overrides", {})
         self.settings = replace(
             manifest.settings,
             dependencies=[Need(_load(each), marker) for each, marker in manifest.dependencies],
@@ -42,20 +41,22 @@ class Replica(Catalog):
             self.schedules[name] = Definition(name, self.jobs[job], load_rule(rule), coordinator=coordinated or None)
             with suppress(Exception):  # Only `next_runs` would use it here.
                 self.schedules[name].exclude = exclude and exclude.load()
+        self._at_import = dict(self._overrides)
 
-    def overriding(self, overrides: Overrides) -> dict[Any, Any]:
-        """The app's `dependency_overrides`, with those that the parent has for a job."""
-        chosen = dict(self._own_overrides)
-        for original, override in overrides:
-            dependency = _load(original)
-            if override:
-                chosen[dependency] = _load(override)
-            elif dependency not in chosen:
+    def overriding(self, overrides: list[Override]) -> dict[Any, Any]:
+        """A job's `dependency_overrides`: those that the parent has, and those that `child_lifespan` has set."""
+        chosen, own = {}, {sketch(*pair): pair for pair in self._at_import.items()}
+        for each in overrides:
+            if each.dependency and each.replacement:
+                chosen[_load(each.dependency)] = _load(each.replacement)
+            elif each.sketch in own:
+                chosen.update([own[each.sketch]])
+            else:
                 raise ConfigurationError(
-                    f"dependency_overrides: a background process cannot import the override of {name_of(dependency)}. "
+                    f"dependency_overrides: a background process cannot import the override of {each.name}. "
                     f"{REMEDY}, or test with FakeTime, which runs background jobs on threads."
                 )
-        return chosen
+        return chosen | {old: new for old, new in self._overrides.items() if self._at_import.get(old) is not new}
 
     def _add(self, listed: Listed) -> None:
         try:
@@ -74,14 +75,13 @@ class Replica(Catalog):
         raise _missing(code.holder)
 
     def _stand_in(self, listed: Listed) -> Target:
-        plan = Plan(elsewhere := _unique_function(), "sync")
+        def elsewhere() -> None:
+            """Nothing calls it: a child executes only the jobs that it has imported."""
+
+        plan = Plan(elsewhere, "sync")
         with suppress(Exception):  # Then it takes no arguments here.
             plan.plain = {each.name: each for each in pickle.loads(listed.parameters)}
         return Target(elsewhere, plan)
-
-
-def _unique_function() -> Callable[[], None]:
-    return lambda: None
 
 
 def _load(reference: Reference) -> Any:
@@ -99,9 +99,9 @@ def _missing(reference: Reference) -> ConfigurationError:
     )
 
 
-def _load_app(reference: Reference | None) -> Any:
-    """The app, if importing its module makes it; or else a blank one."""
-    if reference:
+def _load_app(references: list[Reference]) -> Any:
+    """The app, if importing a module makes it; or else a blank one."""
+    for reference in references:
         reference._replace(path=()).load()
         with suppress(AttributeError):
             if hasattr(app := reference.load(), "router"):
