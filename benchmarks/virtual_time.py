@@ -17,13 +17,13 @@ def advance(schedule, duration, fires, threaded):
     async def awaited(): ...
 
     job = cron(schedule, timezone="Europe/Berlin")(plain if threaded else awaited)
-    began = time.perf_counter()
+    began, cpu = time.perf_counter(), time.process_time()
     app = FastAPI(lifespan=ScheduleModule(services=[job]))
     with FakeTime(app, now="2027-03-15T00:00Z") as fake, TestClient(app):
         runs = fake.advance(duration)
-    took = time.perf_counter() - began
+    took, cpu = time.perf_counter() - began, time.process_time() - cpu
     assert [run.state for run in runs] == ["succeeded"] * fires
-    return {"real time": took * 1e3}
+    return {"real time": took * 1e3, "CPU": cpu * 1e3}
 
 
 def comparisons():
@@ -33,7 +33,7 @@ def comparisons():
     ):
         yield Comparison(
             title,
-            [Figure("real time", "ms")],
+            [Figure("real time", "ms"), Figure("CPU", "ms")],
             {OURS: partial(advance, *case, False), f"{OURS}, plain def": partial(advance, *case, True)},
             "with the app's startup and shutdown",
         )

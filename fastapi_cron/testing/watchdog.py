@@ -9,6 +9,8 @@ from fastapi_cron.testing.clock import VirtualClock
 
 GRACE = 1000
 """Milliseconds for a thread to act on being told to stop."""
+LONGEST_GAP = 100
+"""The most that counts between two looks. More means a stalled machine or a debugger, not a slow job."""
 
 
 class Watchdog:
@@ -17,11 +19,13 @@ class Watchdog:
     def __init__(self, node: Node, clock: VirtualClock, patience: int) -> None:
         self._node, self._clock, self._patience = node, clock, patience
         self._began: dict[Attempt, float] = {}
-        self._instant, self._reached = clock.now(), time.monotonic() * 1000
+        self._instant, self._reached = clock.now(), 0.0
+        self._watched, self._last_look = 0.0, time.monotonic()
 
     def look(self) -> None:
         """Hold each attempt to its time limit in real time. Raises `TimeoutError` if one instant's work never ends."""
-        now = time.monotonic() * 1000
+        before, self._last_look = self._last_look, time.monotonic()
+        now = self._watched = self._watched + min((self._last_look - before) * 1000, LONGEST_GAP)
         awake = (attempt for attempt in self._node.runner.active if attempt.task not in self._clock.asleep)
         self._began = {attempt: self._began.get(attempt, now) for attempt in awake}
         for attempt, began in self._began.items():
