@@ -10,7 +10,6 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json, to_json
 
-from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
 from fastapi_cron.registry import AttemptInfo, Health, JobHandle, NodeInfo, QueueInfo, Run, SchedulerRegistry, Skip
 from fastapi_cron.registry.job import JobKind, JobStatus
@@ -20,7 +19,6 @@ from fastapi_cron.schedules import describe_schedule, parse_schedule
 T = TypeVar("T")
 
 RECENT_RUNS = 20
-RESULT_PATIENCE = 5
 STORE_DOWN = "The store is not answering. The server's log has the cause."
 
 
@@ -97,12 +95,12 @@ class RunDetail(RunSummary):
 
     @classmethod
     async def read(cls, run: Run[Any], *, public: bool = False) -> Self:
-        """The detail of a snapshot. It asks the store for the result."""
+        """The detail of a snapshot."""
         attempts = [AttemptModel.of(attempt, public=public) for attempt in run.attempts]
         detail = cls(**dict(RunSummary.of(run, public=public)), attempts=attempts)
         if not public:
             detail.kwargs, detail.data = _plain(run.kwargs), _plain(run.data)
-            detail.result = _plain(await _result(run)) if run.state == "succeeded" else None
+            detail.result = _plain(await run.result()) if run.state == "succeeded" else None
         return detail
 
 
@@ -274,13 +272,6 @@ def describe_job(job: JobHandle) -> str | None:
         return describe_schedule(parse_schedule(job.schedule))
     delay = job.schedule.removeprefix("in ")
     return f"Once: {delay}" if delay == job.schedule else f"Once, after {delay}"
-
-
-async def _result(run: Run[Any]) -> Any:
-    try:
-        return await run.result(RESULT_PATIENCE)
-    except TimeoutError:  # The run has finished, so only the store can be slow.
-        raise StoreError(STORE_DOWN) from None
 
 
 def _plain(value: Any) -> Any:

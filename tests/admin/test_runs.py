@@ -1,7 +1,6 @@
 import pytest
 
 from fastapi_cron import interval
-from fastapi_cron.admin import models
 
 
 async def ids(api, **params):
@@ -43,18 +42,6 @@ async def test_run_with_a_result_that_is_not_json_can_be_read(serve, world, resu
     run = (await api.post("/job/run?name=odd")).json()
     await world.advance()
     assert (await api.get(f"/runs/{run['id']}")).json()["state"] == "succeeded"
-
-
-async def test_store_that_fails_before_the_result_is_read_gives_503(api, world, monkeypatch):
-    async def answer_once(operation, call):
-        world.line(api.registry).cut()
-        return await call()
-
-    monkeypatch.setattr(models, "RESULT_PATIENCE", 0)
-    run = await api.registry.enqueue("greet")
-    await world.advance()
-    world.line(api.registry).intercept = answer_once
-    assert (await api.get(f"/runs/{run.id}")).json() == {"detail": models.STORE_DOWN}
 
 
 async def test_run_is_cancelled_and_retried_only_in_a_state_that_allows_it(api, world):
