@@ -139,7 +139,8 @@ async def test_a_session_that_cannot_roll_back_is_refused(url, engines, registry
     async with AsyncSession(engines(url, isolation_level="AUTOCOMMIT")) as session:
         with pytest.raises(ConfigurationError, match="autocommit"):
             await registry.using(session=session).enqueue(receipt, "1")
-    with engines(url, sync=True).connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+    with engines(url, sync=True).connect() as connection:
+        connection.execution_options(isolation_level="AUTOCOMMIT")
         with pytest.raises(ConfigurationError, match="autocommit"):
             await registry.using(session=connection).enqueue(receipt, "1")
     for wrong, fault in (engines(url), "not AsyncEngine"), (Session(), "no default engine"):

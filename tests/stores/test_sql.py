@@ -83,7 +83,8 @@ async def test_behind_pgbouncer_runs_are_found_by_polling_and_sessions_are_left_
     options = {"store": pgbouncer.url(), "namespace": namespace, "poll_interval": 0.05}
     async with running(double, **options), running(double, work=False, **options) as client:
         assert await (await client.enqueue(double, 2)).result(20) == 4
-        leftovers = """SELECT count(*) FROM pg_prepared_statements UNION ALL SELECT count(*) FROM pg_listening_channels()
+        leftovers = """SELECT count(*) FROM pg_prepared_statements
+            UNION ALL SELECT count(*) FROM pg_listening_channels()
             UNION ALL SELECT count(*) FROM pg_settings WHERE source = 'session' AND name LIKE 'enable_%'"""
         for _ in range(3):
             assert execute(pgbouncer.url(), leftovers) == [(0,), (0,), (0,)]

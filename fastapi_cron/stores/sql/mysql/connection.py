@@ -225,14 +225,11 @@ class MySQLConnection(SQLConnection):
         sql = (
             f"SELECT run_key FROM {KEYS} AS k WHERE k.{self._here} AND k.{column} IN :among AND NOT {self._in_force()}"
         )
-        if lapsed := await self._run(sql, among=list(among)):
+        if lapsed := [key for (key,) in await self._run(sql, among=list(among))]:
+            lock = f"""SELECT COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(run_key AS CHAR))), '[]') INTO @batch
+                FROM {KEYS} FORCE INDEX (PRIMARY) WHERE {self._here} AND run_key IN :keys FOR UPDATE SKIP LOCKED"""
             keys = f"{_batch('run_key')} {self._join(KEYS, 'k', 'run_key')}"
-            await self._write(
-                lapsed,
-                f"""SELECT COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(k.run_key AS CHAR))), '[]') INTO @batch FROM {keys}
-                    FOR UPDATE SKIP LOCKED""",
-                f"DELETE k FROM {keys} WHERE NOT {self._in_force()}",
-            )
+            await self._run(_atomic([lock, f"DELETE k FROM {keys} WHERE NOT {self._in_force()}"]), keys=lapsed)
 
     async def _ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> Rows:
         """The priority, due instant, id and lane of the rows that are first in line."""

@@ -110,6 +110,7 @@ def opener(source: URL | AsyncEngine) -> Opener:
                 # asyncmy starts a handshake without asking whether the server has TLS.
                 if mode != "preferred" or not isinstance(error.__context__, ssl.SSLError | ConnectionResetError):
                     raise
+        plain = mode == "disabled"  # If this fails too, TLS gets another try.
         wire = AsyncmyWire(await asyncmy.connect(**arguments))
         plain = True
         return wire
