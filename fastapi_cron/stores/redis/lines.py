@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from redis.asyncio import ConnectionPool, Redis, RedisCluster
-from redis.exceptions import MaxConnectionsError, NoScriptError, OutOfMemoryError
+from redis.exceptions import ConnectionError, MaxConnectionsError, NoScriptError, OutOfMemoryError
 
 Client = Redis | RedisCluster
 
@@ -87,7 +87,10 @@ class ClientLine(Line):
         while True:
             try:
                 return await self._client.execute_command(command[0].decode(), *command[1:], NEVER_DECODE=True)
-            except MaxConnectionsError:
+            except ConnectionError as error:
+                # Older releases of redis-py have no class for it.
+                if not isinstance(error, MaxConnectionsError) and str(error) != "Too many connections":
+                    raise
                 # A full pool raises rather than waits, and the app may be using it too. Nothing was sent.
                 await asyncio.sleep(POOL_PAUSE)
 
