@@ -107,7 +107,8 @@ class Node:
     async def start(self) -> None:
         """Join the fleet and begin to work. It does not wait for any run."""
         await self.fleet.join()
-        await self.link.call(self.link.store.listen(self.poller.hear))
+        if self.settings.work:  # Otherwise only a stop or a start concerns it, and a poll is soon enough for those.
+            await self.link.call(self.link.store.listen(self.poller.hear))
         next_poll, now = await self.poller.step(), self.clock.now()
         self.timetable.start(now)
         self.running = True
