@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
 from fastapi_cron import JobContext, StoreError, cron, interval, task
 from tests.fleet.ledger import pen
@@ -9,6 +10,7 @@ from tests.fleet.ledger import pen
 PERIOD = 0.5
 AT_ONCE = {"pair": 2, "per_key": 1, "exclusive": 1}
 STARTS_A_SECOND = 3
+BACKLOG = 15
 LOAD = {"quick": 0, "slow": 2, "flaky": 0.1, "fragile": 1, "pair": 0.4, "per_key": 0.3, "paced": 0}
 """The tasks, and the seconds that each takes at most."""
 
@@ -47,11 +49,19 @@ def services(version):
     ]
 
 
+async def has_room(registry):
+    """A slow machine is given less to do, or its backlog would take minutes to clear."""
+    await asyncio.sleep(0.2)
+    with suppress(StoreError):
+        return (await registry.counts())["queued"] < BACKLOG
+    return True
+
+
 async def beside(registry, version):
     """Enqueue in bursts, so that the limits are met, until the gate named `quiet` opens."""
     load = LOAD | {f"since_{version}": 0}
     while not (pen.folder / "quiet").exists():
-        for name, seconds in random.sample(list(load.items()), len(load)):
+        for name, seconds in random.sample(list(load.items()), len(load)) if await has_room(registry) else ():
             calls = [
                 {"seconds": seconds * random.random(), "key": random.choice("ab")} for _ in range(random.randint(1, 3))
             ]

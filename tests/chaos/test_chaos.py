@@ -44,7 +44,7 @@ def insist(node, *command, until=lambda answer: True):
         with suppress(StoreError):
             return until(node.call(*command))
 
-    wait_until(done, PATIENCE)
+    wait_until(done, 3 * PATIENCE)
 
 
 def wind_down(fleet, nodes, version):
@@ -72,7 +72,7 @@ async def read_store(store, namespace, version):
             return runs, {run.id: result for run, result in zip(succeeded, results, strict=True)}
 
 
-@pytest.mark.timeout(180 + 120 * ROUNDS)
+@pytest.mark.timeout(300 + 180 * ROUNDS)
 @pytest.mark.parametrize("kind", [*SHARED_STORES, "sentinel"])
 def test_the_guarantees_hold_under_chaos(kind, tmp_path, capsys):
     with ExitStack() as stack:

@@ -105,5 +105,6 @@ class Fleet:
             for node in self.nodes.values():
                 print(f"--- {node.log}\n{node.log.read_text()[-1000:]}")
             return
-        assert [each for each in self.ledger.find("scheduler:error") if each.error != "StoreError"] == []
-        assert [node.log for node in self.nodes.values() if "exception was never" in node.log.read_text()] == []
+        errors = [each for each in self.ledger.find("scheduler:error") if each.error != "StoreError"]
+        errors += [node.log for node in self.nodes.values() if "exception was never" in node.log.read_text()]
+        assert not errors, errors

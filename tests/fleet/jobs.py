@@ -6,7 +6,7 @@ from contextlib import suppress
 from fastapi_cron import JobContext, interval, task
 from tests.fleet.ledger import pen
 
-PERIOD = 0.25
+PERIOD = 0.5
 STARTS_A_SECOND = 4
 
 
@@ -44,8 +44,8 @@ def services(version):
         task(name="paced", rate_limit=f"{STARTS_A_SECOND}/second"),
     ]
     if version >= 1:
-        decorators.append(interval(PERIOD, name="tick", overlap="allow", grace="1m"))
-        decorators.append(interval(PERIOD, name="switch"))
+        decorators.append(interval(PERIOD, name="tick", overlap="allow"))
+        decorators.append(interval(PERIOD, name="switch", disabled=True))
     if version >= 2:
         decorators.append(task(name="novelty"))
     return [stubborn, *map(job, decorators)]

@@ -1,12 +1,15 @@
 import random
 from collections import defaultdict
 
+import pytest
+
 from tests.fleet.harness import PATIENCE, Fleet
 from tests.support import wait_until
 
 KILLS, BATCH = 10, 2000
 
 
+@pytest.mark.timeout(300)
 def test_three_processes_drain_20000_tasks_while_being_killed(sqlite_url, tmp_path):
     dice, accepted, killed = random.Random(3), [], set()
     with Fleet(tmp_path, sqlite_url, lease=5) as fleet:

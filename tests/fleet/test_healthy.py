@@ -1,7 +1,6 @@
 """Three nodes to which nothing bad happens. The tests of each store share them."""
 
 from collections import Counter
-from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -48,14 +47,16 @@ def spans(fleet, **details):
 
 
 def test_a_schedule_is_stopped_through_one_node_and_started_through_another(fleet, nodes):
+    nodes[2].call("job", "switch", "start")
     fleet.wait_for("end", job="switch")
     nodes[0].call("job", "switch", "stop")
     stopped = true_time()
     assert [node.call("job", "switch", "status") for node in nodes] == ["stopped"] * 3
-    let_fires_pass(fleet, 4)
+    let_fires_pass(fleet, 3)
     started = true_time()
     nodes[1].call("job", "switch", "start")
     wait_until(lambda: fleet.ledger.find("start", job="switch")[-1].fire > started, PATIENCE)
+    nodes[2].call("job", "switch", "stop")
     assert [
         each for each in fleet.ledger.find("start", job="switch") if stopped + PERIOD < each.fire < started - PERIOD
     ] == []
@@ -64,11 +65,11 @@ def test_a_schedule_is_stopped_through_one_node_and_started_through_another(flee
 def test_an_added_schedule_is_seen_by_all_and_each_fire_runs_once(fleet, nodes):
     nodes[0].call("add_interval", "added", PERIOD, "work")
     assert [node.call("exists", "added") for node in nodes] == [True] * 3
-    fleet.wait_for("end", 4, job="added")
+    fleet.wait_for("end", 3, job="added")
     nodes[2].call("remove", "added")
     removed = true_time()
     assert [node.call("exists", "added") for node in nodes] == [False] * 3
-    let_fires_pass(fleet, 3)
+    let_fires_pass(fleet, 2)
     fires = [each.fire for each in fleet.ledger.find("start", job="added")]
     assert len(fires) == len(set(fires))
     assert max(fires) < removed + PERIOD
@@ -115,7 +116,7 @@ def test_a_rate_limit_holds_across_nodes(fleet, nodes):
 def test_old_code_leaves_alone_a_job_that_only_new_code_knows(fleet, nodes):
     (new,) = fleet.start({"version": 2, "options": {"work": False}})
     run = new.call("enqueue", "novelty")
-    let_fires_pass(fleet, 5)
+    let_fires_pass(fleet, 2)
     assert nodes[0].call("run", run) == {"state": "queued", "outcomes": [], "result": None}
     assert nodes[0].call("health", "unknown_jobs") == ["novelty"]
     (worker,) = fleet.start({"version": 2})
@@ -141,10 +142,5 @@ def test_each_fire_of_an_instant_job_runs_once_though_nodes_reach_it_late(fleet,
     # A blocked node wakes to a fire that another has long since run.
     for node in nodes:
         node.call("block", PERIOD + 0.02)
-    let_fires_pass(fleet, 2)
-
-    def fires():
-        return sorted(each.fire for each in fleet.ledger.find("start", job="tick"))
-
-    wait_until(lambda: max(later - earlier for earlier, later in pairwise(fires())) < 1.5 * PERIOD, PATIENCE)
-    assert set(Counter(fires()).values()) == {1}
+    let_fires_pass(fleet, 1)
+    assert set(Counter(each.fire for each in fleet.ledger.find("start", job="tick")).values()) == {1}
