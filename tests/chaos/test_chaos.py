@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import ExitStack, suppress
+from pprint import pformat
 
 import pytest
 
@@ -86,7 +87,8 @@ def test_the_guarantees_hold_under_chaos(kind, tmp_path, capsys):
         wind_down(fleet, [host.node for host in hosts], chaos.version)
         audit = Audit(fleet.ledger, *asyncio.run(read_store(store, fleet.options["namespace"], chaos.version)))
 
-        assert audit.breaches() == {}
+        if breaches := audit.breaches():
+            pytest.fail(pformat(breaches, width=120))
         totals = {"faults": chaos.inflicted.total(), **audit.totals()}
         with capsys.disabled():
             print(f"\n{kind}, seed {SEED}: " + ", ".join(f"{name} {total:,}" for name, total in totals.items()))
