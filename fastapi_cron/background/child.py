@@ -7,9 +7,10 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine, Iterator
 from contextlib import AsyncExitStack
 from contextvars import Context
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -47,21 +48,21 @@ class Welcome(NamedTuple):
     """The names of what the parent has on `request.state` and `app.state`."""
 
 
-def main(for_loop: socket.socket, for_thread: socket.socket) -> None:
+def main(for_loop: socket.socket, for_thread: socket.socket, back: socket.socket) -> None:
     """Be a child until told to quit."""
     guard.in_child = True
-    with for_loop, for_thread:
-        pipe = BlockingPipe(for_thread)
-        match next(iter(pipe), None):
+    with for_loop, for_thread, back:
+        messages = iter(BlockingPipe(for_thread))
+        match next(messages, None):
             case "welcome", welcome:
-                _Life(welcome, for_loop, for_thread, pipe).live()
+                _Life(welcome, for_loop, messages, BlockingPipe(back)).live()
 
 
 class _Life:
     def __init__(
-        self, welcome: Welcome, for_loop: socket.socket, for_thread: socket.socket, pipe: BlockingPipe
+        self, welcome: Welcome, for_loop: socket.socket, for_thread: Iterator[Message], pipe: BlockingPipe
     ) -> None:
-        self._welcome, self._ends, self._pipe = welcome, (for_loop, for_thread), pipe
+        self._welcome, self._for_loop, self._for_thread, self._pipe = welcome, for_loop, for_thread, pipe
         self._clock = ChildClock()
         self._performer: Performer | None = None
         self._forwarder = Forwarder(pipe.send, lambda: self._performer.execution if self._performer else None)
@@ -109,7 +110,7 @@ class _Life:
         loop, send, settings, app = asyncio.get_running_loop(), self._pipe.send, replica.settings, replica.app
         self._store = ParentStore(send, self._welcome.store, str(settings.store or "") or None)
         self._quit = asyncio.Event()
-        pipe = await Pipe.open(self._ends[0], self._hear)
+        pipe = await Pipe.open(self._for_loop, self._hear)
         pipe.ended.add_done_callback(_die)
         async with AsyncExitStack() as stack:
             stack.callback(pipe.close)
@@ -128,19 +129,16 @@ class _Life:
             self._performer = Performer(node, replica, surroundings, self._welcome.state)
             self._ready = True
             send(("answer", None))
-            await injector.threads.run(self._serve_thread(self._performer), None)
+            await injector.threads.run(partial(self._serve_thread, self._performer), None)
             await self._quit.wait()
             if self._tasks:
                 await asyncio.wait(self._tasks)
 
-    def _serve_thread(self, performer: Performer) -> Callable[[], None]:
-        def serve() -> None:
-            for message in self._pipe:
-                if message[0] == "quit":
-                    return
-                Context().run(performer.perform_here, message[1])
-
-        return serve
+    def _serve_thread(self, performer: Performer) -> None:
+        for kind, order in self._for_thread:
+            if kind == "quit":
+                return
+            Context().run(performer.perform_here, order)
 
     def _hear(self, message: Message) -> None:
         kind, performer = message[0], self._performer

@@ -28,7 +28,9 @@ HURRY = Stages(0.5, 0.8)
 
 
 class Child:
-    """A child has two pipes: one that its event loop reads, and one that a thread reads. It sends on the second.
+    """A child has three pipes: one that its event loop reads, one that a thread reads, and one that it sends on.
+
+    Were it to send on the second, each message that the parent took would wake that thread for nothing.
 
     It sends `("answer", value)` once for each `ask`, and obeys `("quit", cause)`. Other messages go to `hear`.
     """
@@ -37,6 +39,7 @@ class Child:
     _process: Process
     _to_loop: Pipe
     _to_thread: Pipe
+    _back: Pipe
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -57,21 +60,21 @@ class Child:
         """Start the process."""
         with ExitStack() as theirs, ExitStack() as ours:
             pipes, ends = [], []
-            for _ in range(2):
+            for _ in range(3):
                 near, far = socket.socketpair()
                 ends.append(theirs.enter_context(far))
                 pipes.append(await Pipe.open(near, self._receive))
                 ours.callback(pipes[-1].close)
             self._process = await launcher.launch(ends)
             ours.pop_all()
-        self.pid, (self._to_loop, self._to_thread) = self._process.pid, pipes
+        self.pid, (self._to_loop, self._to_thread, self._back) = self._process.pid, pipes
         self._process.exited.add_done_callback(self._exited)
-        self._to_thread.ended.add_done_callback(lambda _: self.stop(RETIRE))
+        self._back.ended.add_done_callback(lambda _: self.stop(RETIRE))
 
     @property
     def usable(self) -> bool:
         """Whether it may be asked for more."""
-        return not (self.dismissed or self._to_thread.closing or self._process.exited.done())
+        return not (self.dismissed or self._back.closing or self._process.exited.done())
 
     def tell(self, message: Message) -> None:
         """Send a message to its event loop."""
@@ -109,8 +112,9 @@ class Child:
         for timer in self._timers:
             timer.cancel()
         self._to_loop.close()
-        self._timers = [self._loop.call_later(LAST_WORDS, self._to_thread.close)]
-        self._to_thread.ended.add_done_callback(self._conclude)
+        self._to_thread.close()
+        self._timers = [self._loop.call_later(LAST_WORDS, self._back.close)]
+        self._back.ended.add_done_callback(self._conclude)
 
     def _conclude(self, _: object) -> None:
         self._timers.pop().cancel()

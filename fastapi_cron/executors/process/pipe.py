@@ -79,7 +79,7 @@ class Pipe(asyncio.Protocol):
 
     def _deliver(self) -> None:
         for _ in range(BURST):
-            if (message := _take(self._buffer)) is None:
+            if not self._buffer or (message := _take(self._buffer)) is None:
                 break
             self._hear(message)
         else:

@@ -27,7 +27,7 @@ class Pool(ABC, Generic[C]):
     """Lends out at most `size` children, in the order that they were asked for."""
 
     def __init__(self, size: int, entry: str) -> None:
-        """`entry` names the function, as `module:function`, that a child runs on its two sockets."""
+        """`entry` names the function, as `module:function`, that a child runs on its three sockets."""
         self._size, self._entry = size, entry
         self._loop = asyncio.get_running_loop()
         self._launcher: ForkServer | Spawner | None = None
