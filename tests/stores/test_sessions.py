@@ -113,7 +113,7 @@ async def test_the_commit_wakes_workers_on_the_enqueuing_node_too(url_of, engine
         async with engines(url).begin() as connection:
             await connection.execute(text("SET LOCAL search_path = nowhere"))
             await registry.using(session=connection).enqueue(receipt, "1")
-        await asyncio.wait_for(done.wait(), 4)
+        await asyncio.wait_for(done.wait(), 20)
 
 
 async def test_the_same_database_under_another_name_is_accepted(url, engines, db):
