@@ -1,0 +1,9 @@
+from fastapi_cron.stores import MemoryStore
+
+
+class AcmeConnection:
+    server = MemoryStore()
+
+    @classmethod
+    async def open(cls, host, namespace):
+        return await cls.server.connect(namespace)

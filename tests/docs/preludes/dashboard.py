@@ -1,0 +1,10 @@
+# ruff: noqa: F401
+from fastapi import Depends, FastAPI
+
+from fastapi_cron import ScheduleModule
+
+module = ScheduleModule()
+app = FastAPI(lifespan=module)
+
+
+def require_operator(): ...
