@@ -51,7 +51,7 @@ export function progressBar({ progress }) {
   return h("progress", { max: 100, value: progress, "aria-label": "Progress" });
 }
 
-/** A column is `{label, cell(item), look, head}`, or false. On a phone each row becomes a block. */
+/** A column is `{label, cell(item), look, head}`, or false. On a narrow screen each row becomes a block. */
 export function table(items, key, columns) {
   columns = columns.filter(Boolean);
   const head = ({ label, head, look }) => h("th", { class: look, scope: "col" }, head ?? label);
