@@ -1,5 +1,9 @@
 """Helpers for tests with real children."""
 
+import os
+import re
+from contextlib import suppress
+
 import psutil
 
 from tests.background.signs import read_pid
@@ -19,7 +23,14 @@ def is_dead(pid):
 
 
 def descendants():
-    return {each.pid for each in psutil.Process().children(recursive=True)}
+    """The pool's processes, and any zombie of this one. Database servers that other tests share are left out."""
+    found = set()
+    for each in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            zombie = each.status() == psutil.STATUS_ZOMBIE and each.ppid() == os.getpid()
+            if zombie or re.search("executors.process|kill -s KILL|^sleep", " ".join(each.cmdline())):
+                found.add(each.pid)
+    return found
 
 
 async def result(registry, job, **kwargs):

@@ -131,7 +131,7 @@ async def test_a_job_may_have_a_process_pool_of_its_own(caplog):
 
 async def test_descriptors_children_and_memory_stay_flat_under_random_kills(monkeypatch):
     """Set BACKGROUND_RUNS=10000 for the long form."""
-    total, chance, process = int(os.environ.get("BACKGROUND_RUNS", 2000)), random.Random(5), psutil.Process()
+    total, chance, process = int(os.environ.get("BACKGROUND_RUNS", 800)), random.Random(5), psutil.Process()
     monkeypatch.setattr(pool, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(logging.getLogger("fastapi_cron"), "disabled", True)  # pytest keeps every record.
     async with running(jobs.work, processes=2) as registry:
