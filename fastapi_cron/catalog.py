@@ -15,7 +15,9 @@ from fastapi_cron.jobs.marks import Mark, marks_of, underlying
 from fastapi_cron.jobs.options import SCHEDULE_OPTIONS, check_options, refuse_unknown
 from fastapi_cron.jobs.rule import Kind, Rule, contradictions, make_rule
 from fastapi_cron.jobs.spec import ScheduleSpec
-from fastapi_cron.text import MAX_NAME, check_name, clip, digest, printable, suggest
+from fastapi_cron.text import MAX_NAME, check_name, clip, printable, suggest
+
+LIMITS = ("concurrency", "concurrency_key", "rate_limit")
 
 
 class _Options(NamedTuple):
@@ -53,6 +55,8 @@ class Catalog:
                 unnamed += "name" not in mark.options
                 name = mark.options.get("name", stem if unnamed == 1 else f"{stem}#{unnamed}")
                 jobs.append(self._declare(name, found.target, mark, base))
+                if base and mark.options.keys().isdisjoint(LIMITS):
+                    jobs[-1].lender = stem
         if task := next((mark for mark in found.marks if not mark.kind), None):
             jobs.insert(
                 0, next((job for job in jobs if job.name == stem), None) or self._declare(stem, found.target, task, {})
@@ -67,7 +71,7 @@ class Catalog:
                 job = self.find(spec.job)
                 kind, expression = spec.timing()
                 args = job.encode(spec.kwargs, coerce=True)
-                suffix = f" {digest(args)[:8]}" if spec.kwargs else ""
+                suffix = f" {job.arguments.fingerprint(args)[:8]}" if spec.kwargs else ""
                 name = spec.name or f"{job.name}@{expression}"[: MAX_NAME - 9] + suffix
                 options = {"timezone": spec.timezone, **(spec.model_extra or {})}
                 definition = self.define(name, kind, expression, job, args, options, added=False)
@@ -92,7 +96,7 @@ class Catalog:
         inherited = {key: value for key, value in self._defaults.items() if key != "distributed" or not added}
         rule = make_rule(kind, expression, own, inherited, target=job.name, args=args, added=added)
         definition = self._definition(name, job, rule, own, {} if added and rule.distributed else inherited)
-        faults += contradictions(rule, own, self._now()) + _gate_faults(definition)
+        faults += contradictions(rule, own, self._now()) + self._fleet_faults(definition, own)
         if added and rule.distributed:
             faults += [
                 f"{key} is code, which a stored schedule cannot hold. Check in the job, or pass distributed=False."
@@ -109,7 +113,7 @@ class Catalog:
             if job in self.jobs:
                 return self.jobs[job]
             raise self.missing(job)
-        matches = self._by_function.get(id(underlying(job))) or self._by_attribute(job)
+        matches = self._by_function.get(id(underlying(job)), [])
         if len(matches) > 1 and inspect.ismethod(job):
             owner = job.__self__ if isinstance(job.__self__, type) else type(job.__self__)
             matches = [match for match in matches if match.target.owner is owner] or matches
@@ -123,6 +127,10 @@ class Catalog:
         remedy = "List it in ScheduleModule(services=...)" if marks_of(job) else "Decorate it with @task and list it"
         raise JobNotFoundError(f"{default_name(job)} is not a registered job. {remedy}.")
 
+    def is_task(self, name: str) -> bool:
+        """Whether this is the name of a job that has no schedule."""
+        return name in self.jobs and name not in self.schedules
+
     def missing(self, name: str) -> JobNotFoundError:
         """The error for a name that no job has."""
         name = clip(str(name), MAX_NAME)
@@ -133,14 +141,6 @@ class Catalog:
         plan = Plans().of(function)
         policy = Policy.pick({**self._defaults, "background": False})
         return Job(name, Target(function, plan), policy, Arguments(plan.plain, plan.injected, plan.returns))
-
-    def _by_attribute(self, function: Callable[..., Any]) -> list[Job]:
-        """The jobs whose method was wrapped without `functools.wraps`, so that callers hold the wrapper."""
-        return [
-            job
-            for job, *_ in self._by_function.values()
-            if job.target.owner and getattr(job.target.owner, job.target.attribute) is underlying(function)
-        ]
 
     def _declare(self, name: str, target: Target, mark: Mark, base: Mapping[str, Any]) -> Job:
         options = self._checked(mark.options, base)
@@ -160,7 +160,7 @@ class Catalog:
                 options.rules[key] = rule, contradictions(rule, options.own, self._now())
             rule, conflicts = options.rules[key]
             definition = self._definition(name, job, rule, options.own, options.inherited)
-            faults += conflicts + _gate_faults(definition)
+            faults += conflicts + self._fleet_faults(definition, options.own)
             if job.arguments.required and not job.arguments.faults:
                 faults.append(
                     f"a schedule has no value for {', '.join(map(repr, sorted(job.arguments.required)))}. "
@@ -193,6 +193,27 @@ class Catalog:
         coordinator = own.get("coordinator", inherited.get("coordinator") if inherits else None)
         return Definition(name, job, rule, own.get("exclude", inherited.get("exclude")), coordinator)
 
+    def _fleet_faults(self, definition: Definition, own: Mapping[str, Any]) -> list[str]:
+        """What a schedule asks for that only the store can give, if it fires from local timers."""
+        rule, policy = definition.rule, definition.job.policy
+        if rule.distributed and definition.coordinator is None:
+            return []
+        if rule.distributed:
+            reason = "a coordinator fires from local timers. Pass coordinator=None for this job."
+            used = {name: getattr(policy, name) for name in ("concurrency", "rate_limit")}
+            used |= {name: getattr(rule, name) for name in ("max_executions", "immediately", "after_finish")}
+            used |= {"a timeout": not rule.schedule, "catching up": rule.schedule and rule.missed != "skip"}
+        else:
+            # The module's defaults apply only where they can.
+            reason = "this job runs in every process on its own. Remove that, or make the job distributed."
+            used = {name: own.get(name) for name in ("coordinator", "lease")}
+            if policy.limited:
+                used |= {
+                    name: getattr(policy, name) not in (None, self._defaults.get(name))
+                    for name in ("concurrency", "rate_limit")
+                }
+        return [f"{what} needs the store, but {reason}" for what in used if used[what]]
+
     def _arguments_of(self, plan: Plan) -> Arguments:
         if plan not in self._arguments:
             self._arguments[plan] = Arguments(plan.plain, plan.injected, plan.returns)
@@ -214,21 +235,3 @@ def _code_faults(job: Job) -> list[str]:
     if key and key not in job.arguments.parameters:
         faults.append(f"concurrency_key {key!r} is not one of its arguments.{suggest(key, job.arguments.parameters)}")
     return faults
-
-
-def _gate_faults(definition: Definition) -> list[str]:
-    rule = definition.rule
-    if definition.coordinator is None or not rule.distributed:
-        return []
-    needs_store = {
-        "concurrency or rate_limit": definition.job.policy.limited,
-        "catching up missed fires": rule.missed != "skip" and rule.kind != "timeout",
-        "immediately": rule.immediately,
-        "after_finish": rule.after_finish,
-        "a timeout": rule.kind == "timeout",
-    }
-    return [
-        f"{what} needs the store, but a coordinator fires from local timers. Pass coordinator=None for this job."
-        for what, used in needs_store.items()
-        if used
-    ]

@@ -68,10 +68,12 @@ class Clock:
         self._offset = min(max(self._offset, store - time.monotonic_ns()), store + 1_000_000 - asked)
 
     def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
-        """Call back on the running loop, never before `instant`.
+        """Call back on the running loop at `instant`.
 
-        A `chore` is upkeep that recurs for ever: virtual time does not stop for it.
+        A `chore` is upkeep that recurs for ever: it may be a little early, and virtual time does not stop for it.
         """
+        if chore:  # By its delay, so that upkeep goes on even if the store's clock is set back.
+            return asyncio.get_running_loop().call_later(max(instant - self.now(), 0) / 1000, callback)
         return _Alarm(self, instant, callback)
 
     async def sleep(self, milliseconds: int) -> None:
@@ -80,7 +82,8 @@ class Clock:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Start a task that inherits no context variables. The caller keeps a reference to it."""
-        return asyncio.get_running_loop().create_task(work, context=Context())
+        # Not through the loop's task factory: an eager one would run it before the caller has that reference.
+        return asyncio.Task(work, loop=asyncio.get_running_loop(), context=Context())
 
 
 class _Alarm:

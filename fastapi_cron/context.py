@@ -5,6 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from datetime import datetime, tzinfo
+from functools import partial
 from typing import Any
 
 from fastapi_cron.clock import to_instant, to_milliseconds
@@ -13,6 +14,7 @@ from fastapi_cron.schedules import Duration, ScheduleError, parse_instant
 from fastapi_cron.text import clip, printable
 
 MAX_DATA = 64 * 1024
+TEARDOWN_GRACE = 5.0
 
 INJECTED: Any = object()
 """A default for an injected parameter, so that type checkers do not ask callers for it."""
@@ -82,14 +84,15 @@ class Execution(JobContext):
     """Why the attempt has been told to stop."""
     task: "asyncio.Task[Any] | None" = None
     shielded = True
-    """True while cancelling the task would do harm: before it starts, on a thread, and once it has returned."""
+    """True while cancelling the task would do harm: before it starts, on a thread, and once it has finished."""
     returned = False
-    """True once the job's own code has ended, so that an interruption comes too late to change the outcome."""
+    """True once the job's own code has ended, so that an interruption comes too late to stop it."""
     saved = ""
     """`data` as JSON, as it was when last saved."""
     next_fire: int | None = None
     """The instant given to `reschedule`."""
     _data: dict[str, Any] | None = None
+    _finished = False
 
     @property
     @abstractmethod
@@ -102,14 +105,31 @@ class Execution(JobContext):
 
     def interrupt(self, cause: Exception) -> None:
         """Tell the attempt to stop. Call it on the task's loop."""
-        if self.interruption is None and not self.returned:
+        if self.returned:
+            self._bound_teardown(cause)
+        elif self.interruption is None:
             self.interruption = cause
             if self.task and not self.shielded:
                 self.task.cancel()
 
+    def tear_down(self) -> None:
+        """Note that the job's own code has ended, and that its dependencies are about to close."""
+        self.returned = True
+        if self.interruption:
+            self._bound_teardown(self.interruption)
+
     def finish(self) -> None:
-        """Note that the job's own code has ended."""
-        self.shielded = self.returned = True
+        """Note that nothing is left to interrupt."""
+        self.shielded = self.returned = self._finished = True
+
+    def _bound_teardown(self, cause: Exception, *, overdue: bool = False) -> None:
+        """A commit or a rollback gets a few seconds more, but cannot hang the run for ever."""
+        if self._finished or not self.task:
+            return
+        if overdue and not self.shielded:
+            self.interruption = self.interruption or cause
+            self.task.cancel()
+        asyncio.get_running_loop().call_later(TEARDOWN_GRACE, partial(self._bound_teardown, cause, overdue=True))
 
     def save_data(self) -> None:
         """Bring `saved` up to date, or raise `ValueError`."""

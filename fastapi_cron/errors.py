@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 
 from fastapi_cron.schedules import Duration, parse_duration
 
@@ -82,6 +83,8 @@ def needing_extra(extra: str) -> Iterator[None]:
 class Retry(Exception):
     """Raise it in a job to run again `after` a delay, without spending an attempt."""
 
-    def __init__(self, after: Duration = 1) -> None:
+    after = timedelta(seconds=1)
+
+    def __init__(self, after: Duration = after) -> None:
         super().__init__(after)
         self.after = parse_duration(after)

@@ -2,11 +2,13 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 from fastapi_cron.text import logger, suggest
@@ -78,35 +80,39 @@ class Emitter:
     def __init__(self) -> None:
         self.heard: dict[Event, dict[str | None, dict[object, tuple[Listener, bool]]]] = {}
         """Listeners by event, then by job. Check it before building an event on a busy path."""
+        self._lock = threading.Lock()
         self._pending: set[asyncio.Task[None]] = set()
 
     def on(self, event: str, listener: Listener, job: str | None = None, once: bool = False) -> Callable[[], None]:
         """Add a listener, and return the function that removes it."""
         if not callable(listener):
             raise TypeError(f"A listener is a function of one event, not {type(listener).__name__}.")
-        listeners, handle = self.heard.setdefault(Event(event), {}).setdefault(job, {}), object()
-        listeners[handle] = listener, once
-
-        def off() -> None:
-            listeners.pop(handle, None)
-
-        return off
+        kind, handle = Event(event), object()
+        with self._lock:
+            self.heard.setdefault(kind, {}).setdefault(job, {})[handle] = listener, once
+        return partial(self._remove, kind, job, handle)
 
     def off(self, event: str, listener: Listener, job: str | None = None) -> None:
         """Remove a listener, however often it was added."""
-        listeners = self.heard.get(Event(event), {}).get(job, {})
-        for handle, (known, _) in list(listeners.items()):
+        for handle, (known, _) in list(self.heard.get(Event(event), {}).get(job, {}).items()):
             if known == listener:
-                del listeners[handle]
+                self._remove(Event(event), job, handle)
+
+    def _remove(self, event: Event, job: str | None, handle: object) -> None:
+        with self._lock:
+            by_job = self.heard.get(event, {})
+            if by_job.get(job, {}).pop(handle, None) and not by_job[job]:
+                del by_job[job]
+                if not by_job:
+                    del self.heard[event]
 
     def emit(self, event: EventInfo) -> None:
         """Tell the job's listeners, then those that hear every job."""
         by_job = self.heard.get(event.type, {})
         for job in (None,) if event.job is None else (event.job, None):
-            listeners = by_job.get(job, {})
-            for handle, (listener, once) in list(listeners.items()):
+            for handle, (listener, once) in list(by_job.get(job, {}).items()):
                 if once:
-                    listeners.pop(handle, None)
+                    self._remove(event.type, job, handle)
                 try:
                     answer = listener(event)
                 except (Exception, SystemExit, asyncio.CancelledError):

@@ -26,6 +26,8 @@ class Attempt(Execution):
     """It counts towards the node's `concurrency`."""
     alone = False
     """It is the one twice-rescued run that the node may execute."""
+    pokes = False
+    """A fire may be waiting for it to end."""
     save_by = NEVER
     """When its progress is due to be written."""
 
@@ -59,6 +61,12 @@ class Attempt(Execution):
     @property
     def scheduled(self) -> bool:
         return self.run.zone is not None or self.run.job in self.node.timetable.entries
+
+    @property
+    def concerns_schedule(self) -> bool:
+        """Whether the way it ended may move its schedule, or depends on that still being there."""
+        run = self.run
+        return run.follows or self.next_fire is not None or (run.state == "queued" and run.fire is not None)
 
     def now(self) -> datetime:
         return to_datetime(self.node.clock.now(), parse_zone(self.run.zone or self.node.settings.timezone))

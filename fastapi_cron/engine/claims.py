@@ -10,6 +10,7 @@ from fastapi_cron.engine.link import Link
 from fastapi_cron.engine.outcomes import ClaimLost
 from fastapi_cron.engine.run import CANCEL, RunState
 from fastapi_cron.errors import RunCancelledError, StoreError
+from fastapi_cron.jobs.job import Job
 from fastapi_cron.stores.base import Query, Row
 
 if TYPE_CHECKING:
@@ -43,6 +44,13 @@ class Claims:
             raise
         finally:
             del self.in_flight[token]
+
+    def preclaim(self, run: RunState, job: Job, token: str) -> None:
+        """Mark a run that is about to be stored as claimed, if this node could start it at once."""
+        node, policy = self._node, job.policy
+        held_up = policy.limited or node.stopping or policy.queue in node.worker.paused
+        if node.running and node.settings.works_on(policy.queue) and not held_up:
+            run.state, run.token, run.due = "running", token, run.created + node.lease_of(run)
 
     def take(self, run: RunState) -> Attempt:
         """Start executing a run that has just been claimed."""

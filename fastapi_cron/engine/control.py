@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import DAY, NEVER
 from fastapi_cron.engine import fires
-from fastapi_cron.engine.entry import PREFIX, Entry
+from fastapi_cron.engine.entry import PREFIX, Entry, from_record
 from fastapi_cron.engine.fires import Cursor, Halt
 from fastapi_cron.engine.lanes import PAUSED
 from fastapi_cron.engine.timetable import Stored
@@ -26,8 +26,7 @@ async def add(node: "Node", definition: Definition, replace: bool) -> Entry:
         raise DuplicateJobError(f"{name!r} is the name of a job declared in code. Choose another name.")
 
     def define(stored: Stored) -> tuple[Rule, Cursor]:
-        # A timeout that has fired leaves its name free, even while its run is going on.
-        if stored is None or (stored[0].added and not stored[0].schedule and stored[1].spent):
+        if stored is None or _leaves_name_free(*stored, rule, now):
             cursor = fires.begin(rule, now, stored[1].last if stored else 0)
         elif not replace:
             raise DuplicateJobError(f"A job named {name!r} exists. Pass replace=True, or choose another name.")
@@ -52,6 +51,9 @@ async def add(node: "Node", definition: Definition, replace: bool) -> Entry:
         if other := node.timetable.entries.get(name):
             define((other.rule, other.cursor))
             await remove(node, name)
+        was = from_record(await node.link.read(PREFIX + name))
+        if was and not was[0].added and await node.fleet.declares(name):
+            raise DuplicateJobError(f"{name!r} is declared in the code of another node. Choose another name.")
         before, after = await node.timetable.edit(name, define)
         assert after
         entry = Entry(name, definition.job, *after)
@@ -97,6 +99,14 @@ async def set_paused(node: "Node", queue: str, paused: bool) -> None:
         pass  # It shared a batch with another change to the same queue.
     node.poller.set_paused(queue, paused)
     node.announce()
+
+
+def _leaves_name_free(old: Rule, cursor: Cursor, new: Rule, now: int) -> bool:
+    """True of a schedule that has left the code, and of a timeout that has fired, even while its run goes on."""
+    if old.added and (old.schedule or not cursor.spent):
+        return False
+    # The same instant given again is a repeated request, while the same delay is a new timeout.
+    return old != new or new.expression.startswith("in ") or old.timing(cursor.origin) != new.timing(now)
 
 
 async def _set_halt(node: "Node", entry: Entry, halt: Halt) -> bool:

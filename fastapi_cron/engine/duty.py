@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import NEVER, SECOND, Timer
@@ -12,6 +13,17 @@ if TYPE_CHECKING:
 
 RETRY = 500
 """Milliseconds until a step that met a store error is tried again."""
+
+
+async def wind_down(duties: Iterable["Duty"], patience: float) -> None:
+    """Stop duties. A step under way may have claimed runs, so it is cancelled only after `patience` seconds."""
+    steps = [step for duty in duties if (step := duty.stop())]
+    try:
+        if steps:
+            await asyncio.wait(steps, timeout=patience)
+    finally:
+        for step in steps:
+            step.cancel()
 
 
 class Duty(ABC):
@@ -42,12 +54,11 @@ class Duty(ABC):
             self._due = at
             self._arm(False)
 
-    async def stop(self) -> None:
-        """Start no more steps. One under way is left to end, since it may have claimed runs."""
+    def stop(self) -> "asyncio.Task[None] | None":
+        """Start no more steps, and return the one under way."""
         self._on = False
         self._arm(False)
-        if self._task:
-            await asyncio.wait([self._task])
+        return self._task
 
     def _arm(self, chore: bool) -> None:
         if self._timer:

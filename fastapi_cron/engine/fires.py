@@ -1,5 +1,6 @@
 """What a schedule does at an instant: pure functions from a rule and a cursor to the next cursor."""
 
+import inspect
 import zlib
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -88,7 +89,8 @@ def begin(rule: Rule, now: int, last: int = 0, *, from_epoch: bool = False) -> C
 
 def redefine(old: Rule, cursor: Cursor, new: Rule, now: int) -> Cursor:
     """The cursor after a schedule's rule changes. Its phase survives unless the fires themselves change."""
-    if old.timing != new.timing:
+    # The stored cursor of a schedule that was local has never moved, and must not be caught up from.
+    if old.timing(cursor.origin) != new.timing(cursor.origin) or (new.distributed and not old.distributed):
         return begin(new, now, cursor.last)._replace(halt=cursor.halt)
     if (old.max_executions, old.ends_at) == (new.max_executions, new.ends_at):
         return cursor
@@ -104,6 +106,13 @@ def resume(rule: Rule, cursor: Cursor, now: int) -> Cursor:
     if due <= now:
         due = _after(rule, cursor, next(_backwards(rule, due, now))) if rule.schedule else now
     return cursor._replace(due=due, halt="")
+
+
+def reboot(rule: Rule, cursor: Cursor, now: int, disabled: bool) -> Cursor:
+    """A boot renews what the code says about being stopped, and leaves alone what an operator said."""
+    if cursor.halt == "stopped" or not (disabled or cursor.halt):
+        return cursor
+    return cursor._replace(halt="disabled") if disabled else resume(rule, cursor, now)
 
 
 def move(rule: Rule, cursor: Cursor, due: int, *, chosen: bool) -> Cursor:
@@ -211,7 +220,9 @@ def _grace(rule: Rule) -> int:
 
 def _excluded(rule: Rule, fire: int, exclude: Exclude) -> Note | None:
     try:
-        if exclude and exclude(to_datetime(fire, rule.zone)):
+        if inspect.isawaitable(answer := exclude and exclude(to_datetime(fire, rule.zone))):
+            raise TypeError("it gave an awaitable, not a bool")
+        if answer:
             return Note(Event.EXECUTION_SKIPPED, fire, "skipped, as it is excluded")
     except Exception as error:
         return Note(Event.EXECUTION_SKIPPED, fire, f"skipped, as exclude raised {describe_error(error)}", error=error)

@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter, ValidationError
 
 from fastapi_cron.clock import MINUTE
-from fastapi_cron.engine import fires
 from fastapi_cron.engine.duty import Duty
-from fastapi_cron.engine.entry import PREFIX, Entry, from_record, to_record
-from fastapi_cron.engine.fires import Cursor
+from fastapi_cron.engine.entry import PREFIX, Entry
 from fastapi_cron.engine.lanes import read_added_lane, read_lane
-from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.engine.registration import register
 from fastapi_cron.jobs.rule import Rule, load_rule
 from fastapi_cron.stores.base import MAX_BATCH, Change, Record
-from fastapi_cron.text import digest, printable
+from fastapi_cron.text import digest
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -135,6 +133,14 @@ class Fleet(Duty):
                 }
         return sorted({job for job, _ in wanted})
 
+    async def declares(self, name: str) -> bool:
+        """Whether the code of any live node declares a schedule of this name."""
+        for member in await self.members():
+            manifest = await self._manifest_of(member) if member.expires > self.clock.now() else None
+            if manifest and any(name in names for names in (*manifest.jobs.values(), *manifest.rules.values())):
+                return True
+        return False
+
     async def step(self) -> int:
         node, members, now = self.node, await self.members(), self.clock.now()
         if self._view != self._summarise(members):
@@ -153,50 +159,12 @@ class Fleet(Duty):
         return [(member.id, member.expires > self.clock.now()) for member in members]
 
     async def _reconcile(self, entries: list[Entry], *, boot: bool) -> None:
-        node = self.node
         while True:
             # Records are read before members. A node announces itself before it writes a definition, so whoever
             # sees the definition also sees the node.
-            records = await node.link.read_many([PREFIX + entry.name for entry in entries])
+            records = await self.node.link.read_many([PREFIX + entry.name for entry in entries])
             members = await self.members()
-            newer, now, token = await self._newer_rules(members), self.clock.now(), node.token()
-            writes: list[tuple[Entry, Rule, Cursor, Change]] = []
-            clashes, firsts = [], dict[int, Cursor]()
-            for entry in entries:
-                record = records.get(PREFIX + entry.name)
-                stored = from_record(record)
-                if stored and stored[0].added:
-                    clashes.append(entry.name)
-                    continue
-                if record is None and entry.local and not entry.rule.disabled:
-                    continue
-                rule = newer.get(entry.name) or node.catalog.schedules[entry.name].rule
-                if stored is None:
-                    cursor = firsts.get(id(rule)) or firsts.setdefault(id(rule), fires.begin(rule, now))
-                elif entry.local and stored[0].distributed:  # Older nodes may still be firing it from the store.
-                    rule, cursor = stored
-                else:
-                    cursor = stored[1] if stored[0] == rule else _redefine(*stored, rule, now)
-                if boot:
-                    cursor = _at_boot(rule, cursor, now, node.catalog.schedules[entry.name].rule.disabled)
-                if stored == (rule, cursor):
-                    node.timetable.adopt(entry, record)
-                else:
-                    new = to_record(entry.name, rule, cursor, token, self.clock.real)
-                    writes.append((entry, rule, cursor, Change(record.version if record else "", new)))
-            if clashes and boot:
-                remedy = "a schedule added at run time has this name. Rename the job, or remove that schedule first."
-                raise ConfigurationError(*(f"{printable(name)}: {remedy}" for name in clashes))
-            verdicts = await node.link.swap_many([change for *_, change in writes])
-            entries = []
-            for (entry, rule, cursor, change), verdict in zip(writes, verdicts, strict=True):
-                if verdict == "applied":
-                    node.timetable.hold(entry, rule, cursor, change.record)
-                    node.timetable.plan(entry)
-                else:
-                    entries.append(entry)
-            if any(change.record.lane for *_, change in writes):
-                node.announce()
+            entries = await register(self.node, entries, records, await self._newer_rules(members), boot=boot)
             if not entries:
                 self._view = self._summarise(members)
                 return
@@ -237,17 +205,3 @@ class Fleet(Duty):
     @cached_property
     def _code(self) -> str:
         return digest(self._manifest_text)
-
-
-def _redefine(old: Rule, cursor: Cursor, new: Rule, now: int) -> Cursor:
-    # The cursor of a schedule that was local has never moved, and must not be caught up from.
-    if not old.distributed:
-        return fires.begin(new, now)._replace(halt=cursor.halt)
-    return fires.redefine(old, cursor, new, now)
-
-
-def _at_boot(rule: Rule, cursor: Cursor, now: int, disabled: bool) -> Cursor:
-    """A boot renews what the code says about being stopped, and leaves alone what an operator said."""
-    if cursor.halt == "stopped" or not (disabled or cursor.halt):
-        return cursor
-    return cursor._replace(halt="disabled") if disabled else fires.resume(rule, cursor, now)

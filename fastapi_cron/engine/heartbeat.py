@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from fastapi_cron.clock import SECOND
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.claims import renew_by_token
-from fastapi_cron.engine.duty import Duty
+from fastapi_cron.engine.duty import Duty, wind_down
 from fastapi_cron.engine.link import Link
 from fastapi_cron.errors import StoreError
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
+LAST_BEAT = 0.5
 LONGEST_BLOCK = 600
 """Seconds for which the node's loop may be blocked before the node counts as dead."""
 
@@ -51,12 +52,12 @@ class Heartbeat(Duty):
     async def end(self) -> None:
         """Stop beating. A beat that is under way ends first, unless the store keeps it waiting."""
         if self._thread is None:
-            await self.stop()
+            await wind_down([self], LAST_BEAT)
             return
         self._quit.set()
         with suppress(RuntimeError):  # Its loop has already closed.
             self._end_thread()
-        await self.node.injector.threads.run(partial(self._thread.join, 1), None)
+        await self.node.injector.threads.run(partial(self._thread.join, 2 * LAST_BEAT), None)
 
     async def step(self) -> int:
         node, clock = self.node, self.clock
@@ -112,7 +113,7 @@ class Heartbeat(Duty):
         self.start(self._present + self._interval)
         if not self._quit.is_set():
             await ended.wait()
-        await self.stop()
+        await wind_down([self], LAST_BEAT)
         if self._link:
             with suppress(StoreError):
                 await self._link.close()

@@ -56,7 +56,7 @@ class Offer:
 async def offer(node: "Node", job: Job, lane: str, room: int) -> Offer:
     """Find up to `room` such runs."""
     link, policy = node.link, job.policy
-    record = await link.read(f"limit/{job.name}")
+    record = await link.read(f"limit/{job.ledger}")
     result = Offer(job, record.version if record else "", _load(record))
     ledger, now = result.ledger, node.clock.now()
     ledger.starts = {until: count for until, count in ledger.starts.items() if until > now}
@@ -90,7 +90,7 @@ async def admit(node: "Node", offer: Offer, rows: list[Row], token: str, lease: 
     if policy.rate_limit:
         until = _counts_until(policy.rate_limit, now, exact=not node.clock.real)
         ledger.starts[until] = ledger.starts.get(until, 0) + len(rows)
-    record = Record(f"limit/{offer.job.name}", token, value=_LEDGER.dump_json(ledger).decode())
+    record = Record(f"limit/{offer.job.ledger}", token, value=_LEDGER.dump_json(ledger).decode())
     if await link.swap(Change(offer.version, record)) != "applied":
         return []
     claims = [(row.token, row._replace(state="running", due=now + lease, since=now, token=token)) for row in rows]

@@ -52,8 +52,10 @@ class Link:
         if asyncio.get_running_loop() is not self._loop:
             raise NotRunningError("The registry belongs to another event loop. From a thread, use registry.sync.")
 
-    async def call(self, operation: Awaitable[T], *, writes: bool = False, patience: float = PATIENCE) -> T:
-        """The operation's result, or `StoreError`."""
+    async def call(
+        self, operation: Awaitable[T], *, writes: bool = False, patience: float = PATIENCE, own: bool = True
+    ) -> T:
+        """The operation's result, or `StoreError`. Only a failure of the store's `own` connection is an outage."""
         loop = self._loop
         try:
             async with asyncio.timeout(None) as limit:
@@ -68,7 +70,8 @@ class Link:
         except Exception as cause:
             problem = f"no answer in {patience:g} s" if limit.expired() else describe_error(cause)
             error = StoreError(f"The store {self._source} failed: {problem}")
-            self._observe(error)
+            if own:
+                self._observe(error)
             raise error from cause
         if writes:
             self._observe(None)
@@ -90,7 +93,14 @@ class Link:
 
     async def insert_many(self, rows: Sequence[Row]) -> list[str]:
         """See `Connection.insert`."""
-        return await self.in_batches(self.store.insert, rows, weigh_row, writes=True)
+        return await self.in_batches(self.store.insert, rows, _weigh_row, writes=True)
+
+    async def insert_within(self, session: object, rows: Sequence[Row]) -> list[str]:
+        """See `Connection.insert_within`."""
+        holders: list[str] = []
+        for batch in _batches(rows, _weigh_row):
+            holders += await self.call(self.store.insert_within(session, batch), own=False)
+        return holders
 
     async def update_many(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         """See `Connection.update`."""
@@ -195,13 +205,12 @@ class Batcher(Generic[T, R]):
             self._task = None
 
 
-def weigh_row(row: Row) -> int:
-    """Roughly how many characters a row adds to a call."""
+def _weigh_row(row: Row) -> int:
     return len(row.args) + len(row.body)
 
 
 def _weigh_change(change: Change) -> int:
-    return len(change.record.value) + (weigh_row(change.row) if change.row else 0)
+    return len(change.record.value) + (_weigh_row(change.row) if change.row else 0)
 
 
 def _batches(items: Sequence[T], weigh: Callable[[T], int] | None) -> Iterator[Sequence[T]]:

@@ -55,6 +55,8 @@ class LocalRuns:
         if ending is not SUCCESS:
             if run.state == "queued" and node.stopping:
                 ending = self._abandon(attempt.code, run)
+            elif entry.cursor.halt == "removed":
+                ending = outcomes.orphan(run, attempt.code.policy, node.clock.now()) or ending
             node.reporter.log(run, ending)
         if run.follows or attempt.next_fire is not None:
             node.timetable.settle_local(entry, attempt)

@@ -15,6 +15,7 @@ from fastapi_cron.clock import Clock
 from fastapi_cron.engine import pruner
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.claims import Claims
+from fastapi_cron.engine.duty import wind_down
 from fastapi_cron.engine.fleet import Fleet
 from fastapi_cron.engine.heartbeat import Heartbeat
 from fastapi_cron.engine.link import Link
@@ -34,7 +35,7 @@ from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Emitter, Event, EventInfo
 from fastapi_cron.executors.base import Background
 from fastapi_cron.injection.resolver import Injector
-from fastapi_cron.jobs.job import Job, Policy
+from fastapi_cron.jobs.job import Policy
 from fastapi_cron.jobs.propagation import Propagation
 from fastapi_cron.settings import Settings
 from fastapi_cron.stores.base import Store
@@ -103,6 +104,7 @@ class Node:
             await asyncio.wait([self._announcing], timeout=FAREWELL)
         with suppress(StoreError):
             await self.link.close()
+        self.runs.abandon_waiters()
 
     async def start(self) -> None:
         """Join the fleet and begin to work. It does not wait for any run."""
@@ -125,12 +127,10 @@ class Node:
         self.stopping = True
         deadline = self.loop.time() + patience
         tickers = self.local_ticker, self.declared_ticker, self.added_ticker
-        duties = asyncio.gather(
-            *(duty.stop() for duty in (*tickers, self.worker, self.poller, self.fleet, self.pruner, self._rescuer))
-        )
+        duties = *tickers, self.worker, self.poller, self.fleet, self.pruner, self._rescuer
         self.local.cancel_waiting()
         try:
-            await asyncio.wait([duties], timeout=max(patience, FAREWELL))
+            await wind_down(duties, max(patience, FAREWELL))
             await self.local.close(FAREWELL)
             await self.runner.wait(max(deadline - self.loop.time(), 0))
         finally:
@@ -168,17 +168,11 @@ class Node:
         job = self.catalog.jobs.get(run.target)
         return job.policy if job else Policy()
 
-    def can_start(self, job: Job) -> bool:
-        """Whether this node may store a run of `job` as already claimed."""
-        policy = job.policy
-        free = not (policy.limited or self.stopping or policy.queue in self.worker.paused)
-        return free and self.running and self.settings.works_on(policy.queue)
-
     def ended(self, run: RunState, attempt: Attempt | None) -> None:
         """Tell whoever cares that the store now has this run as finished."""
         self.pruner.watch(run)
-        if (run.follows and not run.brief) or (attempt and attempt.next_fire is not None):
-            self.timetable.poke(run.job)
+        if attempt.pokes if attempt else run.follows:
+            self.timetable.poke(run)
         if self.runs.waiters:
             self.runs.tell(run, attempt)
 

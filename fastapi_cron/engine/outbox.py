@@ -11,7 +11,7 @@ from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.claims import LOST
 from fastapi_cron.engine.duty import RETRY
 from fastapi_cron.engine.outcomes import Ending
-from fastapi_cron.engine.run import CANCEL
+from fastapi_cron.engine.run import CANCEL, RunState
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
 from fastapi_cron.stores.base import Row, queued_heads
@@ -111,7 +111,7 @@ class Outbox:
             del self._doubted[: len(doubted)]
         # A schedule is moved while its run still holds the overlap key, so that it cannot fire in between.
         endings = [attempt.ending for attempt in attempts]
-        if moving := [each for each in attempts if each.ending and (each.run.follows or each.next_fire is not None)]:
+        if moving := [each for each in attempts if each.ending and each.concerns_schedule]:
             await node.timetable.settle(moving)
         # One that ended during those waits goes with the next batch, unless its claim was lost.
         attempts = [each for each, ending in zip(attempts, endings, strict=True) if each.ending is ending]
@@ -150,7 +150,8 @@ class Outbox:
             node.reporter.log(run, attempt.ending)
             return
         node.claims.drop(attempt)
-        if ok and attempt.ending:
+        # If the reply to this write was lost, another node may have claimed the run again before it was repeated.
+        if attempt.ending and (ok or (stored and run.log and run.log[-1] in RunState.load(stored).log)):
             self._done(attempt, attempt.ending, stored=True)
         else:
             node.reporter.log(run, lost := Ending(Event.EXECUTION_CANCELLED, LOST))

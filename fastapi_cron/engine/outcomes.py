@@ -60,8 +60,7 @@ def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter
         _log(run, now, "released", str(error))
         if policy.at_most_once:
             return fail(run, policy, now, "it was cut short by a shutdown, and is at_most_once")
-        _requeue(run, now, run.ready)
-        return Ending(Event.EXECUTION_RETRYING, "it was cut short by a shutdown, and is handed back")
+        return hand_back(run, now)
     run.error = describe_error(error)
     _log(run, now, "failed", run.error, clip("".join(traceback.format_exception(error)), 8000))
     run.spent += 1
@@ -72,6 +71,21 @@ def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter
     delay = _backoff(run, policy, jitter)
     _requeue(run, now, now + delay)
     return Ending(Event.EXECUTION_RETRYING, f"{run.error}; the next attempt is in {describe_duration(delay)}", error)
+
+
+def hand_back(run: RunState, now: int) -> Ending:
+    """The node is shutting down, and the run keeps its place in line."""
+    _requeue(run, now, min(run.ready, now))
+    return Ending(Event.EXECUTION_RETRYING, "its node is shutting down, so it is handed back")
+
+
+def orphan(run: RunState, policy: Policy, now: int) -> Ending | None:
+    """The run's schedule was removed during the attempt that has just ended."""
+    if run.state == "queued":
+        return cancel(run, policy, now, "its schedule was removed")
+    if run.due == NEVER:
+        run.due = now + DAY
+    return None
 
 
 def cancel(run: RunState, policy: Policy, now: int, reason: str = "it was cancelled") -> Ending:
@@ -98,7 +112,7 @@ def rescue(run: RunState, policy: Policy, now: int) -> Ending:
     if run.losses >= MAX_LOSSES:
         return fail(run, policy, now, f"{cause}, for the third time. The run itself may be what kills them")
     run.suspect = run.losses == MAX_LOSSES - 1
-    _requeue(run, now, run.ready)
+    _requeue(run, now, min(run.ready, now))
     return Ending(Event.EXECUTION_RESCUED, cause)
 
 

@@ -75,7 +75,7 @@ class _Ids:
         return f"{self._last:014x}{os.urandom(9).hex()}"
 
 
-new_id = _Ids().at
+new_id, _new_local_id = _Ids().at, _Ids().at
 local_runs: "WeakValueDictionary[str, RunState]" = WeakValueDictionary()
 """The local runs whose id someone may know."""
 
@@ -162,9 +162,9 @@ class RunState:
     @cached_property
     def id(self) -> str:
         """Made on need: most local runs are never asked for theirs."""
-        run_id = new_id(self.created)
-        if self.home:
-            local_runs[run_id] = self
+        if not self.home:
+            return new_id(self.created)
+        local_runs[run_id := _new_local_id(self.created)] = self
         return run_id
 
     @cached_property

@@ -1,7 +1,6 @@
 """The one path that every run takes on this node, wherever it came from."""
 
 import asyncio
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +16,12 @@ from fastapi_cron.errors import ArgumentError
 from fastapi_cron.events import Event
 from fastapi_cron.executors.local import call
 from fastapi_cron.schedules import describe_duration
-from fastapi_cron.text import logger, printable
+from fastapi_cron.text import describe_error, logger, printable
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
+
+SHUTTING_DOWN = "The node is shutting down."
 
 
 class Runner:
@@ -29,6 +30,7 @@ class Runner:
     def __init__(self, node: "Node") -> None:
         self.active: set[Attempt] = set()
         self._node = node
+        self._closed = False
         self._limits: dict[Attempt, Timer] = {}
 
     def start(self, attempt: Attempt) -> None:
@@ -41,15 +43,17 @@ class Runner:
         if tasks := [attempt.task for attempt in self.active if attempt.task]:
             await asyncio.wait(tasks, timeout=seconds)
 
-    def interrupt_all(self) -> Sequence[Attempt]:
-        """Tell every attempt that the node is shutting down."""
-        attempts = list(self.active)
-        for attempt in attempts:
-            attempt.interrupt(Shutdown("The node is shutting down."))
-        return attempts
+    def interrupt_all(self) -> None:
+        """Tell every attempt that the node is shutting down, and any whose claim is answered from now on."""
+        self._closed = True
+        for attempt in list(self.active):
+            attempt.interrupt(Shutdown(SHUTTING_DOWN))
 
     async def _execute(self, attempt: Attempt) -> None:
         node, run, job = self._node, attempt.run, attempt.code
+        if self._closed:
+            self._conclude(attempt, outcomes.hand_back(run, node.clock.now()))
+            return
         try:
             kwargs = job.arguments.decode(run.args)
             if run.context:
@@ -80,8 +84,14 @@ class Runner:
         attempt.finish()
         if self._limits and (timer := self._limits.pop(attempt, None)):
             timer.cancel()
-        if not node.link.closed:
-            self._conclude(attempt, self._judge(attempt, failure))
+        if node.link.closed:
+            return
+        try:
+            ending = self._judge(attempt, failure)
+        except Exception as error:
+            node.report_error(error, f"The outcome of {run.job!r} could not be worked out.")
+            ending = outcomes.fail(run, job.policy, node.clock.now(), describe_error(error))
+        self._conclude(attempt, ending)
 
     def _limit(self, attempt: Attempt) -> None:
         if limit := attempt.code.policy.time_limit:

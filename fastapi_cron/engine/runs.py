@@ -5,17 +5,15 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import Entry
-from fastapi_cron.engine.link import weigh_row
+from fastapi_cron.engine.firing import overlap_key
 from fastapi_cron.engine.outcomes import Ending
 from fastapi_cron.engine.run import CANCEL, RunState
-from fastapi_cron.engine.ticker import overlap_key
-from fastapi_cron.errors import RunNotFoundError, RunStateError, StoreError
+from fastapi_cron.errors import NotRunningError, RunNotFoundError, RunStateError, StoreError
 from fastapi_cron.jobs.job import Job, Policy
 from fastapi_cron.stores.base import FINISHED, Query, Row, queued_heads
 from fastapi_cron.text import clip
@@ -25,6 +23,8 @@ if TYPE_CHECKING:
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 KEY_PATIENCE = 5
+FIRST_LOOK = 0.5
+"""Seconds that the store has to say that a run is finished, however short the caller's timeout."""
 Ended = tuple[RunState, Attempt | None]
 """A finished run, and its last attempt if that was made on this node."""
 
@@ -60,7 +60,7 @@ class Runs:
                 holders = [await link.insert(rows[0])] if len(rows) == 1 else await link.insert_many(rows)
                 node.worker.hint(queued_heads(rows))
             else:
-                holders = await link.in_batches(partial(link.store.insert_within, session), rows, weigh_row)
+                holders = await link.insert_within(session, rows)
             if all(holders):
                 return holders
             if node.loop.time() > deadline:
@@ -73,6 +73,10 @@ class Runs:
         if entry and entry.local and not node.client:
             node.local.launch(entry, job, run)
             return
+        # In a task of its own, or a caller's timeout could leave the run claimed and never started.
+        await asyncio.shield(node.clock.spawn(self._trigger_stored(run, job, entry)))
+
+    async def _trigger_stored(self, run: RunState, job: Job, entry: Entry | None) -> None:
         # Holding the overlap key makes fires wait for this run. If another run has it, this one goes ahead anyway.
         run.key = overlap_key(entry.name) if entry and entry.rule.overlap != "allow" else ""
         while not await self._start(run, job):
@@ -82,8 +86,7 @@ class Runs:
         """Store a run, claimed if this node can start it at once. Says whether its key was free."""
         node = self._node
         with node.claims.claiming() as token:
-            if node.can_start(job):
-                run.state, run.token, run.due = "running", token, run.created + node.lease_of(run)
+            node.claims.preclaim(run, job, token)
             row = run.row(run.token)
             if await node.link.insert(row) != run.id:
                 return False
@@ -110,11 +113,14 @@ class Runs:
         try:
             if first:
                 await first
+            if seconds is None and (local := self._node.local.find(run_id)) and local[1].state not in FINISHED:
+                return await future  # It can end only here, so there is nothing to poll.
             pause, deadline = 0.005, loop.time() + (math.inf if seconds is None else seconds)
             while not future.done():
                 self._node.link.check()
-                with suppress(StoreError):
-                    run = await self.get(run_id)
+                with suppress(StoreError, TimeoutError):
+                    async with asyncio.timeout(None if seconds is None else max(deadline - loop.time(), FIRST_LOOK)):
+                        run = await self.get(run_id)
                     # A run that is held here is about to be told of, with more than the store knows.
                     if run.state in FINISHED and run_id not in self._node.claims.held and not future.done():
                         return run, None
@@ -133,6 +139,11 @@ class Runs:
         for future in self.waiters.pop(run.id, ()):
             if not future.done():
                 future.set_result((run, attempt))
+
+    def abandon_waiters(self) -> None:
+        """Release those who are still waiting when the node has stopped."""
+        for future in [future for futures in self.waiters.values() for future in futures if not future.done()]:
+            future.set_exception(NotRunningError("The scheduler stopped before the run finished."))
 
     async def cancel(self, run_id: str) -> bool:
         """Cancel a run, and say whether it was unfinished."""
@@ -178,7 +189,9 @@ class Runs:
                 node.worker.hint(queued_heads([row]))
                 return
             if (await self.get(run_id)).token == run.token:
-                raise RunStateError(f"Another unfinished run has the unique key of run {run.id}. Wait for that one.")
+                raise RunStateError(
+                    f"Run {run.id} would share a unique key, or overlap, with an unfinished run. Wait for that."
+                )
 
     async def conclude(self, runs: Sequence[RunState], outcome: Callable[[RunState, Policy, int], Ending]) -> int:
         """Apply an outcome to stored runs that this node does not hold. Returns how many had not changed meanwhile."""

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import NEVER
-from fastapi_cron.engine import fires
+from fastapi_cron.engine import fires, outcomes
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import PREFIX, Entry, from_record, to_record
 from fastapi_cron.engine.fires import Cursor
+from fastapi_cron.engine.run import RunState
 from fastapi_cron.errors import StoreError
 from fastapi_cron.jobs.job import Definition
 from fastapi_cron.jobs.rule import Rule
@@ -33,7 +35,7 @@ class Timetable:
         self._node = node
         self._flagged: set[Entry] = set()
         self._locals = sum(entry.local for entry in self.entries.values())
-        self._poked: set[str] = set()
+        self._poked: dict[str, RunState] = {}
         self._poking: asyncio.Task[None] | None = None
         node.local.share_history(self._locals)
         for entry in self.entries.values() if node.client else ():
@@ -158,7 +160,13 @@ class Timetable:
         """Move the schedules of stored attempts that have ended."""
 
         async def settle(attempt: Attempt) -> None:
-            await self.edit(attempt.run.job, lambda stored: stored and _settled(*stored, attempt))
+            node, run = self._node, attempt.run
+            before, after = await self.edit(run.job, lambda stored: stored and _settled(*stored, attempt))
+            attempt.pokes = attempt.next_fire is not None or bool(after and after[1].waiting)
+            removed = before[1].halt == "removed" if before else not run.declared
+            if removed and (ending := outcomes.orphan(run, attempt.code.policy, node.clock.now())):
+                attempt.ending = ending
+                node.reporter.log(run, ending)
 
         await _each([settle(attempt) for attempt in attempts])
 
@@ -169,9 +177,9 @@ class Timetable:
         else:
             self.discard(entry)
 
-    def poke(self, name: str) -> None:
+    def poke(self, run: RunState) -> None:
         """Start the fire that may be waiting for a run that has just ended. Failing that, it starts within a second."""
-        self._poked.add(name)
+        self._poked[run.job] = run
         self._poking = self._poking or self._node.clock.spawn(self._poke_all())
 
     def poke_local(self, entry: Entry) -> None:
@@ -179,16 +187,16 @@ class Timetable:
         self.set_local(entry, entry.cursor._replace(look=self._node.clock.now()))
 
     async def _poke_all(self) -> None:
-        def hurry(stored: Stored) -> Stored:
+        def hurry(run: RunState, stored: Stored) -> Stored:
             if stored and stored[1].waiting:
                 return stored[0], stored[1]._replace(look=self._node.clock.now())
-            return stored
+            return None if stored and _is_over(*stored, run) else stored
 
         try:
             while self._poked and not self._node.stopping:
-                names, self._poked = self._poked, set()
+                runs, self._poked = self._poked.values(), {}
                 with suppress(StoreError):
-                    await _each([self.edit(name, hurry) for name in names])
+                    await _each([self.edit(run.job, partial(hurry, run)) for run in runs])
         finally:
             self._poking = None
 
@@ -212,8 +220,13 @@ def _settled(rule: Rule, cursor: Cursor, attempt: Attempt) -> Stored:
     run = attempt.run
     if attempt.next_fire is not None:
         return rule, fires.move(rule, cursor, max(attempt.next_fire, run.since), chosen=True)
-    if run.state == "queued" or run.fire != cursor.last:
+    if run.state == "queued":
         return rule, cursor
-    if rule.after_finish and isinstance(rule.schedule, Interval) and not cursor.moved:
+    if rule.after_finish and isinstance(rule.schedule, Interval) and not (cursor.moved or cursor.spent):
         return rule, fires.move(rule, cursor, run.since + rule.schedule.period, chosen=False)
-    return None if run.brief and not rule.schedule and cursor.spent else (rule, cursor)
+    return None if _is_over(rule, cursor, run) else (rule, cursor)
+
+
+def _is_over(rule: Rule, cursor: Cursor, run: RunState) -> bool:
+    """Whether a run that has finished was the last of an added timeout, which then goes."""
+    return run.brief and not rule.schedule and cursor.spent and run.fire == cursor.last

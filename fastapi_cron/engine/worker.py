@@ -11,7 +11,7 @@ from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.lanes import Lane, read_lane
 from fastapi_cron.engine.run import RunState
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.stores.base import Row
+from fastapi_cron.stores.base import Row, in_turn
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -81,7 +81,7 @@ class Worker(Duty):
             self.wake()
         if attempt.code.policy.concurrency:
             for waiting in self._lanes.values():
-                if waiting.job is attempt.code:
+                if waiting.job.ledger == attempt.code.ledger:
                     waiting.blocked_until = 0
                     self.wake()
 
@@ -135,7 +135,7 @@ class Worker(Duty):
         rows = [row for offer in offers for row in offer.rows]
         if rows and plain:
             rows += await link.call(link.store.peek(plain, self.clock.now(), room))
-        first = {row.id for row in sorted(rows, key=lambda row: (-row.priority, row.due, row.id))[:room]}
+        first = {row.id for row in sorted(rows, key=in_turn)[:room]}
         for offer in offers:
             if chosen := [row for row in offer.rows if row.id in first]:
                 with self.node.claims.claiming() as token:

@@ -39,7 +39,7 @@ async def _call_in_scope(target: Target, injector: Injector, execution: Executio
                 raise stopped from error
             raise
         finally:
-            execution.finish()
+            execution.tear_down()
     if failure:
         raise failure
     return result

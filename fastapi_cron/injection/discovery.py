@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -34,16 +35,15 @@ class Discovery:
         self.faults: list[str] = []
         self.singletons: list[Need] = []
         """Every singleton that was met, with or without jobs."""
-        self.lifespan_scoped: dict[object, Need] = {}
-        """Every dependency with `scope="lifespan"` that was met."""
+        self._lifespan_scoped: set[object] = set()
         self._plans = plans
         self._listed: dict[int, object] = {}
         self._followed: set[int] = set()
         self._provided: dict[type, Callable[..., Any]] = {}
 
         self._scan_routes(getattr(app, "routes", ()))
-        self.route_scoped = set(self.lifespan_scoped)
-        """Those of `lifespan_scoped` that FastAPI builds for routes."""
+        self.route_scoped = set(self._lifespan_scoped)
+        """The dependencies with `scope="lifespan"` that FastAPI builds for routes."""
         for service in services:
             self._add_service(service)
         for need in around:
@@ -61,8 +61,8 @@ class Discovery:
             self._scan_module(service)
         elif isinstance(service, type):
             self._scan(service, service)
-        elif marks := marks_of(service):
-            self._add_function(service, marks)
+        elif marks_of(_behind_wrapper(service)):
+            self._add_function(service)
         elif inspect.isroutine(service):
             self.faults.append(f"services: {default_name(service)} is not a job. Decorate it with @cron or @task.")
         elif not self._scan(service, None):
@@ -80,19 +80,18 @@ class Discovery:
 
     def _scan_module(self, module: ModuleType) -> None:
         for member in list(vars(module).values()):
-            is_class = inspect.isclass(member)
-            if (is_class or marks_of(member)) and getattr(member, "__module__", None) == module.__name__:
-                if not is_class:
-                    self._add_function(member, marks_of(member))
-                elif not inspect.isabstract(member) and any(_methods(member)):
+            if inspect.isclass(member):
+                if member.__module__ == module.__name__ and not inspect.isabstract(member) and any(_methods(member)):
                     self._scan(member, member)
-        for child in pkgutil.iter_modules(getattr(module, "__path__", ())):
-            if child.name != "__main__":
-                self._import(f"{module.__name__}.{child.name}")
+            elif marks_of(inner := _behind_wrapper(member)) and getattr(inner, "__module__", None) == module.__name__:
+                self._add_function(member)
+        for name in _submodules(getattr(module, "__path__", ())):
+            self._import(f"{module.__name__}.{name}")
 
-    def _add_function(self, function: Any, marks: tuple[Mark, ...]) -> None:
+    def _add_function(self, function: Any) -> None:
         if self._is_new(function):
-            self._add(default_name(function), Target(function, self._plans.of_job(function, method=False)), marks)
+            inner = _behind_wrapper(function)
+            self._add(default_name(inner), Target(function, self._plans.of_job(inner, method=False)), marks_of(inner))
 
     def _scan(self, service: Any, provider: Callable[..., Any] | None) -> bool:
         """Add the jobs of a class that `provider` builds, or of an instance. Says whether it has any."""
@@ -100,11 +99,14 @@ class Discovery:
         methods = list(_methods(cls))
         if self._is_new(service):
             for attribute, function, marks in methods:
-                if provider and not isinstance(function, staticmethod | classmethod):
-                    target = Target(function, self._plans.of_job(function, method=True), cls, attribute, provider)
-                else:
+                if isinstance(function, staticmethod | classmethod):
                     bound = getattr(service, attribute)
                     target = Target(bound, self._plans.of_job(bound, method=False), cls, attribute)
+                else:
+                    plan = self._plans.of_job(_behind_wrapper(function), method=True)
+                    target = Target(
+                        function if provider else getattr(service, attribute), plan, cls, attribute, provider
+                    )
                 self._add(f"{cls.__name__}.{attribute}", target, marks)
             if provider:
                 self._follow(Need(provider))
@@ -133,7 +135,7 @@ class Discovery:
     def _follow(self, need: Need) -> None:
         call = need.dependency
         if need.marker.scope == "lifespan":
-            self.lifespan_scoped.setdefault(call, need)
+            self._lifespan_scoped.add(call)
         if isinstance(need.annotation, type) and not isinstance(call, type) and any(_methods(need.annotation)):
             self._provided.setdefault(need.annotation, call)
         if id(call) in self._followed:
@@ -152,20 +154,35 @@ def _methods(cls: type) -> Iterator[tuple[str, Any, tuple[Mark, ...]]]:
     marked: dict[str, tuple[Any, tuple[Mark, ...]]] = {}
     for base in reversed(cls.__mro__[:-1]):
         for attribute, member in vars(base).items():
-            function = _behind_wrapper(member, attribute)
-            if marks := marks_of(function):
-                marked[attribute] = function, marks
+            if marks := marks_of(_behind_wrapper(member)):
+                marked[attribute] = member, marks
             elif attribute in marked:
                 marked[attribute] = member, marked[attribute][1] if callable(underlying(member)) else ()
     return ((attribute, function, marks) for attribute, (function, marks) in marked.items() if marks)
 
 
-def _behind_wrapper(member: object, name: str) -> object:
-    """The decorated method inside a wrapper that was written without `functools.wraps`; or else `member`."""
-    if isinstance(member, FunctionType) and member.__name__ != name and not marks_of(member):
+def _behind_wrapper(member: Any) -> Any:
+    """The job inside a wrapper that was written without `functools.wraps`; or else `member`."""
+    if type(member) is FunctionType and member.__code__.co_flags & inspect.CO_VARARGS and not marks_of(member):
         for cell in member.__closure__ or ():
             with suppress(ValueError):  # The cell is empty.
-                inner = cell.cell_contents
-                if isinstance(inner, FunctionType) and inner.__name__ == name and marks_of(inner):
+                if type(inner := cell.cell_contents) is FunctionType and marks_of(inner):
                     return inner
     return member
+
+
+def _submodules(folders: Iterable[str]) -> Iterator[str]:
+    """The modules of a package, and those in its folders that have no `__init__.py`."""
+    names = {child.name for child in pkgutil.iter_modules(list(folders))}
+    yield from sorted(names - {"__main__"})
+    for root in map(Path, folders):
+        for folder in sorted(root.glob("*/")):
+            # Such a folder may hold scripts or migrations, which must not be run by importing them.
+            for file in sorted(folder.rglob("*.py")) if folder.name not in names else ():
+                parts = file.relative_to(root).with_suffix("").parts
+                if (
+                    all(map(str.isidentifier, parts))
+                    and parts[-1] != "__main__"
+                    and b"fastapi_cron" in file.read_bytes()
+                ):
+                    yield ".".join(parts).removesuffix(".__init__")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from inspect import Parameter
-from types import FunctionType, SimpleNamespace
-from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from types import FunctionType, NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from fastapi import params
 from pydantic.fields import FieldInfo
@@ -147,6 +147,11 @@ def _place(plan: Plan, parameter: Parameter, signed: Callable[..., Any]) -> None
     bare, marker = _split(annotation)
     marker = default if isinstance(default, params.Depends | params.Param | params.Body) else marker
     wanted = (marker.dependency or bare) if isinstance(marker, params.Depends) else bare
+    if (
+        get_origin(wanted) in (Union, UnionType)
+        and len(members := [each for each in get_args(wanted) if each is not NoneType]) == 1
+    ):
+        (wanted,) = members
     bases = wanted.__mro__ if isinstance(wanted, type) else ()
     given = next((kind for base, kind in _GIVEN.items() if base in bases), None)
     if parameter.kind is Parameter.POSITIONAL_ONLY:

@@ -16,6 +16,7 @@ from fastapi_cron.text import clip, digest, printable, suggest
 
 MAX_SIZE = 1024 * 1024
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_ANYTHING = TypeAdapter[Any](Any)
 
 
 class Arguments:
@@ -81,13 +82,13 @@ class Arguments:
             self.check_names(kwargs)
         return kwargs
 
-    def group(self, text: str, name: str) -> str:
-        """A short stand-in for the value of one argument, equal for equal values."""
+    def fingerprint(self, text: str, name: str | None = None) -> str:
+        """A short stand-in for the arguments in `text`, or for one of them. It is the same in every process."""
         try:
-            value = self.decode(text).get(name, self.parameters[name].default)
+            kwargs = self.decode(text)
         except ArgumentError:  # A stored schedule's arguments have gone stale. Its run will say so.
             return ""
-        return digest(repr(to_jsonable_python(value, fallback=repr, bytes_mode="hex")))
+        return digest(_canonical(kwargs if name is None else kwargs.get(name, self.parameters[name].default)))
 
     def encode_result(self, value: object) -> str:
         """JSON for a job's return value. Raises `ArgumentError` if it cannot be stored."""
@@ -160,6 +161,19 @@ def _pack(adapter: TypeAdapter[dict[str, Any]], values: dict[str, Any], given: M
         f"{changed[0]!r} would not arrive as it was given. Pass exactly the annotated type, "
         "with no secret or excluded field, or pass an id instead."
     )
+
+
+def _canonical(value: Any) -> str:
+    """Text for a value that does not depend on the order of its sets and dicts."""
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        value = _ANYTHING.dump_python(value, warnings=False)
+    if isinstance(value, dict):
+        return str(sorted(map(_canonical, value.items())))
+    if isinstance(value, set | frozenset):
+        return str(sorted(map(_canonical, value)))
+    if isinstance(value, list | tuple):
+        return str(list(map(_canonical, value)))
+    return repr(to_jsonable_python(value, fallback=repr, bytes_mode="hex"))
 
 
 def _same(given: Any, arrived: Any) -> bool:

@@ -49,7 +49,7 @@ class Target:
     """The code behind a job."""
 
     function: Callable[..., Any]
-    """What is called; or, if there is a `provider`, the unbound method whose signature counts."""
+    """What is called; or, if there is a `provider`, the unbound method."""
     plan: "Plan"
     owner: type | None = None
     """The class that `function` was found on."""
@@ -66,6 +66,13 @@ class Job:
     target: Target
     policy: Policy
     arguments: Arguments
+    lender: str = ""
+    """The name of the task whose limits it shares, as a schedule stacked on that task."""
+
+    @property
+    def ledger(self) -> str:
+        """The name under which its limits are counted."""
+        return self.lender or self.name
 
     def encode(self, kwargs: Mapping[str, Any], args: Sequence[object] = (), *, coerce: bool = False) -> str:
         """A call's arguments as JSON. Raises an `ArgumentError` that names the job."""
@@ -77,7 +84,7 @@ class Job:
     def group(self, args: str) -> str:
         """What a run with these arguments shares its concurrency limit with."""
         key = self.policy.concurrency_key
-        return self.arguments.group(args, key) if key else ""
+        return self.arguments.fingerprint(args, key) if key else ""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,5 +1,6 @@
 """The options of jobs and schedules: their names, types and checks."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, tzinfo
@@ -152,6 +153,14 @@ def function(value: object) -> object:
     return value
 
 
+def _plain_function(value: object) -> object:
+    if inspect.iscoroutinefunction(function(value)):
+        raise ValueError(
+            "it is called without waiting, so it cannot be async. Make it a plain def, or check in the job."
+        )
+    return value
+
+
 def _one_of(*choices: str) -> Check:
     def check(value: object) -> str:
         if (word := str(value).strip().lower()) not in choices:
@@ -180,7 +189,7 @@ CHECKS: dict[str, Check] = {
     "background": flag,
     "time_limit": optional(positive),
     "retries": whole(0),
-    "backoff": optional(lambda value: value if callable(value) else to_milliseconds(value)),
+    "backoff": optional(lambda value: _plain_function(value) if callable(value) else to_milliseconds(value)),
     "retry_on": _exceptions,
     "at_most_once": flag,
     "queue": check_name,
@@ -198,7 +207,7 @@ CHECKS: dict[str, Check] = {
     "initial_delay": optional(to_milliseconds, 0),
     "starts_at": optional(instant),
     "ends_at": optional(instant),
-    "exclude": optional(function),
+    "exclude": optional(_plain_function),
     "max_executions": optional(whole(1)),
     "disabled": flag,
     "coordinator": optional(coordinator),

@@ -67,14 +67,16 @@ class Rule:
 
     @cached_property
     def follows_runs(self) -> bool:
-        """Whether the end of a run moves the schedule on."""
+        """Whether the end of a run may move the schedule on, or find it gone."""
         waits = self.overlap == "queue" or self.missed == "all"
-        return waits or self.after_finish or (self.added and self.kind == "timeout")
+        return waits or self.after_finish or self.added
 
-    @property
-    def timing(self) -> tuple[object, ...]:
-        """What decides the fires. When it changes, the schedule starts afresh."""
-        return self.schedule or self.expression, self.timezone, self.starts_at
+    def timing(self, origin: int) -> tuple[object, ...]:
+        """What decides the fires of a schedule registered at `origin`. When it changes, the schedule starts afresh."""
+        schedule, start = self.schedule, self.starts_at and self.instant(self.starts_at, origin)
+        if schedule is None:
+            return self.instant(self.expression, origin), start
+        return schedule if schedule.kind == "cron" else schedule.expression, start
 
     def instant(self, text: str, origin: int) -> int:
         """What `text` meant when the schedule was registered at `origin`."""
@@ -149,11 +151,4 @@ def contradictions(rule: Rule, own: Mapping[str, Any], now: int) -> list[str]:
         faults.append(f"jitter must be shorter than the {describe_duration(gap)} between fires. Lower it.")
     if rule.starts_at and rule.ends_at and rule.instant(rule.starts_at, now) > rule.instant(rule.ends_at, now):
         faults.append("ends_at is before starts_at, so the job would never fire. Swap or correct them.")
-    if not rule.distributed:
-        faults += [
-            f"{name} works across the fleet, but this job runs in every process on its own. "
-            f"Remove {name}, or make the job distributed."
-            for name in ("concurrency", "rate_limit", "coordinator", "lease")
-            if own.get(name) is not None
-        ]
     return faults

@@ -80,7 +80,7 @@ class Enqueuer(Bound):
     async def enqueue(self, job: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Store a call of `job`. Once this returns, the run will be executed."""
         node = self._node
-        row = self._row(node, node.catalog.find(job), args, kwargs, node.clock.now(), node.propagation.capture())
+        row = self._row(node, node.catalog.find(job), args, kwargs, node.propagation.capture())
         return Run(node, (await node.runs.enqueue([row], self._using.session))[0])
 
     @overload
@@ -94,7 +94,7 @@ class Enqueuer(Bound):
     async def enqueue_many(self, job: JobRef, calls: Iterable[Mapping[str, Any]], /) -> list[Run[Any]]:
         """Store a call for each dict of arguments. If any is wrong, none is stored."""
         node = self._node
-        found, now, context, rows = node.catalog.find(job), node.clock.now(), node.propagation.capture(), []
+        found, context, rows = node.catalog.find(job), node.propagation.capture(), []
         for index, kwargs in enumerate(calls):
             if not isinstance(kwargs, Mapping):
                 raise ArgumentError(
@@ -103,16 +103,15 @@ class Enqueuer(Bound):
             if index and self._using.unique is not None:
                 raise ConfigurationError("using: one unique key would merge all these calls. Enqueue each by itself.")
             try:
-                rows.append(self._row(node, found, (), kwargs, now, context))
+                rows.append(self._row(node, found, (), kwargs, context))
             except ArgumentError as error:
                 raise ArgumentError(f"Item {index}: {error}") from None
             if len(rows) % BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
         return [Run(node, row) for row in await node.runs.enqueue(rows, self._using.session)]
 
-    def _row(
-        self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], now: int, context: str
-    ) -> Row:
+    def _row(self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str) -> Row:
+        now = node.clock.now()
         run, using = RunState.new(job.name, job, now), self._using
         run.args = job.encode(kwargs, args)
         if job.policy.concurrency_key:

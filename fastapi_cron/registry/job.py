@@ -9,9 +9,9 @@ from typing import Any, Literal
 from fastapi_cron.clock import to_datetime
 from fastapi_cron.engine import control, fires
 from fastapi_cron.engine.entry import Entry
+from fastapi_cron.engine.firing import make_run
 from fastapi_cron.engine.node import Node
 from fastapi_cron.engine.run import RunState
-from fastapi_cron.engine.ticker import make_run
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.rule import Kind
@@ -168,6 +168,8 @@ class JobHandle(JobSnapshot):
         entry = await self._node.timetable.lookup(self.name)
         if entry:
             self._entry = entry
+        elif self._entry and self._entry.rule.added:
+            self._entry.cursor = self._entry.cursor._replace(halt="removed")
         return entry
 
     async def _schedule(self) -> Entry:

@@ -21,7 +21,7 @@ from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
 from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
-from fastapi_cron.registry.job import JobHandle, JobKind
+from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot, RunStateName
 from fastapi_cron.schedules import Duration, ScheduleError
@@ -30,6 +30,8 @@ from fastapi_cron.text import check_name, clip, printable
 
 if TYPE_CHECKING:
     from fastapi_cron.registry.sync import SyncRegistry
+
+Named = JobRef | JobSnapshot
 
 
 class AddOptions(ScheduleOptions, total=False):
@@ -64,7 +66,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
         return SyncRegistry(self)
 
-    async def get(self, name: JobRef) -> JobHandle:
+    async def get(self, name: Named) -> JobHandle:
         """The job with this name or this function. Raises `JobNotFoundError`."""
         node, name = self._node, self._name(name)
         entry = await node.timetable.lookup(name)
@@ -74,27 +76,30 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
             raise node.catalog.missing(name)
         return JobHandle(node, name, entry)
 
-    async def exists(self, name: str) -> bool:
+    async def exists(self, name: Named) -> bool:
         """Whether a job has this name."""
         node = self._node
-        is_task = name in node.catalog.jobs and name not in node.catalog.schedules
-        return is_task or await node.timetable.lookup(name) is not None
+        try:
+            name = self._name(name)
+        except JobNotFoundError:
+            return False
+        return node.catalog.is_task(name) or await node.timetable.lookup(name) is not None
 
     async def jobs(
         self,
         kind: JobKind | None = None,
         prefix: str = "",
         limit: int | None = None,
-        after: str | None = None,
+        after: Named | None = None,
         *,
         added: bool | None = None,
     ) -> list[JobHandle]:
-        """Jobs in the order of their names. For the next page, pass the last name as `after`.
+        """Jobs in the order of their names. For the next page, pass the last one, or its name, as `after`.
 
         `added=True` lists only schedules made at run time, and `added=False` only the other jobs.
         """
         most = MAX_LIMIT if limit is None else check_limit(limit)
-        return await list_jobs(self._node, kind, prefix or "", most, after or "", added)
+        return await list_jobs(self._node, kind, prefix or "", most, self._name(after or ""), added)
 
     async def add_cron(self, name: str, text: str, job: JobRef, **options: Unpack[AddOptions]) -> JobHandle:
         """Add a schedule that runs `job` with `kwargs`. A taken name raises `DuplicateJobError`, unless `replace`."""
@@ -112,10 +117,10 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """Like `add_cron`, once: after a duration, or at an instant. It removes itself when its run ends."""
         return await self._add(name, "timeout", duration, job, options)
 
-    async def remove(self, name: str, missing_ok: bool = False) -> None:
+    async def remove(self, name: Named, missing_ok: bool = False) -> None:
         """Remove a schedule, cancelling its queued runs. Running ones finish. A declared one is back at startup."""
-        node = self._node
-        if name in node.catalog.jobs and name not in node.catalog.schedules:
+        node, name = self._node, self._name(name)
+        if node.catalog.is_task(name):
             raise ConfigurationError(f"{printable(name)} is a task, with no schedule to remove.")
         if not await control.remove(node, name) and not missing_ok:
             raise node.catalog.missing(name)
@@ -126,7 +131,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def runs(
         self,
-        job: JobRef | None = None,
+        job: Named | None = None,
         state: RunStateName | Sequence[RunStateName] | None = None,
         limit: int = 100,
         after: str | RunSnapshot | None = None,
@@ -143,7 +148,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         return {state: sum(total for (_, each), total in counts.items() if each == state) for state in RUN_STATES}
 
     async def purge(
-        self, job: JobRef | None = None, state: RunStateName | None = None, older_than: Duration | None = None
+        self, job: Named | None = None, state: RunStateName | None = None, older_than: Duration | None = None
     ) -> int:
         """Delete finished runs, or queued ones if `state` says so, and return how many."""
         node = self._node
@@ -172,8 +177,14 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """How the scheduler is doing. It does not raise when the store is down."""
         return await status.health(self._owner if self._owner.link.closed else self._node)
 
-    def _name(self, job: JobRef) -> str:
-        return self._owner.catalog.find(job).name if callable(job) else job
+    def _name(self, job: Named) -> str:
+        if isinstance(job, str):
+            return job
+        if isinstance(job, JobSnapshot):
+            return job.name
+        if callable(job):
+            return self._owner.catalog.find(job).name
+        raise ConfigurationError(f"Expected a job's name, function or handle, got {clip(repr(job), 60)}.")
 
     async def _add(self, name: str, kind: Kind, when: Any, target: JobRef, given: AddOptions) -> JobHandle:
         node, options = self._node, dict[str, Any](given)

@@ -104,6 +104,11 @@ Wake = Callable[[Mapping[str, int] | None], None]
 """Receives the earliest due instant of newly queued rows by lane, or `None` for "read `heads` again"."""
 
 
+def in_turn(row: Row) -> tuple[int, int, str]:
+    """Sorts queued rows into the order in which they start."""
+    return -row.priority, row.due, row.id
+
+
 def queued_heads(rows: Iterable[Row]) -> dict[str, int]:
     """The earliest due instant of the queued ones among `rows`, by lane: what a `Wake` receives."""
     heads: dict[str, int] = {}

@@ -11,7 +11,19 @@ from itertools import islice, takewhile
 from typing import Any, Generic, TypeVar
 
 from fastapi_cron.clock import wall_time
-from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Store, Verdict, Wake, queued_heads
+from fastapi_cron.stores.base import (
+    Change,
+    Connection,
+    Query,
+    Record,
+    Row,
+    State,
+    Store,
+    Verdict,
+    Wake,
+    in_turn,
+    queued_heads,
+)
 
 K = TypeVar("K", bound=Hashable)
 
@@ -101,7 +113,7 @@ class _Space:
             for lane in lanes
             for items in self.queued.get(lane, _Index()).values()
         )
-        rows = merge(*levels, key=lambda row: (-row.priority, row.due, row.id))
+        rows = merge(*levels, key=in_turn)
         return list(islice((row for row in rows if row.group not in skip), limit))
 
     def newest(self, query: Query, state: State) -> Iterator[str]:

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from fastapi_cron import Event, JobContext, RunFailedError, StoreError, interval, task
+from fastapi_cron import Event, JobContext, Retry, RunFailedError, StoreError, interval, task
 from fastapi_cron.stores import MemoryStore
-from tests.support import eventually, heard, running
+from tests.support import Switchboard, eventually, heard, running
 
 
 def lasting(world, seconds, **options):
@@ -213,3 +213,72 @@ async def test_due_times_follow_the_stores_clock():
         await run.result()
         assert run.created_at.timestamp() - time.time() == pytest.approx(3600, abs=30)
         assert (await registry.health()).clock_skew == pytest.approx(-3600, abs=1)
+
+
+async def test_a_fault_in_the_users_session_is_not_an_outage(world):
+    async def aborted(operation, call):
+        if operation == "insert_within":
+            raise OSError("the transaction is aborted")
+        return await call()
+
+    registry = await world.start(job := lasting(world, 1))
+    world.line(registry).intercept = aborted
+    with pytest.raises(StoreError, match="aborted"):
+        await registry.using(session=object()).enqueue(job)
+    assert (await registry.health()).ok
+
+
+async def test_a_claim_that_hangs_does_not_outlive_shutdown():
+    line, ran, claiming = Switchboard(MemoryStore()), [], asyncio.Event()
+
+    async def hang(operation, call):
+        if operation in ("claim", "fetch"):
+            claiming.set()
+            await asyncio.sleep(2)
+        return await call()
+
+    line.intercept, before = hang, asyncio.all_tasks()
+    async with running(job := task(name="job")(lambda: ran.append(1)), store=line, shutdown_timeout=0) as registry:
+        await registry.enqueue(job)
+        await claiming.wait()
+    assert (asyncio.all_tasks() - before, ran) == (set(), [])
+
+
+async def test_upkeep_goes_on_when_the_stores_clock_is_set_back():
+    offset, polls = [0], []
+
+    async def count(operation, call):
+        polls.extend([operation] * (operation == "heads"))
+        return await call()
+
+    line = Switchboard(MemoryStore(lambda: time.time_ns() // 10**6 + offset[0]))
+    line.intercept = count
+    async with running(store=line, lease="200ms", poll_interval="100ms") as registry:
+        offset[0] = -600_000
+        await eventually(lambda: time.time() - registry.now().timestamp() > 500)
+        polls.clear()
+        await eventually(lambda: len(polls) >= 2)
+
+
+async def test_an_outcome_that_cannot_be_worked_out_fails_the_run(world):
+    class Broken(Retry):
+        def __init__(self):
+            self.after = "never"
+
+    @task
+    async def job():
+        raise Broken
+
+    run = await (await world.start(job)).enqueue(job)
+    await world.advance()
+    assert (await run.refresh()).state == "failed"
+
+
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="eager tasks need Python 3.12")
+def test_the_apps_loop_may_start_tasks_eagerly():
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        async with running(job := task(name="job")(lambda n: n)) as registry:
+            return [await (await registry.enqueue(job, n)).result(20) for n in range(3)]
+
+    assert asyncio.run(main()) == [0, 1, 2]

@@ -1,5 +1,6 @@
 """When fires become runs, in virtual time."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -351,3 +352,28 @@ async def test_stacked_schedules_are_separate_jobs(world):
         ("job", "every 4 seconds"),
         ("job#2", "every 6 seconds"),
     ]
+
+
+async def test_a_new_zone_does_not_restart_schedules_that_it_does_not_affect(world):
+    once, capped = (
+        recorder(world, timeout(at="in 5 minutes", name="once")),
+        recorder(world, interval(60, max_executions=2)),
+    )
+    for zone in ("UTC", "Asia/Tokyo"):
+        node = await world.start(once, capped, timezone=zone)
+        await world.advance("10m")
+        await world.stop(node)
+    assert (once.fires, capped.fires) == ([300], [60, 120])
+
+
+async def test_a_long_round_of_fires_does_not_miss_its_own(world):
+    async def slow(operation, call):
+        if operation == "due":
+            world.jump("700ms")
+        return await call()
+
+    registry = await world.start(job := recorder(world, task))
+    await asyncio.gather(*(registry.add_interval(f"s{n}", "1h", job, missed="skip") for n in range(750)))
+    world.line(registry).intercept = slow
+    await world.advance("61m")
+    assert job.fires == [3600] * 750

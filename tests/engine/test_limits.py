@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fastapi_cron import interval, task
+from fastapi_cron import ConfigurationError, interval, task
 
 
 def timed(world, decorator, lasts=10):
@@ -116,3 +116,27 @@ async def test_limits_apply_to_scheduled_runs(world, limit, starts):
     await world.start(job)
     await world.advance(30)
     assert [at for at, _ in job.starts] == starts
+
+
+async def test_schedules_stacked_on_a_task_share_its_limit(world):
+    job = timed(world, lambda job: interval(5)(interval(5)(task(concurrency=1)(job))))
+    await world.start(job)
+    await world.advance(16)
+    assert [at for at, _ in job.starts] == [5, 15]
+
+
+async def test_a_local_schedule_cannot_drop_its_targets_limit(world):
+    registry = await world.start(job := timed(world, task(concurrency=1)))
+    with pytest.raises(ConfigurationError, match="concurrency needs the store"):
+        await registry.add_interval("local", 1, job, distributed=False)
+
+
+async def test_a_key_does_not_depend_on_the_order_of_a_dict(world):
+    @task(concurrency=1, concurrency_key="key")
+    async def job(key: dict[str, int]):
+        await world.sleep(10)
+
+    registry = await world.start(job)
+    await registry.enqueue_many(job, [{"key": {"a": 1, "b": 2}}, {"key": {"b": 2, "a": 1}}])
+    await world.advance(1)
+    assert (await registry.counts())["running"] == 1

@@ -431,3 +431,29 @@ async def test_no_context_variable_reaches_a_run_unless_it_is_propagated():
 def test_current_job_outside_a_job():
     with pytest.raises(NotRunningError, match="outside a job"):
         current_job()
+
+
+async def test_an_optional_context_is_injected_too():
+    @task
+    async def job(ctx: JobContext | None = None, registry: SchedulerRegistry | None = None):
+        return ctx.job, await registry.exists(ctx.job)
+
+    assert await result_of(job) == ("job", True)
+
+
+@pytest.mark.parametrize("body_hangs", [False, True])
+async def test_a_teardown_that_hangs_does_not_escape_the_time_limit(body_hangs, monkeypatch):
+    async def session():
+        try:
+            yield
+        finally:
+            await asyncio.Event().wait()
+
+    @task(time_limit="20ms")
+    async def job(_=Depends(session)):
+        if body_hangs:
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr("fastapi_cron.context.TEARDOWN_GRACE", 0.02)
+    with pytest.raises(TimeoutError, match="time limit"):
+        await result_of(job)

@@ -76,13 +76,16 @@ async def test_a_package_is_walked(tmp_path, monkeypatch):
             "@task\n"
             "def tidy(): ...\n"
         ),
+        "walked/loose/more.py": "from fastapi_cron import task\n@(lambda f: lambda *a: f(*a))\n@task\ndef wrapped(): ...",
+        "walked/loose/script.py": "raise SystemExit",
         "broken.py": "import no_such_package",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    assert await names("walked") == await names(sys.modules["walked.deep.jobs"], "walked") == ["Reports.send", "tidy"]
+    assert await names("walked") == ["Reports.send", "tidy", "wrapped"]
+    assert await names(sys.modules["walked.deep.jobs"], "walked.deep") == ["Reports.send", "tidy"]
     async with running("walked") as registry:
         assert await (await registry.enqueue("Reports.send")).result() == "Reports.send"
     with pytest.raises(ConfigurationError, match=r"'broken' cannot be imported.*no_such_package"):

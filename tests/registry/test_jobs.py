@@ -393,3 +393,85 @@ async def test_schedules_come_from_settings_and_go_with_them(world):
     await world.start(report)
     await world.advance("2d")
     assert calls == [(2, UUID(int=1)), (10, None), (26, UUID(int=1)), (41, None)]
+
+
+@everywhere
+@pytest.mark.parametrize("fails", [True, False])
+async def test_a_run_does_not_outlive_a_schedule_that_is_removed_under_it(world, distributed, fails):
+    @task(retries=5)
+    async def poll(ctx: JobContext, registry: SchedulerRegistry):
+        await registry.remove(ctx.job)
+        assert not fails
+
+    registry = await world.start(poll)
+    events, job = (
+        heard(registry, Event.EXECUTION_STARTED),
+        await registry.add_interval("job", 10, poll, distributed=distributed),
+    )
+    await world.advance("31d")
+    assert (len(events), await registry.runs(), await job.status(), job.next_run()) == (1, [], "destroyed", None)
+
+
+async def test_a_timeout_keeps_its_retries_for_days_and_goes_when_its_run_is_cancelled(world):
+    @task(retries=9, backoff="20h")
+    async def fails():
+        raise ValueError
+
+    registry = await world.start(fails)
+    await registry.add_timeout("once", 0, fails)
+    await world.advance("70h")
+    (run,) = await registry.runs()
+    assert (run.state, run.attempt, await run.cancel()) == ("queued", 4, True)
+    await world.advance()
+    assert not await registry.exists("once")
+
+
+async def test_repeating_an_add_of_the_same_instant_does_not_run_it_twice(world, remind):
+    registry, when = await world.start(remind), world.now + timedelta(seconds=5)
+    for _ in range(3):
+        await registry.add_timeout("once", when, remind, kwargs={"lasts": 30}, replace=True)
+        await world.advance(10)
+    await world.advance("1h")
+    assert len(remind.calls) == 1
+
+
+async def test_a_name_that_has_left_the_code_is_free_and_catches_nothing_up(world, remind):
+    old, new = await world.start(ticker(world)), await world.start(remind)
+    with pytest.raises(DuplicateJobError, match="another node"):
+        await new.add_interval("tick", 10, remind, replace=True)
+    await world.stop(old)
+    await world.advance("1d")
+    await new.add_interval("tick", 10, remind)
+    await world.advance(10)
+    assert remind.calls == [(86410, "tick", 0)]
+
+
+async def test_a_job_is_named_by_its_text_function_or_handle(world):
+    registry = await world.start(tick := ticker(world), task(name="z")(lambda: None))
+    await world.advance(10)
+    for named in ("tick", tick, await registry.get(tick)):
+        assert (await registry.exists(named), len(await registry.runs(named))) == (True, 1)
+        assert [job.name for job in await registry.jobs(after=named)] == ["z"]
+    with pytest.raises(ConfigurationError, match="name, function or handle"):
+        await registry.purge(job=7)
+
+
+async def test_a_retried_fire_is_not_overlapped(world):
+    @interval(10)
+    async def job(ctx: JobContext):
+        assert ctx.attempt == 2
+        await world.sleep(15)
+
+    registry = await world.start(job)
+    await world.advance(11)
+    await (await registry.runs())[0].retry()
+    await world.advance(10)
+    assert [run.state for run in await registry.runs()] == ["running"]
+
+
+async def test_a_caller_that_gives_up_does_not_strand_a_triggered_run():
+    async with running(job := task(name="job", at_most_once=True)(lambda: None)) as registry:
+        caller = asyncio.create_task((await registry.get(job)).execute())
+        await asyncio.sleep(0)
+        caller.cancel()
+        await eventually(lambda: registry.runs(state="succeeded"), 5)

@@ -178,6 +178,16 @@ class ConnectionChecks(Checks):
         assert await db.scan("", "", 99) == [change.record for change in changes]
         assert await all_rows(db) == [change.row for change in changes]
 
+    async def test_a_cancellation_is_never_swallowed(self, db: Connection) -> None:
+        for turns in range(16):
+            await db.count()
+            call = asyncio.create_task(db.count())
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            if call.cancel():
+                await asyncio.wait([call])
+                assert call.cancelled(), turns
+
     async def test_a_session_of_something_else_is_refused(self, db: Connection) -> None:
         with pytest.raises((ConfigurationError, TypeError), match="session"):
             await db.insert_within(object(), [row(1)])

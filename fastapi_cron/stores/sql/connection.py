@@ -208,11 +208,6 @@ def held_by(rows: Sequence[Row], holders: Rows) -> dict[str, str]:
     return {row.id: by_key[row.key] for row in rows if row.key and row.key in by_key}
 
 
-def in_turn(row: Row) -> tuple[int, int, str]:
-    """Sorts queued rows into the order in which they start."""
-    return -row.priority, row.due, row.id
-
-
 def as_json(value: Collection[object]) -> str:
     """A whole batch as one parameter."""
     return to_json(value).decode()

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from fastapi_cron.clock import NEVER, wall_time
-from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
+from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
 from fastapi_cron.stores.sqlite.database import Database
 from fastapi_cron.stores.sqlite.schema import EXPIRING
 
@@ -62,7 +62,7 @@ class SQLiteConnection(Connection):
         sql = f"{RUNS} WHERE rowid IN ({self._ready(bool(skip))})"
         arguments = [_json(lanes), now, limit, *([_json(skip)] if skip else [])]
         rows = await self._database.call(partial(_select, columns=COLUMNS, source=sql, arguments=arguments))
-        return sorted(map(Row._make, rows), key=lambda row: (-row.priority, row.due, row.id))
+        return sorted(map(Row._make, rows), key=in_turn)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         def claim(db: sqlite3.Connection) -> list[list[Any]]:

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from fastapi_cron.stores.base import Change, Row, Verdict, Wake
-from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, Index, SQLConnection, as_json, held_by, in_turn
+from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, Index, SQLConnection, as_json, held_by
 from fastapi_cron.stores.sql.mysql import wires
 from fastapi_cron.stores.sql.mysql.schema import SCHEMA
 from fastapi_cron.stores.sql.pool import Rows
