@@ -27,6 +27,7 @@ class Item(BaseModel):
 
 
 class Reminder(BaseModel):
+    email: str = Field(max_length=150, examples=["customer1@example.com"])
     when: str = Field(examples=["every monday at 9am"])
     timezone: str = Field(examples=["Asia/Tokyo"])
 
@@ -116,15 +117,15 @@ async def cancel_export(run: Annotated[Run[Any], Depends(export_run)]) -> None:
     await run.cancel()
 
 
-@router.put("/customers/{email}/reminder")
-async def set_reminder(email: str, reminder: Reminder, registry: Registry) -> list[datetime]:
+@router.put("/customers/{customer}/reminder")
+async def set_reminder(customer: int, reminder: Reminder, registry: Registry) -> list[datetime]:
     """Give a customer a schedule of their own, in their own time zone, and return its next fires."""
     try:
         job = await registry.add_cron(
-            f"reminder:{email}",
+            f"reminder:{customer}",
             reminder.when,
             Mail.send_reminder,
-            kwargs={"email": email},
+            kwargs={"email": reminder.email},
             timezone=reminder.timezone,
             replace=True,
         )
@@ -133,6 +134,6 @@ async def set_reminder(email: str, reminder: Reminder, registry: Registry) -> li
     return job.next_runs(3)
 
 
-@router.delete("/customers/{email}/reminder", status_code=204)
-async def drop_reminder(email: str, registry: Registry) -> None:
-    await registry.remove(f"reminder:{email}", missing_ok=True)
+@router.delete("/customers/{customer}/reminder", status_code=204)
+async def drop_reminder(customer: int, registry: Registry) -> None:
+    await registry.remove(f"reminder:{customer}", missing_ok=True)

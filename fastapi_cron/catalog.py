@@ -113,6 +113,12 @@ class Catalog:
             if job in self.jobs:
                 return self.jobs[job]
             raise self.missing(job)
+        if not callable(job):
+            if inspect.iscoroutine(job):
+                job.close()
+            raise JobNotFoundError(
+                "Pass the job and its arguments, as in enqueue(send, user_id=7), without calling it."
+            )
         matches = self._by_function.get(id(underlying(job)), [])
         if len(matches) > 1 and inspect.ismethod(job):
             owner = job.__self__ if isinstance(job.__self__, type) else type(job.__self__)

@@ -149,6 +149,7 @@ class Execution(JobContext):
 
     @property
     def data(self) -> dict[str, Any]:
+        """See `JobContext.data`. It is read from `saved` when first asked for."""
         if self._data is None:
             self._data = json.loads(self.saved) if self.saved else {}
         return self._data

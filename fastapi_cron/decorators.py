@@ -60,7 +60,8 @@ def _marker(
     kind: Kind | None, when: object, options: Mapping[str, Any], *, at: bool = False, fault: str = ""
 ) -> Callable[[F], F]:
     if callable(when):
-        raise ConfigurationError(f'{default_name(when)}: @{kind} needs its schedule, as in @{kind}("5 minutes").')
+        example = "0 3 * * *" if kind == "cron" else "5 minutes"
+        raise ConfigurationError(f'{default_name(when)}: @{kind} needs its schedule, as in @{kind}("{example}").')
     allowed = ALL_OPTIONS if kind else JOB_OPTIONS
 
     def decorate(function: F) -> F:

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
 
-from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
 from fastapi_cron.jobs.options import refuse_unknown
@@ -90,22 +89,4 @@ class ScheduleModule:
 
     def _prepare(self, app: Any) -> tuple[Blueprint, Runtime]:
         blueprint = Blueprint(self._options, app)
-        return blueprint, _HookedRuntime(blueprint, self._listeners, self._hooks)
-
-
-class _HookedRuntime(Runtime):
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        listeners: Sequence[tuple[str, Listener]],
-        hooks: Sequence[Callable[[SchedulerRegistry], object]],
-    ) -> None:
-        super().__init__(blueprint, listeners)
-        self._hooks = hooks
-
-    @asynccontextmanager
-    async def node(self, state: dict[str, Any]) -> AsyncIterator[Node]:
-        async with super().node(state) as node:
-            for hook in self._hooks:
-                hook(SchedulerRegistry._of(node))
-            yield node
+        return blueprint, Runtime(blueprint, self._listeners, self._hooks)

@@ -21,6 +21,7 @@ from fastapi_cron.injection.audit import Audit
 from fastapi_cron.injection.discovery import Discovery
 from fastapi_cron.injection.plan import Need, Plans, read_marker
 from fastapi_cron.injection.resolver import STATE_KEY, Injector
+from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.settings import as_context, read_settings
 from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
@@ -35,7 +36,7 @@ class Harness:
 
     store: Store
     clock: Clock
-    started: Callable[[Node], None] = lambda node: None
+    started: Callable[[Node], None] | None = None
     """Told of each node as it starts."""
 
 
@@ -61,27 +62,32 @@ class Blueprint:
 class Runtime:
     """One lifespan's worth of scheduler."""
 
-    def __init__(self, blueprint: Blueprint, listeners: Collection[tuple[str, Listener]] = ()) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        listeners: Collection[tuple[str, Listener]],
+        hooks: Collection[Callable[[SchedulerRegistry], object]],
+    ) -> None:
         self.captured: dict[object, Any] = {}
         """Lifespan-scoped dependencies that FastAPI has built, by dependency."""
         self.out_of_reach: Collection[object] = ()
         """Those that it has built and will not hand over."""
-        self._blueprint, self._listeners = blueprint, listeners
+        self._blueprint, self._listeners, self._hooks = blueprint, listeners, hooks
         self._faults = list(blueprint.faults)
 
     @asynccontextmanager
     async def node(self, state: dict[str, Any]) -> AsyncIterator[Node]:
         """A running node. `state` gains what the user's lifespan yields, and what routes need to find the node."""
         refuse_in_child()
-        plan = self._blueprint
+        blueprint = self._blueprint
         async with AsyncExitStack() as stack:
             injector = await self._injector(stack, state, enter_lifespan=True)
             manifest = self._survey(injector)
             audit = self._audit(injector, has_children=manifest is not None)
             node = await self._connect(stack, injector, client=False)
             state[STATE_KEY] = injector
-            setattr(plan.app.router, STATE_KEY, injector)
-            stack.callback(_forget, plan.app.router, injector)
+            setattr(blueprint.app.router, STATE_KEY, injector)
+            stack.callback(_forget, blueprint.app.router, injector)
             for need in audit.lasting.values():
                 await injector.provide_for_node(need)
             await self._make_coordinators(node)
@@ -89,12 +95,14 @@ class Runtime:
                 node.background = processes = Processes(node, manifest)
                 stack.push_async_callback(processes.close)
             await node.start()
-            if plan.harness:
-                plan.harness.started(node)
+            if blueprint.harness and blueprint.harness.started:
+                blueprint.harness.started(node)
             # Not on the stack, where a singleton built later would be closed before it.
-            patience = plan.settings.shutdown_timeout / 1000
+            patience = blueprint.settings.shutdown_timeout / 1000
             try:
                 _announce(node)
+                for hook in self._hooks:
+                    hook(SchedulerRegistry._of(node))
                 yield node
             except BaseException as error:
                 patience *= isinstance(error, Exception)  # A second Ctrl-C, or a cancellation, means now.
@@ -110,32 +118,32 @@ class Runtime:
             yield await self._connect(stack, await self._injector(stack, {}, enter_lifespan=lifespan), client=True)
 
     async def _injector(self, stack: AsyncExitStack, state: dict[str, Any], *, enter_lifespan: bool) -> Injector:
-        plan = self._blueprint
-        if enter_lifespan and plan.settings.lifespan:
-            state.update(await stack.enter_async_context(as_context(plan.settings.lifespan)(plan.app)) or {})
-        injector = Injector(plan.app, state, plan.plans, stack, plan.settings.dependencies)
+        blueprint = self._blueprint
+        if enter_lifespan and blueprint.settings.lifespan:
+            state.update(await stack.enter_async_context(as_context(blueprint.settings.lifespan)(blueprint.app)) or {})
+        injector = Injector(blueprint.app, state, blueprint.plans, stack, blueprint.settings.dependencies)
         injector.shared.update(self.captured)
         return injector
 
     def _survey(self, injector: Injector) -> Manifest | None:
         """What children will be told, if there are to be any. Under a harness, background jobs run on threads."""
-        plan = self._blueprint
-        if plan.harness or not any(job.policy.background for job in plan.catalog.jobs.values()):
+        blueprint = self._blueprint
+        if blueprint.harness or not any(job.policy.background for job in blueprint.catalog.jobs.values()):
             return None
-        survey = Survey(plan.settings, plan.catalog, injector)
+        survey = Survey(blueprint.settings, blueprint.catalog, injector)
         self._faults += survey.faults
         return survey.manifest
 
     def _audit(self, injector: Injector, *, has_children: bool) -> Audit:
         """Check every dependency. What only background jobs need is left out of `lasting`, for children to build."""
-        plan, audit, abroad = self._blueprint, Audit(injector, self.out_of_reach), Audit(injector)
-        for need in plan.settings.dependencies:
+        blueprint, audit, abroad = self._blueprint, Audit(injector, self.out_of_reach), Audit(injector)
+        for need in blueprint.settings.dependencies:
             audit.need("dependencies", need)
-        for job in plan.catalog.jobs.values():
+        for job in blueprint.catalog.jobs.values():
             (abroad if has_children and job.policy.background else audit).job(printable(job.name), job.target)
-        singletons = [need for need in plan.discovery.singletons if _key(need) not in abroad.lasting]
+        singletons = [need for need in blueprint.discovery.singletons if _key(need) not in abroad.lasting]
         if abroad.lasting:
-            singletons += Discovery((), plan.app, (), plan.plans).singletons
+            singletons += Discovery((), blueprint.app, (), blueprint.plans).singletons
         for need in singletons:
             if _key(need) not in audit.lasting and not (audit.faults or abroad.faults):
                 audit.need("A route", need)
@@ -144,10 +152,10 @@ class Runtime:
 
     async def _connect(self, stack: AsyncExitStack, injector: Injector, *, client: bool) -> Node:
         """Open the store even if other things are wrong, so that one error can list them all."""
-        plan, node, store = self._blueprint, None, None
+        blueprint, node, store = self._blueprint, None, None
         try:
             store = await self._store(injector)
-            node = Node(plan.settings, plan.catalog, store, injector, plan.clock, client=client)
+            node = Node(blueprint.settings, blueprint.catalog, store, injector, blueprint.clock, client=client)
             await node.open()
             stack.push_async_callback(node.close)
         except ConfigurationError as error:
@@ -162,11 +170,11 @@ class Runtime:
         return node
 
     async def _store(self, injector: Injector) -> Store:
-        plan = self._blueprint
-        if plan.harness:
-            return plan.harness.store
-        store = await self._resolve("it", plan.settings.store, injector)
-        if store is None and plan.settings.store is None:
+        blueprint = self._blueprint
+        if blueprint.harness:
+            return blueprint.harness.store
+        store = await self._resolve("it", blueprint.settings.store, injector)
+        if store is None and blueprint.settings.store is None:
             return default_store()
         if not isinstance(store, str | Store):
             raise ConfigurationError(f"its dependency gave a {type(store).__name__}. Return a Store or a URL.")
@@ -215,6 +223,8 @@ def _announce(node: Node) -> None:
     log = logger if logger.hasHandlers() else logging.getLogger("uvicorn.error")
     count = len(node.catalog.jobs.keys() | node.catalog.schedules.keys())
     log.info("fastapi_cron started with %d job%s on %s", count, "" if count == 1 else "s", node.source)
+    if not count:
+        log.warning("fastapi_cron found no jobs. List them in ScheduleModule(services=...).")
     entries = node.timetable.entries.values()
     for words, names in (
         ("stopped", [entry.name for entry in entries if entry.cursor.halt]),

@@ -148,7 +148,10 @@ def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
 
 def _store(value: object) -> object:
     if not isinstance(value, str | Store | params.Depends):
-        raise ValueError(f"expected a URL, a Store or Depends(factory), got a {type(value).__name__}.")
+        raise ValueError(
+            f"expected a URL, a Store or Depends(factory), got {type(value).__name__}. "
+            "Wrap a client in its store, as in RedisStore(client) or SQLStore(engine)."
+        )
     return value
 
 

@@ -326,3 +326,15 @@ async def test_a_cancelled_lifespan_does_not_wait_for_runs():
     await asyncio.wait([server])
     async with ScheduleModule(store=store).connect() as registry:
         assert [run.state for run in await registry.runs()] == ["queued"]
+
+
+def test_a_route_may_return_a_run_or_a_job_and_shows_no_argument():
+    app = FastAPI(lifespan=ScheduleModule(services=[double], store="memory://", work=False))
+
+    @app.get("/")
+    async def route(registry: SchedulerRegistry = Depends()):
+        return [await registry.using(unique=7).enqueue(double, 1), await registry.get(double)]
+
+    with TestClient(app) as client:
+        run, job = client.get("/").json()
+    assert (run["state"], "kwargs" in run, job["name"], job["next_run"]) == ("queued", False, "double", None)

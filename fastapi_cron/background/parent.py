@@ -191,13 +191,13 @@ class Processes(Pool[JobChild]):
             elif data:
                 result = pickle.loads(data)
             elif text:
-                result = attempt.code.arguments.decode_result(text)
+                result = attempt.target.arguments.decode_result(text)
         except Exception as error:
             words = "%s: run %s succeeded, but its result cannot be unpickled: %s"
             logger.warning(words, printable(run.job), run.id, describe_error(error))
         if text:
             run.result = text
-        elif not attempt.local:
+        elif not attempt.run.home:
             logger.warning("%s: run %s succeeded, but its result is not kept: %s", printable(run.job), run.id, problem)
         return result
 

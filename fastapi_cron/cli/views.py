@@ -48,7 +48,9 @@ def run(model: RunDetail) -> str:
 
 def health(model: HealthModel, problems: list[str], nodes: Sequence[NodeModel], queues: Sequence[QueueModel]) -> str:
     """The verdict, then the nodes and the queues."""
-    node_rows = ((node.id, node.seen_at, node.running, (node.queues or "all") if node.work else None) for node in nodes)
+    node_rows = (
+        (node.id, node.seen_at, node.running, ",".join(node.queues or ["all"]) if node.work else None) for node in nodes
+    )
     queue_rows = (
         (queue.name, queue.paused, queue.counts.queued, queue.counts.running, queue.counts.failed, queue.next_due_at)
         for queue in queues

@@ -13,7 +13,6 @@ from fastapi_cron.jobs.job import Job
 from fastapi_cron.schedules import parse_zone
 
 if TYPE_CHECKING:
-    from fastapi_cron.engine.entry import Entry
     from fastapi_cron.engine.node import Node
 
 
@@ -31,9 +30,9 @@ class Attempt(Execution):
     save_by = NEVER
     """When its progress is due to be written."""
 
-    def __init__(self, node: "Node", run: RunState, code: Job, local: "Entry | None" = None) -> None:
-        """`local` is the schedule whose timer made the run, if it is not in the store."""
-        self.node, self.run, self.code, self.local = node, run, code, local
+    def __init__(self, node: "Node", run: RunState, target: Job) -> None:
+        """`target` is the job whose code runs."""
+        self.node, self.run, self.target = node, run, target
         self._number, self._failures = run.spent + 1, run.failures
         if run.saved:
             self.saved = run.saved
@@ -52,7 +51,7 @@ class Attempt(Execution):
 
     @property
     def last_attempt(self) -> bool:
-        return self._failures >= self.code.policy.retries
+        return self._failures >= self.target.policy.retries
 
     @property
     def scheduled_at(self) -> datetime:
@@ -81,5 +80,5 @@ class Attempt(Execution):
                 run.progress, run.message = progress
                 if Event.EXECUTION_PROGRESS in node.events.heard:
                     node.loop.call_soon_threadsafe(node.reporter.progress, self, *progress)
-            if not self.local:
+            if not run.home:
                 node.outbox.save(self, soon=progress is None)

@@ -21,7 +21,7 @@ from fastapi_cron.text import digest
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
-NODES, MANIFESTS = "node/", "manifest/"
+NODES, INVENTORIES = "node/", "inventory/"
 
 
 @dataclass
@@ -37,12 +37,12 @@ class Member:
     work: bool
     queues: list[str] | None
     running: int
-    code: str
-    """A digest of its manifest."""
+    digest: str
+    """A digest of its inventory."""
 
 
 @dataclass
-class Manifest:
+class Inventory:
     """What a node's code declares."""
 
     jobs: dict[str, list[str]]
@@ -51,7 +51,7 @@ class Manifest:
     """The names of the schedules that fire from the store, by rule."""
 
 
-_MEMBER, _MANIFEST = TypeAdapter(Member), TypeAdapter(Manifest)
+_MEMBER, _INVENTORY = TypeAdapter(Member), TypeAdapter(Inventory)
 
 
 class Fleet(Duty):
@@ -63,7 +63,7 @@ class Fleet(Duty):
         super().__init__(node)
         self.started = 0
         self._view: object = ()
-        self._manifests: dict[str, Manifest] = {}
+        self._inventories: dict[str, Inventory] = {}
 
     async def join(self) -> None:
         """Announce this node, and register its schedules."""
@@ -90,9 +90,9 @@ class Fleet(Duty):
             work=settings.work,
             queues=None if settings.queues is None else sorted(settings.queues),
             running=len(node.runner.active),
-            code=self._code,
+            digest=self._digest,
         )
-        values = {MANIFESTS: self._manifest_text} if introduce else {}
+        values = {INVENTORIES: self._inventory_text} if introduce else {}
         values[NODES] = _MEMBER.dump_json(member).decode()
         return [Change("", Record(prefix + node.id, node.id, value=value)) for prefix, value in values.items()]
 
@@ -124,8 +124,8 @@ class Fleet(Duty):
             elif added := read_added_lane(name):
                 wanted.add((added[1], None))
         for member in await self.members() if wanted else ():
-            if member.work and member.expires > self.clock.now() and (manifest := await self._manifest_of(member)):
-                homes = {job: queue for queue, jobs in manifest.jobs.items() for job in jobs}
+            if member.work and member.expires > self.clock.now() and (inventory := await self._inventory_of(member)):
+                homes = {job: queue for queue, jobs in inventory.jobs.items() for job in jobs}
                 wanted = {
                     (job, queue)
                     for job, queue in wanted
@@ -136,8 +136,8 @@ class Fleet(Duty):
     async def declares(self, name: str) -> bool:
         """Whether the code of any live node declares a schedule of this name."""
         for member in await self.members():
-            manifest = await self._manifest_of(member) if member.expires > self.clock.now() else None
-            if manifest and any(name in names for names in (*manifest.jobs.values(), *manifest.rules.values())):
+            inventory = await self._inventory_of(member) if member.expires > self.clock.now() else None
+            if inventory and any(name in names for names in (*inventory.jobs.values(), *inventory.rules.values())):
                 return True
         return False
 
@@ -148,13 +148,13 @@ class Fleet(Duty):
         if node.reach.steady(now):
             gone = [member.id for member in members if member.expires + MINUTE < now]
             await node.link.swap_many(
-                [Change(each, Record(kind + each, "")) for each in gone for kind in (MANIFESTS, NODES)]
+                [Change(each, Record(kind + each, "")) for each in gone for kind in (INVENTORIES, NODES)]
             )
         return now + node.settings.lease // 4
 
     def _summarise(self, members: list[Member]) -> object:
         """Something that changes whenever the definitions in force might."""
-        if all(member.code == self._code for member in members):
+        if all(member.digest == self._digest for member in members):
             return ()
         return [(member.id, member.expires > self.clock.now()) for member in members]
 
@@ -174,34 +174,34 @@ class Fleet(Duty):
         later = [each for each in members if (each.started, each.id) > (self.started, self.node.id)]
         later = [member for member in later if member.expires > self.clock.now()]
         rules: dict[str, Rule] = {}
-        for member in reversed(later) if any(each.code != self._code for each in later) else ():
-            manifest = await self._manifest_of(member)
-            for text, names in manifest.rules.items() if manifest else ():
+        for member in reversed(later) if any(each.digest != self._digest for each in later) else ():
+            inventory = await self._inventory_of(member)
+            for text, names in inventory.rules.items() if inventory else ():
                 try:
                     rules.update(dict.fromkeys(names, load_rule(text)))
                 except ValueError:
                     continue
         return rules
 
-    async def _manifest_of(self, member: Member) -> Manifest | None:
-        if member.code not in self._manifests and (record := await self.node.link.read(MANIFESTS + member.id)):
+    async def _inventory_of(self, member: Member) -> Inventory | None:
+        if member.digest not in self._inventories and (record := await self.node.link.read(INVENTORIES + member.id)):
             try:
-                manifest = _MANIFEST.validate_json(record.value)
+                inventory = _INVENTORY.validate_json(record.value)
             except ValidationError:
                 return None
-            self._manifests = {**dict(list(self._manifests.items())[-3:]), member.code: manifest}
-        return self._manifests.get(member.code)
+            self._inventories = {**dict(list(self._inventories.items())[-3:]), member.digest: inventory}
+        return self._inventories.get(member.digest)
 
     @cached_property
-    def _manifest_text(self) -> str:
-        manifest = Manifest({}, {})
+    def _inventory_text(self) -> str:
+        inventory = Inventory({}, {})
         for name, job in self.node.catalog.jobs.items():
-            manifest.jobs.setdefault(job.policy.queue, []).append(name)
+            inventory.jobs.setdefault(job.policy.queue, []).append(name)
         for name, definition in self.node.catalog.schedules.items():
             if not definition.local:
-                manifest.rules.setdefault(definition.rule.json, []).append(name)
-        return _MANIFEST.dump_json(manifest).decode()
+                inventory.rules.setdefault(definition.rule.json, []).append(name)
+        return _INVENTORY.dump_json(inventory).decode()
 
     @cached_property
-    def _code(self) -> str:
-        return digest(self._manifest_text)
+    def _digest(self) -> str:
+        return digest(self._inventory_text)

@@ -45,7 +45,7 @@ class LocalRuns:
         entry.active += 1
         if entry.coordinator is None or run.fire is None:
             entry.history.append(run)
-            self._start(entry, job, run, run.created)
+            self._start(job, run, run.created)
         else:
             self._track(self._node.clock.spawn(self._ask(entry, job, run, run.fire)))
 
@@ -54,14 +54,14 @@ class LocalRuns:
         node, run = self._node, attempt.run
         if ending is not SUCCESS:
             if run.state == "queued" and node.stopping:
-                ending = self._abandon(attempt.code, run)
+                ending = self._abandon(attempt.target, run)
             elif entry.cursor.halt == "removed":
-                ending = outcomes.orphan(run, attempt.code.policy, node.clock.now()) or ending
+                ending = outcomes.orphan(run, attempt.target.policy, node.clock.now()) or ending
             node.reporter.log(run, ending)
         if run.follows or attempt.next_fire is not None:
             node.timetable.settle_local(entry, attempt)
         if run.state == "queued":
-            self._wait(entry, attempt.code, run)
+            self._wait(entry, attempt.target, run)
         else:
             self._end(entry, run, attempt)
         if node.events.heard:
@@ -112,16 +112,16 @@ class LocalRuns:
             for task in late:
                 task.cancel()
 
-    def _start(self, entry: Entry, job: Job, run: RunState, now: int) -> None:
+    def _start(self, job: Job, run: RunState, now: int) -> None:
         run.state, run.since, run.token = "running", now, self._token
-        self._node.runner.start(Attempt(self._node, run, job, entry))
+        self._node.runner.start(Attempt(self._node, run, job))
 
     def _wait(self, entry: Entry, job: Job, run: RunState) -> None:
         self._waiting[run] = entry, job, self._node.clock.call_at(run.due, partial(self._resume, run))
 
     def _resume(self, run: RunState) -> None:
-        entry, job, _ = self._waiting.pop(run)
-        self._start(entry, job, run, self._node.clock.now())
+        _, job, _ = self._waiting.pop(run)
+        self._start(job, run, self._node.clock.now())
 
     def _abandon(self, job: Job, run: RunState) -> Ending:
         return outcomes.cancel(run, job.policy, self._node.clock.now(), "the process that it belongs to is stopping")
@@ -161,7 +161,7 @@ class LocalRuns:
             note = note._replace(reason=f"skipped, as the coordinator raised {describe_error(error)}", error=error)
         if chosen:
             entry.history.append(run)
-            self._start(entry, job, run, node.clock.now())
+            self._start(job, run, node.clock.now())
         else:
             entry.active -= 1
             node.reporter.note(entry.name, entry.rule, note)

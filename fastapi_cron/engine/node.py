@@ -140,7 +140,7 @@ class Node:
         self.runner.interrupt_all()
         await self.runner.wait(UNWIND)
         for attempt in self.runner.active:
-            fate = "ends with the process" if attempt.local else "is left to its lease"
+            fate = "ends with the process" if attempt.run.home else "is left to its lease"
             logger.warning(
                 "%s: run %s did not stop when told to, and %s.", printable(attempt.job), attempt.run_id, fate
             )

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from contextvars import Context
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -146,7 +147,7 @@ class Outbox:
         node, run = self._node, attempt.run
         if not ok and stored and stored.token == run.token + CANCEL:
             run.token = stored.token
-            attempt.ending = outcomes.cancel(run, attempt.code.policy, node.clock.now())
+            attempt.ending = outcomes.cancel(run, attempt.target.policy, node.clock.now())
             node.reporter.log(run, attempt.ending)
             return
         node.claims.drop(attempt)
@@ -162,6 +163,11 @@ class Outbox:
         self._waiting.pop(attempt, None)
         node.worker.recorded(attempt)
         if node.events.heard:
-            node.reporter.ending(run, ending, attempt.attempt, attempt.result if stored else None)
+            # Listeners see the run's propagated variables, as they do at its start.
+            context = Context()
+            if run.context and not run.damaged:
+                with suppress(ValueError):
+                    context.run(node.propagation.restore, run.context)
+            context.run(node.reporter.ending, run, ending, attempt.attempt, attempt.result if stored else None)
         if stored and run.state != "queued":
             node.ended(run, attempt)

@@ -55,7 +55,7 @@ def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter
         _log(run, now, "deferred")
         delay = to_milliseconds(error.after)
         _requeue(run, now, now + delay)
-        return Ending(Event.EXECUTION_RETRYING, f"it asked to run again in {describe_duration(delay)}")
+        return Ending(Event.EXECUTION_RETRYING, f"it raised Retry, for {describe_duration(delay)} from now")
     if isinstance(error, Shutdown):
         _log(run, now, "released", str(error))
         if policy.at_most_once:
@@ -70,7 +70,7 @@ def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter
         return Ending(Event.EXECUTION_FAILED, run.error, error)
     delay = _backoff(run, policy, jitter)
     _requeue(run, now, now + delay)
-    return Ending(Event.EXECUTION_RETRYING, f"{run.error}; the next attempt is in {describe_duration(delay)}", error)
+    return Ending(Event.EXECUTION_RETRYING, f"{run.error}; the next attempt is in {delay / 1000:,.1f} s", error)
 
 
 def hand_back(run: RunState, now: int) -> Ending:

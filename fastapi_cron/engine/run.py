@@ -70,6 +70,7 @@ class _Ids:
         self._last = 0
 
     def at(self, instant: int) -> str:
+        """The id of a run made at `instant`."""
         first = instant * 1000
         self._last = self._last + 1 if first <= self._last < first + 1_000_000 else first
         return f"{self._last:014x}{os.urandom(9).hex()}"

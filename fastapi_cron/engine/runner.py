@@ -50,7 +50,7 @@ class Runner:
             attempt.interrupt(Shutdown(SHUTTING_DOWN))
 
     async def _execute(self, attempt: Attempt) -> None:
-        node, run, job = self._node, attempt.run, attempt.code
+        node, run, job = self._node, attempt.run, attempt.target
         if self._closed:
             self._conclude(attempt, outcomes.hand_back(run, node.clock.now()))
             return
@@ -94,20 +94,20 @@ class Runner:
         self._conclude(attempt, ending)
 
     def _limit(self, attempt: Attempt) -> None:
-        if limit := attempt.code.policy.time_limit:
+        if limit := attempt.target.policy.time_limit:
             cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
             clock = self._node.clock
             self._limits[attempt] = clock.call_at(clock.now() + limit + 1, partial(attempt.interrupt, cause))
 
     def _refuse(self, attempt: Attempt, error: Exception) -> Ending:
         """End an attempt whose stored form cannot be turned into a call."""
-        run, policy, now = attempt.run, attempt.code.policy, self._node.clock.now()
+        run, policy, now = attempt.run, attempt.target.policy, self._node.clock.now()
         if isinstance(error, ArgumentError) and not run.damaged and _is_json_object(run.args):
             return outcomes.misfit(run, policy, now, str(error))
         return outcomes.fail(run, policy, now, f"the stored run cannot be read: {error}")
 
     def _judge(self, attempt: Attempt, failure: BaseException | None) -> Ending:
-        run, policy, clock = attempt.run, attempt.code.policy, self._node.clock
+        run, policy, clock = attempt.run, attempt.target.policy, self._node.clock
         try:
             attempt.save_data()
         except ValueError as error:
@@ -131,9 +131,9 @@ class Runner:
     def _keep_result(self, attempt: Attempt, result: Any) -> None:
         run = attempt.run
         try:
-            run.result = attempt.code.arguments.encode_result(result)
+            run.result = attempt.target.arguments.encode_result(result)
         except Exception as error:
-            if not attempt.local:
+            if not attempt.run.home:
                 logger.warning(
                     "%s: run %s succeeded, but its result is not kept: %s", printable(run.job), run.id, error
                 )
@@ -142,8 +142,8 @@ class Runner:
         node = self._node
         self.active.discard(attempt)
         attempt.ending, attempt.task = ending, None
-        if attempt.local:
-            node.local.record(attempt, attempt.local, ending)
+        if attempt.run.home:
+            node.local.record(attempt, attempt.run.home, ending)
         else:
             if ending is not SUCCESS:
                 node.reporter.log(attempt.run, ending)

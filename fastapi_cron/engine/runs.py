@@ -103,7 +103,9 @@ class Runs:
                 return local[1].snapshot()
             if (row := await self._node.link.fetch(run_id)) and row.state != "skipped":
                 return RunState.load(row)
-        raise RunNotFoundError(f"There is no run {clip(run_id, 80)!r}. A finished run is pruned after a time.")
+        raise RunNotFoundError(
+            f"There is no run {clip(run_id, 80)!r}. Old runs are pruned, and one with session= exists once it commits."
+        )
 
     async def wait(self, run_id: str, seconds: float | None, first: Awaitable[None] | None = None) -> Ended:
         """Wait for a run to finish, here or on another node. `first` is awaited once no ending can be missed."""

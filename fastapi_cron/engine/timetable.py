@@ -164,7 +164,7 @@ class Timetable:
             before, after = await self.edit(run.job, lambda stored: stored and _settled(*stored, attempt))
             attempt.pokes = attempt.next_fire is not None or bool(after and after[1].waiting)
             removed = before[1].halt == "removed" if before else not run.declared
-            if removed and (ending := outcomes.orphan(run, attempt.code.policy, node.clock.now())):
+            if removed and (ending := outcomes.orphan(run, attempt.target.policy, node.clock.now())):
                 attempt.ending = ending
                 node.reporter.log(run, ending)
 

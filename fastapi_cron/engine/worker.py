@@ -79,9 +79,9 @@ class Worker(Duty):
         if attempt.alone:
             self._has_suspect = False
             self.wake()
-        if attempt.code.policy.concurrency:
+        if attempt.target.policy.concurrency:
             for waiting in self._lanes.values():
-                if waiting.job.ledger == attempt.code.ledger:
+                if waiting.job.ledger == attempt.target.ledger:
                     waiting.blocked_until = 0
                     self.wake()
 

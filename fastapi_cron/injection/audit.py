@@ -56,7 +56,8 @@ class Audit:
             self._refuse(subject, path, wanted)
         for name, parameter in plan.plain.items() if path else ():
             if parameter.default is Parameter.empty and parameter.kind is not Parameter.VAR_KEYWORD:
-                self._refuse(subject, path, f'the parameter "{name}"')
+                problem = ", which has no value outside a request. Give it a Depends(...) or a default."
+                self._fault(subject, path, f'the parameter "{name}"', problem)
         if lasting and any(given == "context" for _, given in plan.given):
             self._fault(subject, path, "JobContext", ", but outlives any run. Call current_job() where it is needed.")
         for need in plan.needs:
@@ -65,7 +66,7 @@ class Audit:
             self._sound.add((id(plan), lasting))
 
     def _refuse(self, subject: str, path: tuple[Callable[..., Any], ...], wanted: str) -> None:
-        remedy = "Pass the value as a job argument, or give it a default or a Depends(...)."
+        remedy = "Pass the value as a job argument."
         self._fault(subject, path, wanted, f", which only an HTTP request has. {remedy}")
 
     def _fault(self, subject: str, path: tuple[Callable[..., Any], ...], last: str, problem: str) -> None:

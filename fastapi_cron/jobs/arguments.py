@@ -53,6 +53,8 @@ class Arguments:
                 raise ArgumentError(f"{name!r} is injected, so it is not the caller's to pass. Remove it.")
             if not self._rest:
                 hint = suggest(str(name), self.parameters) or f" It takes {', '.join(self.parameters) or 'none'}."
+                if name in ("delay", "at", "priority", "queue", "unique", "session"):
+                    hint = f" To set the run's {name}, write registry.using({name}=...).enqueue(...)."
                 raise ArgumentError(f"unknown argument {clip(repr(name), 80)}.{hint}")
         if not kwargs.keys() >= self.required:
             raise ArgumentError(f"missing argument {', '.join(map(repr, sorted(self.required - kwargs.keys())))}.")
@@ -152,13 +154,19 @@ def _pack(adapter: TypeAdapter[dict[str, Any]], values: dict[str, Any], given: M
         try:
             arrived = _unpack(adapter, data)
         except ValidationError as error:
-            changed = [str(error.errors()[0]["loc"][0])]
+            arrived, changed = {}, [str(error.errors()[0]["loc"][0])]
         else:
             changed = [name for name in given if name not in arrived or not _same(given[name], arrived[name])]
         if not changed:
             return data.decode()
+    name, before, after = changed[0], type((given or {}).get(changed[0])), type(arrived.get(changed[0]))
+    if name in arrived and before is not after:
+        raise ArgumentError(
+            f"{name!r} is of type {before.__name__}, but would arrive as {after.__name__}. "
+            "Convert it, or annotate the job with its type."
+        )
     raise ArgumentError(
-        f"{changed[0]!r} would not arrive as it was given. Pass exactly the annotated type, "
+        f"{name!r} would not arrive as it was given. Pass exactly the annotated type, "
         "with no secret or excluded field, or pass an id instead."
     )
 

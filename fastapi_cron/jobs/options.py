@@ -106,9 +106,19 @@ def lasting(least: int, words: str) -> Callable[[Duration], int]:
     return check
 
 
-positive = lasting(1, "1 ms")
-lease = lasting(100, "100 ms")
-priority = whole(-(2**31))
+def positive(value: Duration) -> int:
+    """Check a duration that cannot be zero."""
+    return lasting(1, "1 ms")(value)
+
+
+def lease(value: Duration) -> int:
+    """Check a lease."""
+    return lasting(100, "100 ms")(value)
+
+
+def priority(value: object) -> int:
+    """Check a priority."""
+    return whole(-(2**31))(value)
 
 
 def period(value: Duration) -> int:
@@ -224,7 +234,7 @@ def refuse_unknown(subject: str, options: Mapping[str, object], allowed: frozens
         if name in SCHEDULE_OPTIONS:
             fault = f"{name} is an option of schedules. Use it with @cron, @interval or @timeout."
         elif name in JOB_OPTIONS:
-            fault = f"{name} is an option of one job. Set it on that job's decorator."
+            fault = f"{name} is an option of the job that runs. Set it on that job's decorator."
         else:
             fault = f"unknown option {name!r}." + (
                 suggest(str(name), allowed) or f" The options are {', '.join(sorted(allowed))}."

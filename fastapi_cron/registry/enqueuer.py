@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar, overload
+from uuid import UUID
 
 from fastapi_cron.clock import to_datetime, to_instant, to_milliseconds
 from fastapi_cron.engine.node import Node
@@ -48,7 +49,7 @@ class Enqueuer(Bound):
         at: datetime | str | None = None,
         priority: int | None = None,
         queue: str | None = None,
-        unique: str | None = None,
+        unique: str | int | UUID | None = None,
         session: object = None,
     ) -> "Enqueuer":
         """Options for the runs enqueued through the result.
@@ -135,6 +136,8 @@ class Enqueuer(Bound):
 
 
 def _key(value: object) -> str:
+    if isinstance(value, int | UUID) and not isinstance(value, bool):
+        return str(value)
     if not isinstance(value, str) or not 0 < len(value) <= MAX_KEY:
         raise expected(f"text of 1 to {MAX_KEY:,} characters", value)
     return str.__str__(value)

@@ -1,6 +1,6 @@
 """A handle on one job."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -43,6 +43,11 @@ class JobSnapshot(Listening):
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}, {self.schedule or self.kind}>"
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """What a route that returns it shows."""
+        yield from ((name, getattr(self, name)) for name in ("name", "kind", "schedule", "timezone"))
+        yield "next_run", self.next_run()
 
     @property
     def kind(self) -> JobKind:

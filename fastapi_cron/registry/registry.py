@@ -14,7 +14,7 @@ from fastapi_cron.injection.audit import Audit
 from fastapi_cron.injection.plan import Ambient
 from fastapi_cron.injection.resolver import injector_for
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.jobs.options import ScheduleOptions
+from fastapi_cron.jobs.options import ALL_OPTIONS, SCHEDULE_OPTIONS, ScheduleOptions
 from fastapi_cron.jobs.rule import Kind, means_instant, write_expression
 from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
@@ -24,9 +24,9 @@ from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot, RunStateName
-from fastapi_cron.schedules import Duration, ScheduleError
+from fastapi_cron.schedules import Duration, ScheduleError, parse_zone
 from fastapi_cron.stores.base import FINISHED, RUN_STATES
-from fastapi_cron.text import check_name, clip, printable
+from fastapi_cron.text import check_name, clip, printable, suggest
 
 if TYPE_CHECKING:
     from fastapi_cron.registry.sync import SyncRegistry
@@ -189,10 +189,17 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     async def _add(self, name: str, kind: Kind, when: Any, target: JobRef, given: AddOptions) -> JobHandle:
         node, options = self._node, dict[str, Any](given)
         kwargs, replace = options.pop("kwargs", None) or {}, options.pop("replace", False)
+        subject = printable(clip(str(name), 200))
+        if strays := sorted(options.keys() - ALL_OPTIONS):
+            hint = (
+                suggest(strays[0], SCHEDULE_OPTIONS) or f" Pass the job's arguments as kwargs={{{strays[0]!r}: ...}}."
+            )
+            raise ConfigurationError(f"{subject}: unknown option {strays[0]!r}.{hint}")
         try:
+            parse_zone(options.get("timezone") or "UTC")
             expression = write_expression(kind, when, at=kind == "timeout" and means_instant(when))
         except ValueError as error:
-            raise ScheduleError(f"{printable(clip(str(name), 200))}: {error}") from None
+            raise ScheduleError(f"{subject}: {error}") from None
         job = self._target(name, target, local=options.get("distributed") is False)
         definition = node.catalog.define(name, kind, expression, job, job.encode(kwargs), options, added=True)
         return JobHandle(node, definition.name, await control.add(node, definition, replace))

@@ -1,5 +1,6 @@
 """A handle on one run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -49,6 +50,11 @@ class RunSnapshot(Bound):
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job!r}, {self.state}>"
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """What a route that returns it shows: how far it is, but no argument, result or error."""
+        names = "id", "job", "state", "attempt", "progress", "message", "created_at", "started_at", "finished_at"
+        return ((name, getattr(self, name)) for name in names)
 
     @cached_property
     def _run(self) -> RunState:

@@ -36,7 +36,7 @@ class MemoryStore(Store):
         self._spaces: dict[str, _Space] = {}
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
-        return _MemoryConnection(self._spaces.setdefault(namespace, _Space()), self._now)
+        return MemoryConnection(self, namespace)
 
     def __str__(self) -> str:
         return "memory:// (this process only, nothing is kept)"
@@ -134,14 +134,20 @@ class _Space:
         return list(islice(rows, query.limit))
 
 
-class _MemoryConnection(Connection):
-    def __init__(self, space: _Space, now: Callable[[], int]) -> None:
-        self._space, self._now = space, now
+class MemoryConnection(Connection):
+    """One namespace of a `MemoryStore`."""
+
+    def __init__(self, store: MemoryStore, namespace: str) -> None:
+        self._space, self._now = store._spaces.setdefault(namespace, _Space()), store._now
 
     async def now(self) -> int:
         return self._now()
 
     async def insert(self, rows: Sequence[Row]) -> list[str]:
+        return self.put(rows)
+
+    def put(self, rows: Sequence[Row]) -> list[str]:
+        """`insert`, for callers that cannot wait. It works from any thread."""
         space, holders = self._space, []
         with space.lock:
             for row in rows:

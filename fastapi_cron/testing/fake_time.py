@@ -58,9 +58,9 @@ class FakeTime(_Time):
         """The app's registry, with blocking calls. A restart replaces it."""
         return SchedulerRegistry._of(self._stage.node).sync
 
-    def advance(self, duration: Duration) -> list[SyncRun[Any]]:
-        """Visit each instant at which work is due, and return the runs that finished, in order."""
-        self._call(self._stage.advance, to_milliseconds(duration))
+    def advance(self, duration: Duration | datetime) -> list[SyncRun[Any]]:
+        """Move on by a duration, or to an instant, doing the work due. Returns the runs that finished, in order."""
+        self._call(self._stage.advance, duration)
         return list(map(SyncRun, self._stage.collect()))
 
     def drain(self) -> list[SyncRun[Any]]:
@@ -96,9 +96,9 @@ class AsyncFakeTime(_Time):
         """The app's registry. A restart replaces it."""
         return SchedulerRegistry._of(self._stage.node)
 
-    async def advance(self, duration: Duration) -> list[Run[Any]]:
+    async def advance(self, duration: Duration | datetime) -> list[Run[Any]]:
         """See `FakeTime.advance`."""
-        await self._stage.advance(to_milliseconds(duration))
+        await self._stage.advance(duration)
         return self._stage.collect()
 
     async def drain(self) -> list[Run[Any]]:

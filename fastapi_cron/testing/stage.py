@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from datetime import datetime
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fastapi_cron.clock import to_datetime
-from fastapi_cron.context import current
+from fastapi_cron.context import current, resolve_when
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError
 from fastapi_cron.events import Event, EventInfo
@@ -17,9 +18,11 @@ from fastapi_cron.injection.resolver import STATE_KEY
 from fastapi_cron.lifespan import lifespan_of
 from fastapi_cron.registry import Run
 from fastapi_cron.runtime import HARNESS, Harness
+from fastapi_cron.schedules import Duration, ScheduleError
 from fastapi_cron.stores import MemoryStore
 from fastapi_cron.stores.base import FINISHED
 from fastapi_cron.testing.clock import VirtualClock
+from fastapi_cron.testing.store import StageStore
 from fastapi_cron.testing.waiting import VirtualRuns
 from fastapi_cron.testing.watchdog import Watchdog
 from fastapi_cron.text import describe_error, printable
@@ -63,7 +66,7 @@ class Stage:
                 "`with FakeTime(app) as time, TestClient(app) as client`."
             )
         self._inner, app.middleware_stack = stack or app.build_middleware_stack(), self._serve
-        setattr(app.router, HARNESS, Harness(MemoryStore(self.clock.now), self.clock, started=self._attach))
+        setattr(app.router, HARNESS, Harness(StageStore(self.clock.now), self.clock, started=self._attach))
         try:
             yield
         finally:
@@ -71,8 +74,11 @@ class Stage:
             app.middleware_stack = stack
         self.collect()
 
-    async def advance(self, milliseconds: int) -> None:
+    async def advance(self, until: datetime | Duration) -> None:
         """Pass time on the test's behalf, as far as the first failure that it must see."""
+        now = self.clock.now()
+        if (milliseconds := resolve_when(until, to_datetime(now), "UTC") - now) < 0:
+            raise ScheduleError(f"Time cannot go back to {until}: it is {to_datetime(now)} already.")
         self._advancing = True
         try:
             await self._move(milliseconds, lambda: self._failures)

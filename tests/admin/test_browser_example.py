@@ -58,7 +58,9 @@ def test_failure_shows_its_traceback_and_is_retried(shop, page):
 
 
 def test_job_named_with_markup_is_shown_as_text(shop, page):
-    shop.request("PUT", f"/customers/{MARKUP}/reminder", json={"when": "@daily", "timezone": "Asia/Tokyo"})
+    body = {"job": "send-reminder", "schedule": "@daily", "timezone": "Asia/Tokyo", "kwargs": {"email": MARKUP}}
+    name = {"name": f"reminder:{MARKUP}"}
+    shop.request("PUT", "/cron/api/schedule", params=name, json=body, auth=("admin", "sesame")).raise_for_status()
     for section in ("Jobs", "Timeline"):
         page.get_by_role("navigation").get_by_role("link", name=section).click()
         expect(page.get_by_role("heading", level=1)).to_have_text(section)

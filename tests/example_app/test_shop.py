@@ -90,12 +90,12 @@ def test_a_reminder_follows_the_customers_zone_and_survives_a_restart(time, clie
     for job in time.registry.jobs(added=False):
         if job.schedule:
             job.stop()
-    path = f"/customers/{ITEM['email']}/reminder"
-    fires = client.put(path, json={"when": "every monday at 9am", "timezone": "Asia/Tokyo"}).json()
+    path = "/customers/1/reminder"
+    fires = client.put(path, json={**ITEM, "when": "every monday at 9am", "timezone": "Asia/Tokyo"}).json()
     assert datetime.fromisoformat(fires[0]).astimezone(UTC).hour == 0
     time.restart()
     time.advance("7d")
     client.delete(path)
     time.advance("7d")
     assert subjects() == ["It is Monday, 09:00: time to restock?"]
-    assert "Mars" in client.put(path, json={"when": "@daily", "timezone": "Mars"}).json()["detail"]
+    assert "Mars" in client.put(path, json={**ITEM, "when": "@daily", "timezone": "Mars"}).json()["detail"]

@@ -76,7 +76,7 @@ async def test_a_package_is_walked(tmp_path, monkeypatch):
             "@task\n"
             "def tidy(): ...\n"
         ),
-        "walked/loose/more.py": "from fastapi_cron import task\n@(lambda f: lambda *a: f(*a))\n@task\ndef wrapped(): ...",
+        "walked/loose/more.py": "from fastapi_cron import task\n@(lambda f: lambda *a: f(*a))\n@task\ndef wrapped(): 1",
         "walked/loose/script.py": "raise SystemExit",
         "broken.py": "import no_such_package",
     }

@@ -170,6 +170,8 @@ async def send(user_id: int, ctx: JobContext, db=Depends(dict), *, urgent: bool 
     ("args", "kwargs", "words"),
     [
         ((), {"userid": 1}, "unknown argument 'userid'. Did you mean 'user_id'?"),
+        (("1",), {}, "'user_id' is of type str, but would arrive as int"),
+        ((1,), {"delay": 5}, "registry.using(delay=...)"),
         ((), {}, "missing argument 'user_id'"),
         ((1,), {"db": {}}, "'db' is injected"),
         ((1,), {"user_id": 1}, "given twice"),
@@ -186,7 +188,12 @@ async def test_wrong_calls_are_refused(args, kwargs, words):
 
 async def test_unknown_jobs_are_refused_with_the_remedy():
     async with running(send) as registry:
-        for job, words in (("sned", "Did you mean 'send'"), (echo_job(int), "List it in"), (len, "Decorate it")):
+        for job, words in (
+            ("sned", "Did you mean 'send'"),
+            (echo_job(int), "List it in"),
+            (len, "Decorate it"),
+            (send(1, None), "without calling it"),
+        ):
             with pytest.raises(JobNotFoundError, match=words):
                 await registry.enqueue(job)
 

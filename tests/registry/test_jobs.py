@@ -322,7 +322,8 @@ async def test_any_callable_will_do_for_this_process_only(world):
     ("name", "text", "options", "error", "words"),
     [
         ("job", "0 25 * * *", {}, ScheduleError, "job: cron expression"),
-        ("job", "@daily", {"timezone": "Mars/Base"}, ConfigurationError, "Mars/Base"),
+        ("job", "@daily", {"timezone": "Mars/Base"}, ScheduleError, "Mars/Base"),
+        ("job", "@daily", {"user": 1}, ConfigurationError, "kwargs="),
         ("job", "@daily", {"kwargs": {"usr": 1}}, ArgumentError, "Did you mean 'user'"),
         ("job", "@daily", {"retries": 1}, ConfigurationError, "Set it on that job's decorator"),
         ("job", "@daily", {"exclude": bool}, ConfigurationError, "exclude is code"),

@@ -44,7 +44,7 @@ class Transaction:
                 )
             return connection.execute(text(sql)).all()
 
-        return await self._call(identify)
+        return await self.call(identify)
 
     async def run(self, sql: str, values: Mapping[str, object] | Sequence[Mapping[str, object]]) -> Rows:
         """Run one statement with `:named` parameters, and return its rows."""
@@ -53,9 +53,11 @@ class Transaction:
             result = connection.execute(text(sql), values)
             return result.all() if result.returns_rows else []
 
-        return await self._call(run)
+        return await self.call(run)
 
-    async def _call(self, function: Callable[[Connection], T]) -> T:
+    async def call(self, function: Callable[[Connection], T]) -> T:
+        """Call `function` with the sync form of the connection, without blocking the loop."""
+
         def call(session: Session | Connection) -> T:
             return function(session.connection() if isinstance(session, Session) else session)
 
