@@ -46,6 +46,7 @@ class Node:
 
     def reply(self):
         """The next answer. The first says that the node is up, and the last that it has shut down."""
+        assert self.pipe.poll(2 * PATIENCE), f"{self.name} does not answer"
         try:
             answer = self.pipe.recv()
         except EOFError:

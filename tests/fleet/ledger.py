@@ -20,7 +20,7 @@ class Pen:
 
     def open(self, folder, node):
         self.folder, self.node, self._serial = folder, node, count(1)
-        self._file = os.open(folder / f"{node}.ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self._file = os.open(folder / f"{node}.ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def note(self, what, **details):
         line = json.dumps({"what": what, "node": self.node, "at": true_time(), **details})

@@ -29,9 +29,8 @@ def test_three_processes_drain_20000_tasks_while_being_killed(sqlite_url, tmp_pa
         counts = wait_until(drained, PATIENCE)
         assert counts["succeeded"] + counts["failed"] == len(set(accepted)) == 20_000
         unfinished = set(accepted) - {each.run for each in ledger.find("end")}
-        failed = (
-            {each.run for each in fleet.wait_for("execution:failed", counts["failed"])} if counts["failed"] else set()
-        )
+        wait_until(lambda: len(ledger.find("execution:failed")) == counts["failed"], PATIENCE)
+        failed = {each.run for each in ledger.find("execution:failed")}
         assert unfinished <= failed
         assert all(nodes[0].call("run", run)["outcomes"] == ["lost"] * 3 for run in failed)
 
