@@ -88,7 +88,12 @@ class Worker(Duty):
     async def step(self) -> int:
         if self.node.claims.doubtful:
             self._start(await self.node.claims.recover())
-        now = self.clock.now()
+        # Without a pause, so that the store works on the next claim while the loop executes the last.
+        while (due := min(map(self._ready_at, self._lanes.values()), default=NEVER)) <= (now := self.clock.now()):
+            await self._take_from_each_group(now)
+        return due
+
+    async def _take_from_each_group(self, now: int) -> None:
         groups: dict[_Group, list[str]] = {}
         for name, waiting in self._lanes.items():
             if self._ready_at(waiting) <= now:
@@ -100,7 +105,6 @@ class Worker(Duty):
                 await self._admit(group, limited, plain)
             if plain and self._room(group):
                 await self._claim(group, plain)
-        return min(map(self._ready_at, self._lanes.values()), default=NEVER)
 
     async def _claim(self, group: _Group, names: list[str]) -> None:
         link, room, now = self.node.link, self._room(group), self.clock.now()

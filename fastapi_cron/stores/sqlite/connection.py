@@ -110,7 +110,9 @@ class SQLiteConnection(Connection):
         return await self._database.call(delete, writes=True)
 
     async def count(self) -> dict[tuple[str, State], int]:
-        source = f"fastapi_cron_counts WHERE space = {self._space} AND total > 0"
+        source = f"""(SELECT queue, state, total FROM fastapi_cron_counts WHERE space = {self._space} AND total > 0
+            UNION ALL SELECT queue, state, count(*) FROM {RUNS} INDEXED BY {RUNS}_state
+                WHERE space = {self._space} AND state = 'running' GROUP BY queue)"""
         counts = await self._database.call(partial(_select, columns="queue, state, total", source=source))
         return {(queue, state): total for queue, state, total in counts}
 

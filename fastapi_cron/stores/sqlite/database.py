@@ -92,7 +92,8 @@ class Database:
         # SQLite before 3.51.3 can corrupt a WAL file if one process checkpoints while another writes. A commit
         # does its own checkpoint, so every transaction is made inside one on this second, empty file.
         self._lock = self._connect(f"{self._path}-lock", "journal_mode = MEMORY")
-        self._db = self._connect(self._path, "journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY")
+        pragmas = "journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY", "cache_size = -8000"
+        self._db = self._connect(self._path, *pragmas)
         self._db.text_factory = bytes
         return self._db
 

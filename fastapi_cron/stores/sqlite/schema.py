@@ -7,9 +7,14 @@ from fastapi_cron.stores.base import check_schema_version
 
 EXPIRING = f"state <> 'queued' AND state <> 'running' AND due < {NEVER}"
 
-_COUNT = """INSERT INTO fastapi_cron_counts VALUES ({row}.space, {row}.queue, {row}.state, {step})
-    ON CONFLICT (space, queue, state) DO UPDATE SET total = total + {step};"""
-_COUNT_IN, _COUNT_OUT = _COUNT.format(row="new", step=1), _COUNT.format(row="old", step=-1)
+
+
+def _counter(name: str, event: str, row: str, step: int) -> str:
+    """A trigger that keeps count of rows. Running ones are few, and are counted when asked for."""
+    return f"""CREATE TRIGGER fastapi_cron_{name} AFTER {event} ON fastapi_cron_runs WHEN {row}.state <> 'running'
+        BEGIN INSERT INTO fastapi_cron_counts VALUES ({row}.space, {row}.queue, {row}.state, {step})
+            ON CONFLICT (space, queue, state) DO UPDATE SET total = total + {step}; END"""
+
 
 MIGRATIONS = [
     [
@@ -30,10 +35,10 @@ MIGRATIONS = [
         """CREATE TABLE fastapi_cron_counts (
             space INTEGER, queue TEXT, state TEXT, total INTEGER NOT NULL, PRIMARY KEY (space, queue, state)
         ) WITHOUT ROWID""",
-        f"CREATE TRIGGER fastapi_cron_inserted AFTER INSERT ON fastapi_cron_runs BEGIN {_COUNT_IN} END",
-        f"CREATE TRIGGER fastapi_cron_deleted AFTER DELETE ON fastapi_cron_runs BEGIN {_COUNT_OUT} END",
-        f"""CREATE TRIGGER fastapi_cron_moved AFTER UPDATE OF state ON fastapi_cron_runs
-            BEGIN {_COUNT_OUT} {_COUNT_IN} END""",
+        _counter("inserted", "INSERT", "new", 1),
+        _counter("deleted", "DELETE", "old", -1),
+        _counter("entered", "UPDATE OF state", "new", 1),
+        _counter("left", "UPDATE OF state", "old", -1),
         """CREATE TABLE fastapi_cron_records (
             space INTEGER NOT NULL, name TEXT NOT NULL, version TEXT NOT NULL, lane TEXT NOT NULL,
             due INTEGER NOT NULL, value TEXT NOT NULL)""",
