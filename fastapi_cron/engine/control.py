@@ -12,7 +12,7 @@ from fastapi_cron.errors import DuplicateJobError, NotRunningError
 from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.jobs.job import Definition
 from fastapi_cron.jobs.rule import Rule
-from fastapi_cron.stores.base import Change, Query, Record
+from fastapi_cron.stores.base import MAX_BATCH, Change, Query, Record
 from fastapi_cron.text import is_name
 
 if TYPE_CHECKING:
@@ -137,5 +137,5 @@ async def _set_halt(node: "Node", entry: Entry, halt: Halt) -> bool:
 async def _expire_history(node: "Node", name: str) -> None:
     """Successes that were kept by number would otherwise outlive their schedule for ever."""
     link = node.link
-    while rows := await link.call(link.store.find(Query(["succeeded"], job=name, due_from=NEVER))):
+    while rows := await link.find(Query(["succeeded"], job=name, due_from=NEVER), MAX_BATCH):
         await link.update_many([(row.token, row._replace(due=node.clock.now() + DAY)) for row in rows])

@@ -17,6 +17,8 @@ R = TypeVar("R")
 PATIENCE = 4.0
 """Seconds for one operation. A call may wait behind one other, and must end within ten."""
 LAST_CHANCE = 0.5
+FIRST_PAGE = 100
+"""Rows that are read before their size is known."""
 
 
 class Link:
@@ -121,13 +123,15 @@ class Link:
     async def find(self, query: Query, limit: int) -> list[Row]:
         """Up to `limit` matching rows, newest first, read a page at a time."""
         rows: list[Row] = []
-        while (size := min(limit - len(rows), MAX_BATCH)) > 0:
+        most = FIRST_PAGE
+        while (size := min(limit - len(rows), most)) > 0:
             page = await self.call(
                 self.store.find(replace(query, before=rows[-1].id if rows else query.before, limit=size))
             )
             rows += page
             if len(page) < size:
                 break
+            most = min(MAX_BATCH, MAX_BATCH_TEXT * size // (sum(map(_weigh_row, page)) + 1) + 1)
         return rows
 
     async def read_many(self, names: Sequence[str]) -> dict[str, Record]:

@@ -15,7 +15,7 @@ from fastapi_cron.engine.outcomes import Ending
 from fastapi_cron.engine.run import CANCEL, RunState
 from fastapi_cron.errors import NotRunningError, RunNotFoundError, RunStateError, StoreError
 from fastapi_cron.jobs.job import Job, Policy
-from fastapi_cron.stores.base import FINISHED, Query, Row, queued_heads
+from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row, queued_heads
 from fastapi_cron.text import clip
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ class Runs:
     async def cancel_queued(self, job: str) -> None:
         """Cancel every queued run that is listed under this name."""
         link = self._node.link
-        while rows := await link.call(link.store.find(Query(["queued"], job=job))):
+        while rows := await link.find(Query(["queued"], job=job), MAX_BATCH):
             await self.conclude([RunState.load(row) for row in rows], outcomes.cancel)
 
     async def retry(self, run_id: str) -> None:

@@ -205,6 +205,7 @@ class Connection(ABC):
 
         `stale`: the stored version is neither `expected` nor already `record.version`. `taken`: another row holds
         the row's key. `applied`: the record is written, and the row is inserted unless its id exists.
+        Of two that create a record at once with the same key, the loser may get either refusal.
         """
 
     @abstractmethod

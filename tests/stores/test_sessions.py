@@ -213,3 +213,32 @@ async def test_a_failed_insert_does_not_quote_the_arguments(url, engines, regist
         with pytest.raises(StoreError, match=r"(?i)read.only") as caught:
             await registry.using(session=connection).enqueue(receipt, secret)
     assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_a_key_whose_holder_has_finished_is_not_answered_with_that_run(url_of, engines, namespace):
+    url = url_of("mysql")
+    async with opened(url, namespace) as db, AsyncSession(engines(url)) as loser, AsyncSession(engines(url)) as later:
+        look = db._answers
+
+        async def look_then_lose_the_race(rows):
+            found, db._answers = await look(rows), look
+            await db.insert([row(1, key="k")])
+            return found
+
+        db._answers = look_then_lose_the_race
+        await db.insert_within(loser, [row(2, key="k")])
+        await db.update([("new", row(1, state="succeeded", token="done"))])
+        assert await db.insert_within(later, [row(3, key="k")]) == [""]
+        assert await db.insert([row(4, key="k"), row(5)]) == ["", row(5).id]
+
+
+async def test_a_sync_session_is_not_handed_back_while_a_thread_is_using_it(url_of, engines, namespace):
+    url = url_of("postgresql")
+    engine = engines(url, sync=True, pool_size=1, max_overflow=0)
+    async with opened(url, namespace) as db:
+        busy, session = engine.connect(), Session(engine)
+        asyncio.get_running_loop().call_later(0.3, busy.close)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(db.insert_within(session, [row(1)]), 0.05)
+        session.close()
+        assert (busy.closed, engine.pool.checkedout()) == (True, 0)

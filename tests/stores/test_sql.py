@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import subprocess
 import sys
 import time
@@ -292,3 +293,10 @@ def nothing_is_locked(connection):
     finally:
         connection.rollback()
     return True
+
+
+async def test_a_silent_first_host_does_not_hide_the_second(servers):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = f"127.0.0.1:{silent.getsockname()[1]},127.0.0.1:{servers('postgresql').port}"
+        async with asyncio.timeout(30), opened(f"postgresql://postgres@/postgres?host={hosts}") as db:
+            assert await db.now()

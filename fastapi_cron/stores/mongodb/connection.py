@@ -7,6 +7,7 @@ from typing import Any
 from pymongo import InsertOne
 
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
+from fastapi_cron.stores.common import AFTER_ANY_NAME
 from fastapi_cron.stores.mongodb.driver import Database, Document, Table, among, guarded, select, update_if, write_each
 from fastapi_cron.stores.mongodb.schema import Space
 from fastapi_cron.stores.mongodb.swaps import HELD, Swaps
@@ -14,7 +15,6 @@ from fastapi_cron.stores.mongodb.wakes import Wakes
 
 MERGED_LANES = 200
 """The server merges up to so many ranges of an index. Given more, it would sort every row in them."""
-AFTER_ANY_NAME = "\U0010ffff" * 211
 NEWEST_FIRST = [("_id", -1)]
 
 

@@ -13,6 +13,7 @@ from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import BulkWriteError, OperationFailure
 
 from fastapi_cron.stores.base import MAX_BATCH
+from fastapi_cron.stores.common import end
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,8 +41,7 @@ def guarded(operation: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corou
             return await asyncio.shield(task)
         finally:
             # A cancelled cursor goes back to the server to close itself, and would wait there on a dead connection.
-            while task.cancel():
-                await asyncio.wait([task], timeout=0.1)
+            await end(task)
             if not task.cancelled():
                 task.exception()
 

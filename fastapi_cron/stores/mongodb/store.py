@@ -106,7 +106,7 @@ def _with_our_options(database: Database) -> Database:
         codec_options=CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_MS),
         read_preference=ReadPreference.PRIMARY,
         read_concern=ReadConcern("local"),
-        write_concern=WriteConcern(**{"w": "majority", "j": True, **database.write_concern.document}),
+        write_concern=WriteConcern(**{"w": "majority", "j": True, "wtimeout": 5000, **database.write_concern.document}),
     )
 
 

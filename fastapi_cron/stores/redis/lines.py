@@ -42,7 +42,8 @@ class OwnLine(Line):
         self._closed = False
 
     async def send(self, *command: bytes) -> Any:
-        connection = self._idle.pop() if self._idle else self.new_connection()
+        # In turn, so that polls keep every spare connection in use.
+        connection = self._idle.pop(0) if self._idle else self.new_connection()
         try:
             # This replaces a connection that the server has closed, before anything is sent.
             await self._pool.ensure_connection(connection)

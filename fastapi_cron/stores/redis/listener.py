@@ -7,6 +7,7 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from fastapi_cron.stores.base import Wake
+from fastapi_cron.stores.common import end
 from fastapi_cron.stores.redis.script import Script
 from fastapi_cron.stores.redis.wire import read_numbers
 from fastapi_cron.text import describe_error, logger
@@ -36,9 +37,7 @@ class Listener:
 
     async def close(self) -> None:
         """Stop listening."""
-        # On Python 3.11 the driver's `wait_for` can swallow a cancellation.
-        while self._task.cancel():
-            await asyncio.wait([self._task], timeout=0.1)
+        await end(self._task)
 
     async def _run(self) -> None:
         while True:

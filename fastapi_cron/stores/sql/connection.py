@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from pydantic_core import to_json
 from sqlalchemy import URL
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from fastapi_cron.clock import NEVER
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import STATES, Connection, Query, Record, Row, State, check_schema_version
+from fastapi_cron.stores.common import AFTER_ANY_NAME, Index, index_for, sql_conditions
 from fastapi_cron.stores.sql.pool import Opener, Pool, Rows
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
 from fastapi_cron.text import describe_error, digest
@@ -18,10 +18,6 @@ from fastapi_cron.text import describe_error, digest
 VERSION = 1
 RUNS, RECORDS = "fastapi_cron_runs", "fastapi_cron_records"
 COLUMNS = "id, job, queue, priority, grp, args, lane, state, due, since, token, run_key, body"
-LAST = "\U0010ffff" * 210
-"""No record's name sorts after this."""
-
-Index = Literal["lane", "running", "state", "queue", "job", "expiry"]
 
 
 class SQLConnection(Connection):
@@ -123,7 +119,7 @@ class SQLConnection(Connection):
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
         where = "name >= :first AND name > :after AND name <= :last ORDER BY name LIMIT :limit"
-        return await self._records(where, first=prefix, after=after, last=prefix + LAST, limit=limit)
+        return await self._records(where, first=prefix, after=after, last=prefix + AFTER_ANY_NAME, limit=limit)
 
     async def due(self, lane: str, now: int, limit: int) -> list[Record]:
         where = "lane <> '' AND lane = :lane AND due <= :now ORDER BY due LIMIT :limit"
@@ -145,19 +141,11 @@ class SQLConnection(Connection):
 
     def _matching(self, query: Query) -> tuple[str, str, dict[str, Any]]:
         """SQL for the ids that a query means, a condition that their rows meet, and the parameters of both."""
-        conditions = {
-            "job = :job": query.job,
-            "token = :token": query.token,
-            f"{self._indexed_id} < :before": query.before,
-            "due >= :due_from": query.due_from,
-            "due <= :due_by": query.due_by,
-            "since <= :since_by": query.since_by,
-        }
-        given = {sql: value for sql, value in conditions.items() if value is not None}
+        given, values = sql_conditions(query, self._indexed_id)
         states = [state for state in STATES if state in query.states]
         parts = []
         for state in states:
-            index = _index_for(query, state)
+            index = index_for(query, state)
             source, newest = f"{self._through(index)} AND state = '{state}'", f"{self._indexed_id} DESC"
             if query.spare:
                 edge = f"SELECT id FROM {source} AND job = :job ORDER BY {newest} LIMIT 1 OFFSET :spare"
@@ -166,8 +154,7 @@ class SQLConnection(Connection):
             parts.append(f"(SELECT id FROM {' AND '.join([source, *given])} ORDER BY {order} LIMIT :limit)")
         ids = f"SELECT id FROM ({' UNION ALL '.join(parts)}) AS matches ORDER BY id DESC LIMIT :limit"
         still = " AND ".join([f"state IN ({', '.join(map(repr, states))})", *given])
-        values = {sql.partition(":")[2]: value for sql, value in given.items()}
-        return ids, still, {**values, "limit": query.limit, "spare": query.spare}
+        return ids, still, values
 
     @abstractmethod
     async def _version(self) -> int:
@@ -211,11 +198,3 @@ def held_by(rows: Sequence[Row], holders: Rows) -> dict[str, str]:
 def as_json(value: Collection[object]) -> str:
     """A whole batch as one parameter."""
     return to_json(value).decode()
-
-
-def _index_for(query: Query, state: State) -> Index:
-    if state == "running":
-        return "running"
-    if query.job is not None:
-        return "job"
-    return "expiry" if state != "queued" and query.due_by is not None and query.due_by < NEVER else "state"

@@ -70,7 +70,8 @@ class Pool:
             attempt = 0
             while True:
                 reused = bool(self._idle)
-                wire = self._idle.pop() if reused else await self.open()
+                # In turn, so that polls keep every spare connection in use.
+                wire = self._idle.pop(0) if reused else await self.open()
                 try:
                     rows = await wire.run(sql, values)
                     break

@@ -64,7 +64,12 @@ class Transaction:
         try:
             if isinstance(self._session, AsyncSession | AsyncConnection):
                 return await self._session.run_sync(call)
-            return await asyncio.to_thread(call, self._session)
+            work = asyncio.ensure_future(asyncio.to_thread(call, self._session))
+            try:
+                return await asyncio.shield(work)
+            finally:
+                # A thread cannot be cancelled, and the caller must not get its session back while one is using it.
+                await asyncio.gather(work, return_exceptions=True)
         except UnboundExecutionError:
             raise ConfigurationError(
                 "session= has no default engine. Pass its connection to the store's database instead."

@@ -13,8 +13,9 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from fastapi_cron.clock import NEVER, wall_time
-from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
+from fastapi_cron.clock import wall_time
+from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
+from fastapi_cron.stores.common import index_for, sql_conditions
 from fastapi_cron.stores.sqlite.database import Database
 from fastapi_cron.stores.sqlite.schema import EXPIRING
 
@@ -22,6 +23,12 @@ RUNS, RECORDS = "fastapi_cron_runs", "fastapi_cron_records"
 COLUMNS = "id, job, queue, priority, grp, args, lane, state, due, since, token, key, body"
 RECORD = "name, version, lane, due, value"
 NUMBERS = ("priority", "due", "since", "head", "total", "rowid")
+INDEXES = {
+    "state": ("state", "", "id DESC"),
+    "job": ("job", "AND state <> 'running'", "id DESC"),
+    "expiry": ("expiry", f"AND {EXPIRING}", "due"),
+}
+"""Each index's name, the condition that makes it usable, and its order."""
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 
@@ -215,32 +222,17 @@ class SQLiteConnection(Connection):
 
     def _matching(self, query: Query) -> tuple[str, dict[str, object]]:
         """The rowids that a query means, taking each state from the index that suits it."""
-        conditions = {
-            "job = :job": query.job,
-            "token = :token": query.token,
-            "id < :before": query.before,
-            "due >= :due_from": query.due_from,
-            "due <= :due_by": query.due_by,
-            "since <= :since_by": query.since_by,
-        }
-        given = {sql: value for sql, value in conditions.items() if value is not None}
-        arguments = {sql.partition(":")[2]: value for sql, value in given.items()}
+        given, arguments = sql_conditions(query)
         parts = []
-        for number, state in enumerate(query.states):
-            arguments[f"state{number}"] = state
-            where, order = f"space = {self._space} AND state = :state{number}", "id DESC"
-            if state == "running" or (query.job is None and (state == "queued" or (query.due_by or NEVER) >= NEVER)):
-                source = f"{RUNS} INDEXED BY {RUNS}_state WHERE {where}"
-            elif query.job is None:
-                source, order = f"{RUNS} INDEXED BY {RUNS}_expiry WHERE {where} AND {EXPIRING}", "due"
-            else:
-                source = f"{RUNS} INDEXED BY {RUNS}_job WHERE {where} AND state <> 'running'"
+        for state in filter(query.states.__contains__, STATES):
+            index, condition, order = INDEXES.get(index_for(query, state), INDEXES["state"])
+            source = f"{RUNS} INDEXED BY {RUNS}_{index} WHERE space = {self._space} AND state = '{state}' {condition}"
             if query.spare:
                 source += f" AND id <= (SELECT id FROM {source} AND job = :job ORDER BY id DESC LIMIT 1 OFFSET :spare)"
             source = " AND ".join([source, *given])
             parts.append(f"SELECT * FROM (SELECT rowid AS place, id FROM {source} ORDER BY {order} LIMIT :limit)")
         sql = f"SELECT place FROM ({' UNION ALL '.join(parts)}) ORDER BY id DESC LIMIT :limit"
-        return sql, {**arguments, "limit": query.limit, "spare": query.spare}
+        return sql, arguments
 
 
 def _each_lane(table: str, source: str) -> str:

@@ -8,7 +8,6 @@ from fastapi_cron.stores.base import check_schema_version
 EXPIRING = f"state <> 'queued' AND state <> 'running' AND due < {NEVER}"
 
 
-
 def _counter(name: str, event: str, row: str, step: int) -> str:
     """A trigger that keeps count of rows. Running ones are few, and are counted when asked for."""
     return f"""CREATE TRIGGER fastapi_cron_{name} AFTER {event} ON fastapi_cron_runs WHEN {row}.state <> 'running'

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn
-from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, Index, SQLConnection, as_json, held_by
+from fastapi_cron.stores.common import Index
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, as_json, held_by
 from fastapi_cron.stores.sql.mysql import wires
 from fastapi_cron.stores.sql.mysql.schema import SCHEMA
 from fastapi_cron.stores.sql.pool import Rows
@@ -164,7 +165,8 @@ class MySQLConnection(SQLConnection):
             WHERE k.{self._here} AND k.run_key IN :keys AND {self._in_force()}"""
 
     async def _insert(self, rows: Sequence[Row]) -> None:
-        busy = await self._free_keys([row.key for row in rows])
+        keys = [row.key for row in rows if row.key]
+        busy = {*await self._free_keys(keys), *await self._committed(keys)}
         values = [(*row, 1) for row in rows if row.key not in busy]
         await self._write(values, *self._inserting(_batch(*FIELDS, "free"), "TRUE", rows))
 
@@ -172,15 +174,19 @@ class MySQLConnection(SQLConnection):
         # Held keys are found from outside: an insert that met one would lock it until the user commits.
         answers: dict[str, str] = {}
         if keyed := [row for row in rows if row.key]:
-            taken = await self._free_keys([row.key for row in keyed], by_anyone=True)
+            keys = [row.key for row in keyed]
+            committed = await self._committed(keys)
+            taken = await self._free_keys(keys, by_anyone=True)
             answers = await self._answers(keyed)
-            for row in (keyed := [row for row in keyed if row.id not in answers]):
+            for row in [row for row in keyed if row.id not in answers and row.key not in committed]:
+                # The transaction sees an uncommitted row only if it wrote it, now or earlier.
+                which = "AND id = :id"
                 if row.key not in taken:
+                    which = "FOR UPDATE"  # Ours, or a rival's that came just now. Either way the insert locks it.
                     taken[row.key] = row.id
                     sql = f"INSERT INTO {KEYS} VALUES (:space, :key, :id, 1) ON DUPLICATE KEY UPDATE space = space"
                     await transaction.run(sql, {"space": self._space, "key": row.key, "id": row.id})
-                # The transaction sees this row only if it wrote it, now or earlier.
-                sql = f"SELECT id, run_key FROM {KEYS} WHERE {self._here} AND run_key = :key AND id = :id"
+                sql = f"SELECT id, run_key FROM {KEYS} WHERE {self._here} AND run_key = :key {which}"
                 found = await transaction.run(sql, {"key": row.key, "id": taken[row.key]})
                 answers |= held_by([row], wires.decoded(found))
         sql = f"""INSERT INTO {RUNS} (space, {COLUMNS}) VALUES (:space, :{", :".join(FIELDS)})
@@ -219,6 +225,11 @@ class MySQLConnection(SQLConnection):
         sql = f"""SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
             SELECT run_key, id FROM {KEYS} WHERE {self._here} AND run_key IN :keys AND (by_user OR :by_anyone)"""
         return dict(await self._run(sql, keys=keys, by_anyone=by_anyone))
+
+    async def _committed(self, keys: Sequence[str]) -> set[str]:
+        """The keys that have a committed claim. Even a lapsed one stays while a user's transaction has it locked."""
+        sql = f"SELECT run_key FROM {KEYS} WHERE {self._here} AND run_key IN :keys"
+        return {key for (key,) in await self._run(sql, keys=keys)} if keys else set()
 
     async def _release(self, column: str, among: Sequence[str]) -> None:
         """Delete the rows of the keys table that no longer count, but for any that are locked."""

@@ -16,7 +16,7 @@ DEADLOCK = 1213
 SETTINGS = """SET NAMES utf8mb4;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', sql_notes = 0, sql_safe_updates = 0, time_zone = '+00:00',
-        innodb_lock_wait_timeout = 5, net_write_timeout = 5"""
+        innodb_lock_wait_timeout = 5, net_write_timeout = 5, group_concat_max_len = 1048576"""
 OPTIONS = ("ssl", "sslmode", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "unix_socket", "charset", "connect_timeout")
 SSL_MODES = {
     **dict.fromkeys(("disabled", "disable", "false", "0"), "disabled"),

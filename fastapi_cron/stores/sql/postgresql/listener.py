@@ -42,12 +42,14 @@ class Listener:
             wire = cast(PostgreSQLWire, await self._pool.open())
         try:
             if wire.direct:
-                await asyncio.wait_for(wire.on_notice(self._channel, self._hear), PATIENCE)
+                async with asyncio.timeout(PATIENCE):
+                    await wire.on_notice(self._channel, self._hear)
                 if self.tried.is_set():
                     self._hear("")
             self.tried.set()
             while wire.direct:
                 await wire.wait(PATIENCE)
-                await asyncio.wait_for(wire.run("SELECT 1", {}), PATIENCE)
+                async with asyncio.timeout(PATIENCE):
+                    await wire.run("SELECT 1", {})
         finally:
             wire.abort()

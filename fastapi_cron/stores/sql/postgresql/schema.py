@@ -1,7 +1,7 @@
 """The tables in PostgreSQL."""
 
 from fastapi_cron.clock import NEVER
-from fastapi_cron.stores.sql.connection import Index
+from fastapi_cron.stores.common import Index
 
 # A queue's statistics are always out of date, and PostgreSQL takes no hints. So each index has a condition that only
 # its own queries repeat, even one that is always true, and sorts ids in a collation that the primary key lacks.

@@ -34,6 +34,7 @@ FOREIGN_OPTIONS = (
     *("keepalives_interval", "pgbouncer", "prepare_threshold", "prepared_statement_cache_size", "statement_cache_size"),
 )
 """Options for other clients. asyncpg would send them to the server, which would refuse the connection."""
+HOST_PATIENCE = 2
 SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
@@ -100,7 +101,8 @@ class AsyncpgWire(PostgreSQLWire):
 
     async def wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._ended.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._ended.wait()
 
     def _pid(self) -> int:
         return int(self._connection.get_server_pid())
@@ -163,8 +165,22 @@ def opener(source: URL | AsyncEngine) -> Opener:
         options["sslmode"] = SSL_MODES.get(mode, mode)
     login = {"user": source.username, "password": source.password, "database": source.database or None}
 
-    async def from_url() -> Wire:
-        dsn = f"postgresql://?{urlencode(options)}"
+    async def connect(query: Mapping[str, str]) -> Wire:
+        dsn = f"postgresql://?{urlencode(query)}"
         return AsyncpgWire(await asyncpg.connect(dsn, host=source.host, port=source.port, **login))
+
+    async def from_url() -> Wire:
+        nonlocal options
+        order = options
+        # asyncpg has one timeout for all hosts, so a silent one would hide those after it.
+        for _ in range(order.get("host", "").count(",")):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HOST_PATIENCE):
+                    return await connect(order)
+            options = order = order | {
+                name: ",".join([*order[name].split(",")[1:], order[name].split(",")[0]])
+                for name in order.keys() & {"host", "port"}
+            }
+        return await connect(order)
 
     return from_url

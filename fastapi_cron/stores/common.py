@@ -1,0 +1,42 @@
+"""What several stores need alike."""
+
+import asyncio
+from typing import Any, Literal
+
+from fastapi_cron.clock import NEVER
+from fastapi_cron.stores.base import Query, State
+
+AFTER_ANY_NAME = "\U0010ffff" * 211
+"""Sorts after the name of every record."""
+
+Index = Literal["lane", "running", "state", "queue", "job", "expiry"]
+
+
+def index_for(query: Query, state: State) -> Index:
+    """The index that finds a query's rows in one state."""
+    if state == "running":
+        return "running"
+    if query.job is not None:
+        return "job"
+    return "expiry" if state != "queued" and query.due_by is not None and query.due_by < NEVER else "state"
+
+
+def sql_conditions(query: Query, id_column: str = "id") -> tuple[list[str], dict[str, Any]]:
+    """A query's conditions other than its states, and its `:named` parameters."""
+    conditions = {
+        "job = :job": query.job,
+        "token = :token": query.token,
+        f"{id_column} < :before": query.before,
+        "due >= :due_from": query.due_from,
+        "due <= :due_by": query.due_by,
+        "since <= :since_by": query.since_by,
+    }
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    values = {sql.partition(":")[2]: value for sql, value in given.items()}
+    return list(given), {**values, "limit": query.limit, "spare": query.spare}
+
+
+async def end(task: "asyncio.Task[Any]") -> None:
+    """Cancel a task until it has ended, since a driver may swallow a cancellation or wait again while cleaning up."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=0.1)
