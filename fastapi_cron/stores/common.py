@@ -1,10 +1,14 @@
 """What several stores need alike."""
 
 import asyncio
-from typing import Any, Literal
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any, Literal, TypeVar
 
 from fastapi_cron.clock import NEVER
 from fastapi_cron.stores.base import Query, State
+
+T = TypeVar("T")
 
 AFTER_ANY_NAME = "\U0010ffff" * 211
 """Sorts after the name of every record."""
@@ -40,3 +44,14 @@ async def end(task: "asyncio.Task[Any]") -> None:
     """Cancel a task until it has ended, since a driver may swallow a cancellation or wait again while cleaning up."""
     while task.cancel():
         await asyncio.wait([task], timeout=0.1)
+
+
+async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = None) -> T:
+    """Make such a driver's call give up promptly when the caller is cancelled."""
+    task = asyncio.create_task(call, context=context)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await end(task)
+        if not task.cancelled():
+            task.exception()

@@ -1,6 +1,5 @@
 """Calling pymongo: so that a call can be cancelled, keeps job arguments to itself, and says what each write did."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
@@ -13,7 +12,7 @@ from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import BulkWriteError, OperationFailure
 
 from fastapi_cron.stores.base import MAX_BATCH
-from fastapi_cron.stores.common import end
+from fastapi_cron.stores.common import cancellable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,14 +35,8 @@ def guarded(operation: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corou
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         context = copy_context()
         context.run(_ours.set, True)
-        task = asyncio.create_task(operation(*args, **kwargs), context=context)
-        try:
-            return await asyncio.shield(task)
-        finally:
-            # A cancelled cursor goes back to the server to close itself, and would wait there on a dead connection.
-            await end(task)
-            if not task.cancelled():
-                task.exception()
+        # A cancelled cursor goes back to the server to close itself, and would wait there on a dead connection.
+        return await cancellable(operation(*args, **kwargs), context)
 
     return call
 

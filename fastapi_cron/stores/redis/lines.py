@@ -8,6 +8,8 @@ from typing import Any
 from redis.asyncio import ConnectionPool, Redis, RedisCluster
 from redis.exceptions import ConnectionError, MaxConnectionsError, NoScriptError, OutOfMemoryError
 
+from fastapi_cron.stores.common import cancellable
+
 Client = Redis | RedisCluster
 
 POOL_PAUSE = 0.005
@@ -87,7 +89,8 @@ class ClientLine(Line):
     async def send(self, *command: bytes) -> Any:
         while True:
             try:
-                return await self._client.execute_command(command[0].decode(), *command[1:], NEVER_DECODE=True)
+                call = self._client.execute_command(command[0].decode(), *command[1:], NEVER_DECODE=True)
+                return await cancellable(call)
             except ConnectionError as error:
                 # Older releases of redis-py have no class for it.
                 if not isinstance(error, MaxConnectionsError) and str(error) != "Too many connections":

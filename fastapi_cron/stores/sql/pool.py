@@ -107,7 +107,11 @@ async def connect_like(engine: AsyncEngine) -> Any:
 
     def connect() -> Any:
         connection = engine.pool.recreate().connect()
-        connection.commit()  # A hook may have left a transaction open.
+        try:
+            connection.commit()  # A hook may have left a transaction open.
+        except BaseException:
+            connection.invalidate()
+            raise
         driver_connection = connection.driver_connection
         connection.detach()
         return driver_connection
