@@ -63,7 +63,7 @@ class _Watcher(Main):
         super().__init__()
         self.settings = [
             f"sentinel monitor {SERVICE} 127.0.0.1 {master.port} 1",
-            f"sentinel down-after-milliseconds {SERVICE} 1000",
+            f"sentinel down-after-milliseconds {SERVICE} 3000",
             f"sentinel failover-timeout {SERVICE} 3000",
         ]
 

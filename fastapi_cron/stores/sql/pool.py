@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Dialect, text
+from sqlalchemy import Dialect, event, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
@@ -106,11 +106,14 @@ async def connect_like(engine: AsyncEngine) -> Any:
     """
 
     def connect() -> Any:
-        connection = engine.pool.recreate().connect()
+        pool, opened = engine.pool.recreate(), []
+        event.listen(pool, "connect", lambda raw, _: opened.append(raw), insert=True)
         try:
+            connection = pool.connect()
             connection.commit()  # A hook may have left a transaction open.
         except BaseException:
-            connection.invalidate()
+            for raw in opened:  # SQLAlchemy leaves it open if a hook fails or is cancelled.
+                engine.dialect.do_terminate(raw)
             raise
         driver_connection = connection.driver_connection
         connection.detach()
