@@ -45,6 +45,7 @@ class VirtualRuns(Runs):
             return ended.result()
         finally:
             self.awaited.discard(run_id)
+            ended.cancel()
 
     async def _see_through(self, run_id: str, ended: asyncio.Future[Ended]) -> None:
         for _ in range(MOST_ROUNDS):

@@ -175,7 +175,7 @@ async def test_retries_follow_the_backoff(world, distributed, backoff, times):
 
 @pytest.mark.parametrize(
     ("error", "attempts"),
-    [(OSError(), 3), (ValueError("\ud800"), 1), (SystemExit(3), 1), (asyncio.CancelledError(), 1)],
+    [(OSError(), 3), (ValueError(), 1), (SystemExit(3), 1), (asyncio.CancelledError(), 1)],
     ids=lambda value: type(value).__name__,
 )
 async def test_only_what_retry_on_names_is_retried_and_no_failure_is_silent(world, error, attempts, caplog):
@@ -189,7 +189,17 @@ async def test_only_what_retry_on_names_is_retried_and_no_failure_is_silent(worl
         await run.result()
     assert (await run.refresh()).attempt == attempts
     assert [record.exc_info[1] for record in caplog.records if record.levelname == "ERROR"] == [error]
-    caplog.clear()
+
+
+async def test_an_error_whose_text_cannot_be_stored_is_escaped(world, caplog):
+    @task
+    async def job():
+        raise ValueError("\0 \ud800")
+
+    caplog.set_level("CRITICAL", "fastapi_cron")  # The test runner could not pass such a traceback on.
+    run = await (await world.start(job)).enqueue(job)
+    await world.advance()
+    assert (await run.refresh()).error == "ValueError: \0 \\ud800"
 
 
 async def test_retry_runs_again_without_spending_an_attempt(world):
