@@ -30,7 +30,8 @@ class Ours(Queue):
             self.note(n)
 
         options = {"services": [job], "store": self.url, "namespace": f"bench-{time.time()}"}
-        self.job, self.worker = job, ScheduleModule(**options, **({"concurrency": 1000} if self.tuned else {}))
+        tuning = {"concurrency": 500 if self.url.startswith("sqlite") else 2000} if self.tuned else {}
+        self.job, self.worker = job, ScheduleModule(**options, **tuning)
         self.registry = await self.stack.enter_async_context(ScheduleModule(**options, work=False).run())
 
     async def enqueue(self, n, delay=None):
@@ -138,7 +139,7 @@ class Pgqueuer(Queue):
 
 QUEUES = {"fastapi_cron": Ours, "huey": Huey, "taskiq": Taskiq, "arq": Arq, "pgqueuer": Pgqueuer}
 TUNING = {
-    "fastapi_cron": "concurrency=1000",
+    "fastapi_cron": "concurrency=2000, or 500 on SQLite",
     "huey": "10 ms poll, no results",
     "taskiq": "RedisStreamBroker, 90 tasks, no results",
     "arq": "100 jobs, 10 ms poll, no results",

@@ -100,8 +100,8 @@ def comparisons():
             yield compare(
                 f"{kind}: drain 5,000, defaults", rate(None), names[:2], drain, url, False, 5_000, tuned=False
             )
-            yield compare(f"{kind}: enqueue from 100 tasks", rate(4), names, enqueue, url, 100, 10_000)
-            yield compare(f"{kind}: enqueue one at a time", rate(1), names, enqueue, url, 1, 5_000)
+            yield compare(f"{kind}: enqueue from 100 tasks", rate(4), names[:2], enqueue, url, 100, 10_000)
+            yield compare(f"{kind}: enqueue one at a time", rate(1), names[:2], enqueue, url, 1, 3_000)
             target = {"Redis": 1, "PostgreSQL": 2}.get(kind)
             yield compare(
                 f"{kind}: enqueue to start", [Figure("p50", "ms", target=target)], names[:2], latency, url, False

@@ -16,7 +16,7 @@ from fastapi_cron.stores.base import Row, in_turn
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
-BATCH = 250
+BATCH = 500
 
 
 class _Group(NamedTuple):
