@@ -2,9 +2,13 @@
 
 import asyncio
 import logging
+import sys
 import time
 from contextlib import AsyncExitStack
 from datetime import timedelta
+
+SWITCH_INTERVAL = 0.0001
+"""Tuned SQLite sides all get it. Their threads then work at once, without waiting 5 ms for the GIL."""
 
 
 class Queue:
@@ -12,6 +16,8 @@ class Queue:
 
     def __init__(self, url, tuned):
         self.url, self.tuned, self.ran, self.stack = url, tuned, [], AsyncExitStack()
+        if tuned and url.startswith("sqlite"):
+            sys.setswitchinterval(SWITCH_INTERVAL)
 
     async def fill(self, count):
         for start in range(0, count, 50):
@@ -30,7 +36,7 @@ class Ours(Queue):
             self.note(n)
 
         options = {"services": [job], "store": self.url, "namespace": f"bench-{time.time()}"}
-        tuning = {"concurrency": 500 if self.url.startswith("sqlite") else 2000} if self.tuned else {}
+        tuning = {"concurrency": 2000} if self.tuned else {}
         self.job, self.worker = job, ScheduleModule(**options, **tuning)
         self.registry = await self.stack.enter_async_context(ScheduleModule(**options, work=False).run())
 
@@ -139,7 +145,7 @@ class Pgqueuer(Queue):
 
 QUEUES = {"fastapi_cron": Ours, "huey": Huey, "taskiq": Taskiq, "arq": Arq, "pgqueuer": Pgqueuer}
 TUNING = {
-    "fastapi_cron": "concurrency=2000, or 500 on SQLite",
+    "fastapi_cron": "concurrency=2000",
     "huey": "10 ms poll, no results",
     "taskiq": "RedisStreamBroker, 90 tasks, no results",
     "arq": "100 jobs, 10 ms poll, no results",

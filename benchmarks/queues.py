@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from benchmarks.harness import OURS, Comparison, Figure, percentile, until
-from benchmarks.peers import QUEUES, TUNING
+from benchmarks.peers import QUEUES, SWITCH_INTERVAL, TUNING
 
 RATE = "rate"
 
@@ -80,6 +80,7 @@ def serving(kind):
 
 def compare(title, figures, names, side, *args, tuned=True):
     settings = "; ".join(f"{name}: {TUNING[name]}" for name in names) if tuned else "every side's defaults"
+    settings += f"; switch interval {SWITCH_INTERVAL} s" * (tuned and title.startswith("SQLite"))
     return Comparison(title, figures, {name: partial(side, name, *args) for name in names}, settings)
 
 

@@ -13,7 +13,7 @@ from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.rule import Rule
-from fastapi_cron.stores.base import Change, Row, queued_heads
+from fastapi_cron.stores.base import Change, Row
 from fastapi_cron.text import digest
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ async def advance(node: "Node", entries: Sequence[Entry], as_of: int) -> list[En
 async def _try(node: "Node", entries: Sequence[Entry], as_of: int, busy: bool) -> tuple[list[Entry], list[Entry]]:
     """Returns the entries whose overlap key was taken, and those that were stale."""
     now, jitter = node.clock.now(), node.clock.real
-    decider, taken, stale, rows = Decider(as_of, jitter), list[Entry](), list[Entry](), list[Row]()
+    decider, taken, stale, skips = Decider(as_of, jitter), list[Entry](), list[Entry](), list[Row]()
     with node.claims.claiming() as token:
         steps, changes = [], []
         for entry in entries:
@@ -102,15 +102,12 @@ async def _try(node: "Node", entries: Sequence[Entry], as_of: int, busy: bool) -
                 node.timetable.hold(entry, entry.rule, decision.cursor, change.record)
             if run and run.state == "running":
                 node.claims.take(run)
-            elif change.row:
-                rows.append(change.row)
             for note in decision.notes:
                 node.reporter.note(entry.name, entry.rule, note)
                 if note.event is not Event.EXECUTION_MAX_REACHED and entry.job:
-                    rows.append(_skip_row(node, entry, entry.job, note, now))
-    node.worker.hint(queued_heads(rows))
+                    skips.append(_skip_row(node, entry, entry.job, note, now))
     with suppress(StoreError):  # They have been logged and emitted, and are not worth holding a schedule for.
-        await node.link.insert_many([row for row in rows if row.state == "skipped"])
+        await node.link.insert_many(skips)
     return taken, stale
 
 

@@ -2,13 +2,24 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
 from fastapi_cron.clock import Clock
 from fastapi_cron.errors import ConfigurationError, NotRunningError, StoreError
-from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Query, Record, Row, Store, Verdict
+from fastapi_cron.stores.base import (
+    MAX_BATCH,
+    MAX_BATCH_TEXT,
+    Change,
+    Connection,
+    Query,
+    Record,
+    Row,
+    Store,
+    Verdict,
+    queued_heads,
+)
 from fastapi_cron.text import describe_error
 
 T = TypeVar("T")
@@ -25,6 +36,8 @@ class Link:
     """Calls a store's connection. `observe` hears of each failure, and hears `None` after each successful write."""
 
     store: Connection
+    on_queued: Callable[[Mapping[str, int]], None] | None = None
+    """Hears of the rows that this link has queued, by lane, as the store need not wake their own writer."""
 
     def __init__(self, source: Store, clock: Clock, observe: Callable[[StoreError | None], None]) -> None:
         self._source, self._observe = source, observe
@@ -95,7 +108,9 @@ class Link:
 
     async def insert_many(self, rows: Sequence[Row]) -> list[str]:
         """See `Connection.insert`."""
-        return await self.in_batches(self.store.insert, rows, _weigh_row, writes=True)
+        holders = await self.in_batches(self.store.insert, rows, _weigh_row, writes=True)
+        self._tell(rows)
+        return holders
 
     async def insert_within(self, session: object, rows: Sequence[Row]) -> list[str]:
         """See `Connection.insert_within`."""
@@ -106,7 +121,9 @@ class Link:
 
     async def update_many(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         """See `Connection.update`."""
-        return await self.in_batches(self.store.update, rows, lambda each: len(each[1].body), writes=True)
+        done = await self.in_batches(self.store.update, rows, lambda each: len(each[1].body), writes=True)
+        self._tell([row for _, row in rows])
+        return done
 
     async def renew_many(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         """See `Connection.renew`."""
@@ -114,7 +131,9 @@ class Link:
 
     async def swap_many(self, changes: Sequence[Change]) -> list[Verdict]:
         """See `Connection.swap`."""
-        return await self.in_batches(self.store.swap, changes, _weigh_change, writes=True)
+        verdicts = await self.in_batches(self.store.swap, changes, _weigh_change, writes=True)
+        self._tell([change.row for change in changes if change.row])
+        return verdicts
 
     async def fetch_many(self, ids: Sequence[str]) -> dict[str, Row]:
         """The rows that exist, by id."""
@@ -153,6 +172,10 @@ class Link:
     def swap(self, change: Change) -> Awaitable[Verdict]:
         """Make one change."""
         return self._swaps.submit(change)
+
+    def _tell(self, rows: Sequence[Row]) -> None:
+        if self.on_queued and (heads := queued_heads(rows)):
+            self.on_queued(heads)
 
     async def _fetch_each(self, ids: Sequence[str]) -> list[Row | None]:
         return list(map((await self.fetch_many(list(set(ids)))).get, ids))

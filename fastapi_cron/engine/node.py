@@ -82,6 +82,7 @@ class Node:
         self.declared_ticker = DeclaredTicker(self)
         self.added_ticker = AddedTicker(self)
         self.worker = Worker(self)
+        self.link.on_queued = self.worker.hint
         self.poller = Poller(self)
         self.fleet = Fleet(self)
         self.pruner = pruner.Pruner(self)

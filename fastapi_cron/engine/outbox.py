@@ -15,7 +15,7 @@ from fastapi_cron.engine.outcomes import Ending
 from fastapi_cron.engine.run import CANCEL, RunState
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
-from fastapi_cron.stores.base import Row, queued_heads
+from fastapi_cron.stores.base import Row
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -132,8 +132,6 @@ class Outbox:
                 del self._waiting[attempt]
                 if attempt.save_by != NEVER:  # More was reported during the write.
                     node.loop.call_later(CHECKPOINT_GAP / 1000, self._save, attempt)
-        if hints := queued_heads(row for _, row in writes):
-            node.worker.hint(hints)
 
     def _row(self, attempt: Attempt) -> Row:
         run = attempt.run

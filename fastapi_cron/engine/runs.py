@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from fastapi_cron.engine.outcomes import Ending
 from fastapi_cron.engine.run import CANCEL, RunState
 from fastapi_cron.errors import NotRunningError, RunNotFoundError, RunStateError, StoreError
 from fastapi_cron.jobs.job import Job, Policy
-from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row, queued_heads
+from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row
 from fastapi_cron.text import clip
 
 if TYPE_CHECKING:
@@ -36,36 +37,29 @@ class Runs:
         self.waiters: dict[str, list[asyncio.Future[Ended]]] = {}
         self._node = node
 
-    async def enqueue(self, rows: Sequence[Row], session: object = None) -> list[Row]:
+    async def enqueue(self, rows: Sequence[Row], session: object = None) -> Sequence[Row]:
         """Store new runs. Where one's key is held, the run that holds it is returned in its place."""
-        link = self._node.link
+        link, ids, deadline = self._node.link, [row.id for row in rows], 0.0
         try:
-            holders = await self._insert(rows, session)
-            others = {holder for holder, row in zip(holders, rows, strict=True) if holder != row.id}
-            found = await link.fetch_many(list(others)) if others else {}
+            while True:
+                if session is not None:
+                    holders = await link.insert_within(session, rows)
+                else:
+                    holders = [await link.insert(rows[0])] if len(rows) == 1 else await link.insert_many(rows)
+                if holders == ids:
+                    return rows
+                if all(holders):
+                    found = await link.fetch_many(list(set(holders).difference(ids)))
+                    break
+                deadline = deadline or time.monotonic() + KEY_PATIENCE
+                if time.monotonic() > deadline:
+                    raise StoreError("An open transaction holds this unique key. Commit it or roll it back")
+                await asyncio.sleep(0.02)
         except StoreError as error:
             message = f"{error}. The run may or may not have been stored: look up its run_id before enqueuing again."
-            raise StoreError(message, [row.id for row in rows]) from error.__cause__
+            raise StoreError(message, ids) from error.__cause__
         # A holder that cannot be read is uncommitted, or was purged this instant. Its id is what matters.
-        return [
-            row if holder == row.id else found.get(holder) or row._replace(id=holder)
-            for row, holder in zip(rows, holders, strict=True)
-        ]
-
-    async def _insert(self, rows: Sequence[Row], session: object) -> list[str]:
-        node, link = self._node, self._node.link
-        deadline = node.loop.time() + KEY_PATIENCE
-        while True:
-            if session is None:
-                holders = [await link.insert(rows[0])] if len(rows) == 1 else await link.insert_many(rows)
-                node.worker.hint(queued_heads(rows))
-            else:
-                holders = await link.insert_within(session, rows)
-            if all(holders):
-                return holders
-            if node.loop.time() > deadline:
-                raise StoreError("An open transaction holds this unique key. Commit it or roll it back")
-            await asyncio.sleep(0.02)
+        return [found.get(holder) or row._replace(id=holder) for row, holder in zip(rows, holders, strict=True)]
 
     async def trigger(self, run: RunState, job: Job, entry: Entry | None) -> None:
         """Start a run now, off the schedule that `entry` may be, and on this node if it can."""
@@ -92,7 +86,6 @@ class Runs:
                 return False
             if run.state == "running":
                 node.claims.take(RunState.load(row))
-        node.worker.hint(queued_heads([row]))
         return True
 
     async def get(self, run_id: str) -> RunState:
@@ -188,7 +181,6 @@ class Runs:
                 return
             row = run.row(node.token())
             if all(await node.link.update_many([(run.token, row)])):
-                node.worker.hint(queued_heads([row]))
                 return
             if (await self.get(run_id)).token == run.token:
                 raise RunStateError(
@@ -207,5 +199,4 @@ class Runs:
                 node.reporter.ending(run, ending, run.log[-1].number if run.log else None)
                 if run.state != "queued":
                     node.ended(run, None)
-        node.worker.hint(queued_heads(row for _, row in writes))
         return sum(done)

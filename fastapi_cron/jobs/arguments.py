@@ -8,7 +8,7 @@ from inspect import Parameter
 from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import TypedDict
 
 from fastapi_cron.errors import ArgumentError
@@ -32,6 +32,7 @@ class Arguments:
         types = {name: each.annotation for name, each in self.parameters.items()}
         self._opaque = frozenset(name for name in types if not _travels(types[name]))
         self._types = {name: types[name] for name in types if name not in self._opaque}
+        self._exact = {name: types[name] for name in types if types[name] in (int, bool, str)}
         self.faults = [
             f"parameter {name!r} cannot travel as JSON. Inject it with Depends(...), or take an id instead."
             for name in sorted(self._opaque & self.required)
@@ -48,6 +49,8 @@ class Arguments:
 
     def check_names(self, kwargs: Mapping[str, Any]) -> None:
         """Refuse unknown, injected and missing arguments."""
+        if kwargs.keys() == self.required:
+            return
         for name in kwargs.keys() - self.parameters.keys():
             if name in self._injected:
                 raise ArgumentError(f"{name!r} is injected, so it is not the caller's to pass. Remove it.")
@@ -62,8 +65,13 @@ class Arguments:
     def encode(self, kwargs: Mapping[str, Any], *, coerce: bool = False) -> str:
         """JSON from which `decode` gives equal arguments. With `coerce`, text from settings is converted first."""
         self.check_names(kwargs)
-        if not kwargs:
-            return "{}"
+        for name, value in kwargs.items():
+            if self._exact.get(name) is not type(value) or not (
+                value.isascii() if type(value) is str else abs(value) < 2**63
+            ):
+                break
+        else:  # These can only arrive as they are, so reading them back would prove nothing.
+            return _within_limit(to_json(dict(kwargs))).decode()
         if self._opaque and (opaque := self._opaque & kwargs.keys()):
             raise ArgumentError(f"argument {min(opaque)!r} cannot travel as JSON. Leave it out, or take an id instead.")
         try:
@@ -147,8 +155,7 @@ def _pack(adapter: TypeAdapter[dict[str, Any]], values: dict[str, Any], given: M
             )
         except ValueError as error:
             raise ArgumentError(f"it cannot travel as JSON ({error}). Use plain data or a pydantic model.") from None
-        if len(data) > MAX_SIZE:
-            raise ArgumentError(f"{len(data):,} bytes is over the limit of 1 MiB. Store the data and pass its id.")
+        _within_limit(data)
         if given is None:
             return data.decode()
         try:
@@ -169,6 +176,12 @@ def _pack(adapter: TypeAdapter[dict[str, Any]], values: dict[str, Any], given: M
         f"{name!r} would not arrive as it was given. Pass exactly the annotated type, "
         "with no secret or excluded field, or pass an id instead."
     )
+
+
+def _within_limit(data: bytes) -> bytes:
+    if len(data) > MAX_SIZE:
+        raise ArgumentError(f"{len(data):,} bytes is over the limit of 1 MiB. Store the data and pass its id.")
+    return data
 
 
 def _canonical(value: Any) -> str:

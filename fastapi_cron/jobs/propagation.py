@@ -35,6 +35,8 @@ class Propagation:
 
     def capture(self) -> str:
         """The values that are set here, as JSON; or nothing."""
+        if not self.variables:
+            return ""
         values = {
             name: ("uuid" if isinstance(value, UUID) else "json", value)
             for name, source in self._sources.items()

@@ -57,13 +57,12 @@ class SQLiteConnection(Connection):
             SET (lane, state, due, since, token, key, body) = (column3, column4, column5, column6, column7, column8,
                 column9)
             FROM {{values}} WHERE space = {self._space} AND id = column1 AND token IN (column2, column7)"""
-        values = [(row.id, expected, *row[6:]) for expected, row in rows]
-        return await self._write_claims(sql, values, [(row.id, row.token) for _, row in rows])
+        return await self._write_claims(sql, [(row.id, expected, *row[6:]) for expected, row in rows], token=6)
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         sql = f"""UPDATE {RUNS} INDEXED BY {RUNS}_id SET due = column3
             FROM {{values}} WHERE space = {self._space} AND id = column1 AND token = column2"""
-        return await self._write_claims(sql, [(*claim, until) for claim in claims], claims)
+        return await self._write_claims(sql, [(*claim, until) for claim in claims], token=1)
 
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
         sql = f"{RUNS} WHERE rowid IN ({self._ready(bool(skip))})"
@@ -82,8 +81,9 @@ class SQLiteConnection(Connection):
 
         rows = await self._database.call(claim, writes=True)
         rows.sort(key=lambda row: (-row[3], row[8], row[0]))
+        claimed = "running", until, now, token
         for row in rows:
-            row[7:11] = "running", until, now, token
+            row[7:11] = claimed
         return list(map(Row._make, rows))
 
     async def heads(self) -> dict[str, int]:
@@ -185,18 +185,16 @@ class SQLiteConnection(Connection):
             WHERE NOT EXISTS (SELECT 1 FROM {RUNS} WHERE space = {self._space} AND id = column1)"""
         return dict(_select(db, "column1, id", source, arguments))
 
-    async def _write_claims(
-        self, sql: str, values: Sequence[Sequence[object]], claims: Sequence[tuple[str, str]]
-    ) -> list[bool]:
-        """Run an update, and say which of the `(id, token)` pairs hold after it."""
+    async def _write_claims(self, sql: str, values: Sequence[Sequence[object]], token: int) -> list[bool]:
+        """Run an update. Each of `values` begins with an id: say whether its row then has the token at that index."""
 
         def write(db: sqlite3.Connection) -> list[bool]:
             table, arguments = _values(values)
-            if db.execute(sql.format(values=table), arguments).rowcount == len(claims):
-                return [True] * len(claims)
+            if db.execute(sql.format(values=table), arguments).rowcount == len(values):
+                return [True] * len(values)
             source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
-            tokens = dict(_select(db, "id, token", source, [_json([run_id for run_id, _ in claims])]))
-            return [tokens.get(run_id) == token for run_id, token in claims]
+            tokens = dict(_select(db, "id, token", source, [_json([each[0] for each in values])]))
+            return [tokens.get(each[0]) == each[token] for each in values]
 
         return await self._database.call(write, writes=True)
 
