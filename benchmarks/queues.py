@@ -1,6 +1,7 @@
 """Enqueuing and draining tasks on each store, beside the best task queue for that store."""
 
 import asyncio
+import gc
 import random
 import time
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ async def all_ran(queue, count):
 async def drain(name, url, tuned, count):
     queue = await opened(name, url, tuned)
     await queue.fill(count)
+    if tuned:
+        gc.collect()
+        gc.freeze()
     await queue.work()
     await all_ran(queue, count)
     return {RATE: count / (queue.ran[-1][1] - queue.ran[0][1])}
@@ -81,6 +85,7 @@ def serving(kind):
 def compare(title, figures, names, side, *args, tuned=True):
     settings = "; ".join(f"{name}: {TUNING[name]}" for name in names) if tuned else "every side's defaults"
     settings += f"; switch interval {SWITCH_INTERVAL} s" * (tuned and title.startswith("SQLite"))
+    settings += "; gc.freeze() before the worker starts" * (tuned and side is drain)
     return Comparison(title, figures, {name: partial(side, name, *args) for name in names}, settings)
 
 
@@ -97,7 +102,7 @@ def comparisons():
             def rate(target):
                 return [Figure(RATE, "runs a second", more_is_better=True, target=target)]
 
-            yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names, drain, url, True, 30_000)
+            yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names[:2], drain, url, True, 30_000)
             yield compare(
                 f"{kind}: drain 5,000, defaults", rate(None), names[:2], drain, url, False, 5_000, tuned=False
             )
