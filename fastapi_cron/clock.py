@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import Context
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any, Protocol
 
 from fastapi_cron.schedules import Duration, parse_duration
+from fastapi_cron.schedules.durations import MILLISECOND
+from fastapi_cron.schedules.zones import EPOCH
 
 NEVER = 253_402_000_000_000
 """An instant after every other. It is late in the year 9999, so a double holds it exactly."""
@@ -17,23 +19,20 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
-
 
 def to_milliseconds(duration: Duration) -> int:
     """A duration in whole milliseconds, rounded up."""
-    return -(-parse_duration(duration) // _MILLISECOND)
+    return -(-parse_duration(duration) // MILLISECOND)
 
 
 def to_instant(moment: datetime) -> int:
     """An aware datetime as an instant, rounded up so that nothing runs early."""
-    return min(-((_EPOCH - moment) // _MILLISECOND), NEVER - 1)
+    return min(-((EPOCH - moment) // MILLISECOND), NEVER - 1)
 
 
 def to_datetime(instant: int, zone: tzinfo = UTC) -> datetime:
     """An instant as an aware datetime."""
-    return (_EPOCH + instant * _MILLISECOND).astimezone(zone)
+    return (EPOCH + instant * MILLISECOND).astimezone(zone)
 
 
 def wall_time() -> int:

@@ -39,12 +39,10 @@ class Served:
 
 
 @contextmanager
-def uvicorn(target, folder, *arguments, workers=1, env=None):
-    """Serve `target` from `folder`, and wait until every worker has started."""
-    port, log = free_port(), folder / "uvicorn.log"
-    command = [sys.executable, "-m", "uvicorn", target, "--port", str(port), "--no-access-log", *arguments]
-    command += ["--workers", str(workers), "--timeout-worker-healthcheck", "60"] if workers > 1 else []
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+def launched(arguments, folder, ready, env=None):
+    """Run Python in `folder` with `arguments(port)`, and wait until `ready(served)`."""
+    port, log = free_port(), folder / "server.log"
+    command, environment = [sys.executable, *arguments(port)], {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     with log.open("w") as output:
         process = subprocess.Popen(
             command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
@@ -53,7 +51,7 @@ def uvicorn(target, folder, *arguments, workers=1, env=None):
 
     def started():
         assert process.poll() is None, served.log
-        return served.log.count("startup complete") >= workers and "Uvicorn running" in served.log
+        return ready(served)
 
     try:
         wait_until(started, 90)
@@ -62,3 +60,14 @@ def uvicorn(target, folder, *arguments, workers=1, env=None):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def uvicorn(target, folder, *arguments, workers=1, env=None):
+    """Serve `target` from `folder`, and wait until every worker has started."""
+    command = ["-m", "uvicorn", target, "--no-access-log", *arguments]
+    command += ["--workers", str(workers), "--timeout-worker-healthcheck", "60"] if workers > 1 else []
+
+    def ready(served):
+        return served.log.count("startup complete") >= workers and "Uvicorn running" in served.log
+
+    return launched(lambda port: [*command, "--port", str(port)], folder, ready, env)

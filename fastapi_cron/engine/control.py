@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import DAY, NEVER
 from fastapi_cron.engine import fires
-from fastapi_cron.engine.entry import PREFIX, Entry, from_record
+from fastapi_cron.engine.entry import PREFIX, Entry
 from fastapi_cron.engine.fires import Cursor, Halt
 from fastapi_cron.engine.lanes import PAUSED
 from fastapi_cron.engine.timetable import Stored
@@ -51,10 +51,12 @@ async def add(node: "Node", definition: Definition, replace: bool) -> Entry:
         if other := node.timetable.entries.get(name):
             define((other.rule, other.cursor))
             await remove(node, name)
-        was = from_record(await node.link.read(PREFIX + name))
-        if was and not was[0].added and await node.fleet.declares(name):
-            raise DuplicateJobError(f"{name!r} is declared in the code of another node. Choose another name.")
-        before, after = await node.timetable.edit(name, define)
+        # The fleet is asked only if the name turns out to have been a declared schedule's.
+        before, after = await node.timetable.edit(name, lambda was: was if was and not was[0].added else define(was))
+        if after and not after[0].added:
+            if await node.fleet.declares(name):
+                raise DuplicateJobError(f"{name!r} is declared in the code of another node. Choose another name.")
+            before, after = await node.timetable.edit(name, define)
         assert after
         entry = Entry(name, definition.job, *after)
     if before != (entry.rule, entry.cursor) and not entry.cursor.halt:

@@ -4,8 +4,6 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json
-
 from fastapi_cron.clock import Timer
 from fastapi_cron.context import current
 from fastapi_cron.engine import outcomes
@@ -15,13 +13,12 @@ from fastapi_cron.engine.run import CANCEL
 from fastapi_cron.errors import ArgumentError
 from fastapi_cron.events import Event
 from fastapi_cron.executors.local import call
+from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.text import describe_error, logger, printable
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
-
-SHUTTING_DOWN = "The node is shutting down."
 
 
 class Runner:
@@ -47,7 +44,7 @@ class Runner:
         """Tell every attempt that the node is shutting down, and any whose claim is answered from now on."""
         self._closed = True
         for attempt in list(self.active):
-            attempt.interrupt(Shutdown(SHUTTING_DOWN))
+            attempt.interrupt(Shutdown("The node is shutting down."))
 
     async def _execute(self, attempt: Attempt) -> None:
         node, run, job = self._node, attempt.run, attempt.target
@@ -102,7 +99,7 @@ class Runner:
     def _refuse(self, attempt: Attempt, error: Exception) -> Ending:
         """End an attempt whose stored form cannot be turned into a call."""
         run, policy, now = attempt.run, attempt.target.policy, self._node.clock.now()
-        if isinstance(error, ArgumentError) and not run.damaged and _is_json_object(run.args):
+        if isinstance(error, ArgumentError) and not run.damaged and json_object(run.args) is not None:
             return outcomes.misfit(run, policy, now, str(error))
         return outcomes.fail(run, policy, now, f"the stored run cannot be read: {error}")
 
@@ -149,10 +146,3 @@ class Runner:
                 node.reporter.log(attempt.run, ending)
             node.outbox.record(attempt)
             node.worker.release(attempt)
-
-
-def _is_json_object(text: str) -> bool:
-    try:
-        return isinstance(from_json(text), dict)
-    except ValueError:
-        return False

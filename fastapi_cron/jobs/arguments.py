@@ -8,7 +8,7 @@ from inspect import Parameter
 from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 from typing_extensions import TypedDict
 
 from fastapi_cron.errors import ArgumentError
@@ -222,3 +222,12 @@ _MODEL_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 def _explain(error: ValidationError) -> str:
     problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()[:5])
     return printable(clip("; ".join(problems), 1000)) + "."
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    """The object in stored JSON, unless it is absent or damaged."""
+    try:
+        value = from_json(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

@@ -13,11 +13,12 @@ from fastapi_cron.engine.firing import make_run
 from fastapi_cron.engine.node import Node
 from fastapi_cron.engine.run import RunState
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
+from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.rule import Kind
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.history import check_limit, find_runs
-from fastapi_cron.registry.run import Run, json_object, result_of
+from fastapi_cron.registry.run import Run, result_of
 from fastapi_cron.stores.base import FINISHED, Query
 from fastapi_cron.text import printable
 
@@ -88,7 +89,7 @@ class JobSnapshot(Listening):
     @property
     def kwargs(self) -> dict[str, Any]:
         """The arguments that the schedule passes, in their JSON form."""
-        return json_object(self._entry.rule.args) if self._entry else {}
+        return (self._entry and json_object(self._entry.rule.args)) or {}
 
     def parse_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Turn arguments that came as text or JSON into the types that the job takes. Raises `ArgumentError`."""

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic import ValidationError
-from pydantic_core import from_json
 
 from fastapi_cron.clock import to_datetime
 from fastapi_cron.engine.node import Node
 from fastapi_cron.engine.run import Outcome, RunState
 from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
+from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.schedules import Duration, parse_duration
 from fastapi_cron.stores.base import FINISHED, Row
@@ -66,7 +66,7 @@ class RunSnapshot(Bound):
         try:
             return self._owner.catalog.jobs[self._run.target].arguments.decode(self._run.args)
         except (KeyError, ArgumentError):
-            return json_object(self._run.args)
+            return json_object(self._run.args) or {}
 
     @property
     def attempt(self) -> int:
@@ -103,7 +103,7 @@ class RunSnapshot(Bound):
     @property
     def data(self) -> dict[str, Any]:
         """`ctx.data`, as last saved."""
-        return json_object(self._run.saved)
+        return json_object(self._run.saved) or {}
 
     @property
     def error(self) -> str | None:
@@ -176,13 +176,4 @@ def result_of(node: Node, run: RunState) -> Any:
     try:
         return node.catalog.jobs[run.target].arguments.decode_result(run.result)
     except (KeyError, ValidationError):
-        return json_object(run.result).get("result")
-
-
-def json_object(text: str) -> dict[str, Any]:
-    """The object in stored JSON, or an empty one if it is absent or damaged."""
-    try:
-        value = from_json(text)
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
+        return (json_object(run.result) or {}).get("result")

@@ -1,9 +1,11 @@
 """What several stores need alike."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from contextvars import Context
 from typing import Any, Literal, TypeVar
+
+from pydantic_core import to_json
 
 from fastapi_cron.clock import NEVER
 from fastapi_cron.stores.base import Query, State
@@ -55,3 +57,8 @@ async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = No
         await end(task)
         if not task.cancelled():
             task.exception()
+
+
+def as_json(value: Collection[object]) -> str:
+    """A whole batch as one parameter."""
+    return to_json(value).decode()

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -14,8 +14,8 @@ import pytest
 
 from tests.background.signs import read_pid
 from tests.background.support import is_dead
-from tests.serving import ROOT, Served
-from tests.support import free_port, wait_until
+from tests.serving import ROOT, launched
+from tests.support import wait_until
 
 SOURCE = Path(__file__).with_name("served.py").read_text()
 APP = "app = create_app()\n"
@@ -23,33 +23,14 @@ RUN = "import sys, uvicorn; uvicorn.run(app, port=int(sys.argv[1]))\n"
 UVICORN = "-m uvicorn main:app --port {}"
 
 
-@contextmanager
 def serving(folder, command, ending=APP, way="fork"):
     (folder / "main.py").write_text(SOURCE + ending)
-    port, log = free_port(), folder / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, *command.format(port).split()],
-            cwd=folder,
-            env={**os.environ, "PYTHONPATH": str(ROOT), "WAY": way},
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    served = Served(process, port, log)
 
-    def answers():
-        assert process.poll() is None, served.log
+    def answers(served):
         with suppress(httpx.TransportError):
             return served.get("/")
 
-    try:
-        wait_until(answers, 90)
-        yield served
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    return launched(lambda port: command.format(port).split(), folder, answers, {"WAY": way})
 
 
 def start_stubborn(served, folder):

@@ -1,10 +1,9 @@
 """The operations that both dialects write alike, and the steps that each must supply."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from pydantic_core import to_json
 from sqlalchemy import URL
 from sqlalchemy.ext.asyncio import AsyncEngine
 
@@ -193,8 +192,3 @@ def held_by(rows: Sequence[Row], holders: Rows) -> dict[str, str]:
     """From `(id, key)` pairs, the holder of each row's key, by the row's id. Of two holders the newer counts."""
     by_key = {key: run_id for run_id, key in sorted(map(tuple, holders))}
     return {row.id: by_key[row.key] for row in rows if row.key and row.key in by_key}
-
-
-def as_json(value: Collection[object]) -> str:
-    """A whole batch as one parameter."""
-    return to_json(value).decode()

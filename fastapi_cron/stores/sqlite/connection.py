@@ -11,11 +11,11 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from fastapi_cron.clock import wall_time
 from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
-from fastapi_cron.stores.common import index_for, sql_conditions
+from fastapi_cron.stores.common import as_json, index_for, sql_conditions
 from fastapi_cron.stores.sqlite.database import Database
 from fastapi_cron.stores.sqlite.schema import EXPIRING
 
@@ -66,17 +66,17 @@ class SQLiteConnection(Connection):
 
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
         sql = f"{RUNS} WHERE rowid IN ({self._ready(bool(skip))})"
-        arguments = [_json(lanes), now, limit, *([_json(skip)] if skip else [])]
+        arguments = [as_json(lanes), now, limit, *([as_json(skip)] if skip else [])]
         rows = await self._database.call(partial(_select, columns=COLUMNS, source=sql, arguments=arguments))
         return sorted(map(Row._make, rows), key=in_turn)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         def claim(db: sqlite3.Connection) -> list[list[Any]]:
             source = f"{RUNS} WHERE rowid IN ({self._ready(False)})"
-            rows = _select(db, f"{COLUMNS}, rowid", source, [_json(lanes), now, limit])
+            rows = _select(db, f"{COLUMNS}, rowid", source, [as_json(lanes), now, limit])
             if rows:
                 sql = f"UPDATE {RUNS} SET state = 'running', due = ?, since = ?, token = ? WHERE rowid {IN_LIST}"
-                db.execute(sql, (until, now, token, _json([row.pop() for row in rows])))
+                db.execute(sql, (until, now, token, as_json([row.pop() for row in rows])))
             return rows
 
         rows = await self._database.call(claim, writes=True)
@@ -98,7 +98,7 @@ class SQLiteConnection(Connection):
 
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
         source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
-        rows = await self._database.call(partial(_select, columns=COLUMNS, source=source, arguments=[_json(ids)]))
+        rows = await self._database.call(partial(_select, columns=COLUMNS, source=source, arguments=[as_json(ids)]))
         return list(map(Row._make, rows))
 
     async def find(self, query: Query) -> list[Row]:
@@ -124,7 +124,7 @@ class SQLiteConnection(Connection):
         return {(queue, state): total for queue, state, total in counts}
 
     async def read(self, names: Sequence[str]) -> list[Record]:
-        return await self._records(f"name {IN_LIST}", _json(names))
+        return await self._records(f"name {IN_LIST}", as_json(names))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
         # No UTF-8 text holds the byte FF, so the bound follows every name with this prefix. NUL precedes them all.
@@ -167,7 +167,7 @@ class SQLiteConnection(Connection):
                 arguments,
             )
         if dropped := [record.name for record in records if not record.version]:
-            db.execute(f"DELETE FROM {RECORDS} WHERE space = {self._space} AND name {IN_LIST}", [_json(dropped)])
+            db.execute(f"DELETE FROM {RECORDS} WHERE space = {self._space} AND name {IN_LIST}", [as_json(dropped)])
         return [
             "stale" if record.name in stale else "taken" if row and row.id in taken else "applied"
             for _, record, row in changes
@@ -193,7 +193,7 @@ class SQLiteConnection(Connection):
             if db.execute(sql.format(values=table), arguments).rowcount == len(values):
                 return [True] * len(values)
             source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
-            tokens = dict(_select(db, "id, token", source, [_json([each[0] for each in values])]))
+            tokens = dict(_select(db, "id, token", source, [as_json([each[0] for each in values])]))
             return [tokens.get(each[0]) == each[token] for each in values]
 
         return await self._database.call(write, writes=True)
@@ -236,10 +236,6 @@ class SQLiteConnection(Connection):
 def _each_lane(table: str, source: str) -> str:
     return f"""{table} (one) AS (SELECT min(lane) FROM {source}
         UNION ALL SELECT (SELECT min(lane) FROM {source} AND lane > one) FROM {table} WHERE one NOTNULL)"""
-
-
-def _json(items: Collection[object]) -> str:
-    return to_json(list(items)).decode()
 
 
 def _select(db: sqlite3.Connection, columns: str, source: str, arguments: Any = ()) -> list[list[Any]]:

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn
-from fastapi_cron.stores.common import Index
-from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, as_json, held_by
+from fastapi_cron.stores.common import Index, as_json
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, held_by
 from fastapi_cron.stores.sql.mysql import wires
 from fastapi_cron.stores.sql.mysql.schema import SCHEMA
 from fastapi_cron.stores.sql.pool import Rows

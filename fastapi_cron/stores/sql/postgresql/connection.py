@@ -11,8 +11,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn, queued_heads
-from fastapi_cron.stores.common import Index
-from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, as_json, held_by
+from fastapi_cron.stores.common import Index, as_json
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, held_by
 from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql import wires
 from fastapi_cron.stores.sql.postgresql.listener import Listener

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
+from fastapi_cron.stores.common import end
 from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql.wires import PostgreSQLWire
 
@@ -24,8 +25,7 @@ class Listener:
 
     async def close(self) -> None:
         """Stop, and hang up."""
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        await end(self._task)
 
     async def _keep_listening(self) -> None:
         while True:
