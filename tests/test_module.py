@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import threading
 from contextlib import asynccontextmanager
 
@@ -338,3 +339,53 @@ def test_a_route_may_return_a_run_or_a_job_and_shows_no_argument():
     with TestClient(app) as client:
         run, job = client.get("/").json()
     assert (run["state"], "kwargs" in run, job["name"], job["next_run"]) == ("queued", False, "double", None)
+
+
+async def test_startup_waits_for_no_run_and_installs_no_signal_handler():
+    began, release = asyncio.Event(), asyncio.Event()
+
+    @interval("1h", immediately=True)
+    async def job():
+        began.set()
+        await release.wait()
+
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    async with running(job) as registry:
+        await began.wait()
+        assert await (await registry.get(job)).status() == "running"
+        assert {number: signal.getsignal(number) for number in handlers} == handlers
+        release.set()
+
+
+def test_def_jobs_leave_the_threads_of_def_routes_free():
+    many, began, release = 45, [], threading.Event()
+
+    @task
+    def job():
+        began.append(1)
+        release.wait(60)
+
+    app = FastAPI(lifespan=ScheduleModule(services=[job], store="memory://", concurrency=many))
+
+    @app.post("/")
+    def start(registry: SchedulerRegistry = Depends()):
+        registry.sync.enqueue_many(job, [{}] * many)
+
+    @app.get("/")
+    def count(registry: SchedulerRegistry = Depends()):
+        return registry.sync.counts()["running"]
+
+    with TestClient(app) as client:
+        client.post("/")
+        wait_until(lambda: len(began) == many)
+        assert client.get("/").json() == many
+        release.set()
+
+
+def test_install_keeps_on_event_handlers_around_the_jobs():
+    story = []
+    app = FastAPI(on_startup=[lambda: story.append("startup")], on_shutdown=[lambda: story.append("shutdown")])
+    ScheduleModule(services=[timeout(0, name="job")(lambda: story.append("job"))], store="memory://").install(app)
+    with TestClient(app):
+        wait_until(lambda: "job" in story)
+    assert story == ["startup", "job", "shutdown"]

@@ -282,3 +282,44 @@ def test_the_apps_loop_may_start_tasks_eagerly():
             return [await (await registry.enqueue(job, n)).result(20) for n in range(3)]
 
     assert asyncio.run(main()) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("lease", [2, 60])
+async def test_a_schedules_own_lease_decides_when_its_run_is_rescued(world, lease):
+    job = interval("1h", immediately=True, lease=lease)(lasting(world, 5))
+    doomed = await world.start(job)
+    await world.advance(1, every_chore=True)
+    await world.start(job)
+    await world.crash(doomed)
+    await world.advance(70, every_chore=True)
+    (first, _), (second, _) = job.starts
+    assert (first, lease <= second - 1 <= lease + 5) == (0, True)
+
+
+async def test_a_rescue_uses_up_no_retry(world):
+    seen = []
+
+    @task(retries=1, backoff=0)
+    async def job(ctx: JobContext):
+        seen.append((ctx.attempt, ctx.last_attempt))
+        await world.sleep(5)
+        raise ValueError
+
+    doomed = await world.start(job)
+    await doomed.enqueue(job)
+    await world.advance(1)
+    await world.crash(doomed)
+    await world.start(job)
+    await world.advance(30, every_chore=True)
+    assert seen == [(1, False), (2, False), (3, True)]
+
+
+async def test_an_added_timeout_whose_node_dies_is_run_again(world):
+    job = lasting(world, 5)
+    doomed = await world.start(job)
+    await doomed.add_timeout("once", 0, job)
+    await world.advance(1)
+    await world.crash(doomed)
+    survivor = await world.start(job)
+    await world.advance(30, every_chore=True)
+    assert ([attempt for _, attempt in job.starts], await survivor.exists("once")) == ([1, 2], False)

@@ -1,6 +1,7 @@
 """When fires become runs, in virtual time."""
 
 import asyncio
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -377,3 +378,111 @@ async def test_a_long_round_of_fires_does_not_miss_its_own(world):
     world.line(registry).intercept = slow
     await world.advance("61m")
     assert job.fires == [3600] * 750
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("options", "fires"),
+    [
+        ({"initial_delay": 90}, [120, 180, 240]),
+        ({"starts_at": "2027-01-04 09:02"}, [120, 180, 240]),
+        ({"ends_at": "2027-01-04 09:02"}, [60, 120]),
+        ({"exclude": lambda fire: (fire.hour, fire.minute) == (9, 2)}, [60, 180, 240]),
+    ],
+)
+async def test_cron_options_are_read_in_the_jobs_zone(world, distributed, options, fires):
+    job = recorder(world, cron("* * * * *", timezone=ZoneInfo("Asia/Tokyo"), distributed=distributed, **options))
+    handle = await (await world.start(job)).get("job")
+    foretold = [(fire - world.now).total_seconds() for fire in handle.next_runs(3)]
+    await world.advance(240)
+    assert job.fires == foretold == fires
+
+
+async def test_initial_delay_holds_a_fire_back_after_a_restart(world):
+    job = recorder(world, cron("* * * * *", initial_delay=90))
+    node = await world.start(job)
+    await world.advance(130)
+    await world.stop(node)
+    await world.start(job)
+    await world.advance(110)
+    assert (job.fires, job.starts) == ([120, 180, 240], [120, 220, 240])
+
+
+async def test_a_changed_schedule_has_its_cap_anew_and_fires_immediately_again(world):
+    fires = []
+    for period in (3, 3, 4):
+        job = recorder(world, interval(period, max_executions=2, immediately=True))
+        node = await world.start(job)
+        await world.advance(10)
+        await world.stop(node)
+        fires.append(job.fires)
+    assert fires == [[0, 3], [], [20, 24]]
+
+
+async def test_after_finish_counts_from_a_run_that_ended_before_a_restart(world):
+    job = recorder(world, interval(100, after_finish=True), lasts=30)
+    node = await world.start(job)
+    await world.advance(140)
+    await world.stop(node)
+    await world.start(job)
+    await world.advance(100)
+    assert job.starts == [100, 230]
+
+
+async def test_a_chosen_fire_survives_a_restart_and_the_cron_goes_on_after_it(world):
+    fires = []
+
+    @cron("0 * * * *", timezone="Asia/Tokyo")
+    async def job(ctx: JobContext):
+        fires.append(ctx.scheduled_at.strftime("%H:%M"))
+        if len(fires) == 1:
+            ctx.reschedule("today at 12:30pm")
+
+    node = await world.start(job)
+    await world.advance("90m")
+    await world.stop(node)
+    await world.start(job)
+    await world.advance("3h")
+    assert fires == ["10:00", "12:30", "13:00"]
+
+
+async def test_a_timeout_at_that_passed_during_downtime_runs_late(world):
+    job = recorder(world, timeout(at="in 10 minutes"))
+    await world.stop(await world.start(job))
+    world.jump("1h")
+    await world.start(job)
+    await world.advance()
+    assert (job.fires, job.starts) == ([600], [3600])
+
+
+async def test_local_fires_add_no_store_traffic():
+    async def traffic(period):
+        operations = Counter()
+
+        async def count(operation, call):
+            operations[operation] += 1
+            return await call()
+
+        async with a_world() as world:
+            job = recorder(world, interval(period, distributed=False))
+            world.line(await world.start(job)).intercept = count
+            await world.advance(10, every_chore=True)
+            return len(job.fires), operations.copy()
+
+    (none, idle), (many, busy) = await traffic("1h"), await traffic("100ms")
+    assert (none, many, busy) == (0, 100, idle)
+
+
+@everywhere
+async def test_each_fire_that_makes_no_run_is_logged_with_its_reason(world, distributed, caplog):
+    options = {"missed": "skip", "exclude": lambda fire: fire.second == 30, "distributed": distributed}
+    await world.start(recorder(world, interval(10, **options), lasts=15))
+    with caplog.at_level("INFO", "fastapi_cron"):
+        await world.advance(30)
+        world.jump(25)
+        await world.advance()
+    assert caplog.messages[-3:] == [
+        "job at 2027-01-04T00:00:20+00:00: skipped, as the previous run has not finished.",
+        "job at 2027-01-04T00:00:30+00:00: skipped, as it is excluded.",
+        "job at 2027-01-04T00:00:40+00:00: 2 fires were missed; none is run.",
+    ]

@@ -140,3 +140,22 @@ async def test_a_key_does_not_depend_on_the_order_of_a_dict(world):
     await registry.enqueue_many(job, [{"key": {"a": 1, "b": 2}}, {"key": {"b": 2, "a": 1}}])
     await world.advance(1)
     assert (await registry.counts())["running"] == 1
+
+
+async def test_added_schedules_and_other_queues_share_their_jobs_limit(world):
+    registry = await world.start(job := timed(world, task(concurrency=1)))
+    for name in "ab":
+        await registry.add_timeout(name, 1, job)
+    await registry.enqueue(job)
+    await registry.using(queue="other").enqueue(job)
+    await world.advance(50)
+    assert [at for at, _ in job.starts] == [0, 10, 20, 30]
+
+
+async def test_a_default_concurrency_limits_each_job_by_itself(world):
+    one, other = timed(world, task(name="one")), timed(world, task(name="other"))
+    nodes = [await world.start(one, other, defaults={"concurrency": 2}) for _ in range(2)]
+    for job in (one, other):
+        await nodes[0].enqueue_many(job, [{}] * 3)
+    await world.advance(15)
+    assert [at for at, _ in one.starts] == [at for at, _ in other.starts] == [0, 0, 10]

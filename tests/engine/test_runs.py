@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -386,3 +387,48 @@ async def test_runs_are_listed_newest_first_and_paged(world, note):
     for unknown in ("0" * 32, "\0", "x" * 10_000):
         with pytest.raises(RunNotFoundError):
             await registry.get_run(unknown)
+
+
+async def test_a_jobs_priority_applies_unless_the_call_gives_one(world, note):
+    urgent = task(name="urgent", priority=5)(lambda text: note.texts.append(text))
+    registry = await world.start(note, urgent, concurrency=1)
+    await registry.using(priority=0).enqueue(urgent, "b")
+    await registry.enqueue(note, "c")
+    await registry.enqueue(urgent, "a")
+    await world.advance()
+    assert note.texts == list("abc")
+
+
+async def test_a_node_claims_only_the_ten_runs_that_it_can_start(world, note):
+    registry = await world.start(note)
+    await registry.enqueue_many(note, [{"lasts": 10}] * 15)
+    await world.advance(1)
+    assert [len(await registry.runs(state=state)) for state in ("running", "queued")] == [10, 5]
+    await world.start(note)
+    await world.advance(1)
+    assert note.times == [0] * 10 + [1] * 5
+
+
+async def test_a_thread_that_heeds_a_cancel_ends_its_run_as_cancelled():
+    began, never = threading.Event(), threading.Event()
+
+    @task(retries=3)
+    def job(ctx: JobContext):
+        began.set()
+        while not never.wait(0.005):
+            ctx.raise_if_cancelled()
+
+    async with running(job) as registry:
+        run = await registry.enqueue(job)
+        await eventually(began.is_set)
+        await run.cancel()
+        with pytest.raises(RunCancelledError):
+            await run.result(timeout=20)
+        assert [each.outcome for each in (await run.refresh()).attempts] == ["cancelled"]
+
+
+async def test_ids_made_together_cannot_be_guessed_from_each_other(world, note):
+    ids = sorted(int(run.id, 16) for run in await (await world.start(note)).enqueue_many(note, [{}] * 200))
+    steps = {later - earlier for earlier, later in pairwise(ids)}
+    assert len(steps) == 199
+    assert all(len({each >> bit & 1 for each in ids}) == 2 for bit in range(72))

@@ -476,3 +476,54 @@ async def test_a_caller_that_gives_up_does_not_strand_a_triggered_run():
         await asyncio.sleep(0)
         caller.cancel()
         await eventually(lambda: registry.runs(state="succeeded"), 5)
+
+
+@pytest.mark.parametrize(("missed", "runs"), [("once", 1), ("skip", 0), ("all", 3)])
+async def test_an_added_schedule_catches_up_downtime_as_it_was_told(world, remind, missed, runs):
+    registry = await world.start(remind)
+    await registry.add_interval("job", 10, remind, missed=missed)
+    await world.stop(registry)
+    world.jump(35)
+    reports = heard(await world.start(remind), Event.EXECUTION_MISSED)
+    await world.advance()
+    assert (remind.calls, [report.count for report in reports]) == ([(35, "job", 0)] * runs, [3])
+
+
+async def test_an_added_schedule_stays_stopped_through_a_replacement_and_a_restart(world, remind):
+    registry = await world.start(remind)
+    await (await registry.add_interval("job", 10, remind)).stop()
+    await registry.add_interval("job", 20, remind, replace=True)
+    await world.stop(registry)
+    job = await (await world.start(remind)).get("job")
+    await world.advance(50)
+    assert (await job.status(), remind.calls) == ("stopped", [])
+    await job.start()
+    await world.advance(10)
+    assert remind.calls == [(60, "job", 0)]
+
+
+async def test_a_node_reads_no_added_schedule_before_it_is_due(world, remind):
+    read = []
+
+    async def watch(operation, call):
+        answer = await call()
+        read.extend(name for name in ("soon", "later") if f"job/{name}" in repr(answer))
+        return answer
+
+    web = await world.start(remind, work=False)
+    await web.add_interval("soon", "1h", remind)
+    await web.add_interval("later", "1d", remind)
+    world.line(await world.start(remind)).intercept = watch
+    await world.advance("59m")
+    assert read == []
+    await world.advance("2m")
+    assert (set(read), remind.calls) == ({"soon"}, [(3600, "soon", 0)])
+
+
+async def test_a_stop_lets_the_run_in_progress_finish(world, remind):
+    registry = await world.start(remind)
+    job = await registry.add_interval("job", 10, remind, kwargs={"lasts": 5})
+    await world.advance(11)
+    await job.stop()
+    await world.advance(30)
+    assert [run.state for run in await registry.runs("job")] == ["succeeded"]
