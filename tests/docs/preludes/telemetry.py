@@ -3,8 +3,8 @@ from fastapi import Depends, FastAPI
 
 from fastapi_cron import ScheduleModule
 
-scheduler = ScheduleModule()
-app = FastAPI(lifespan=scheduler)
+module = ScheduleModule()
+app = FastAPI(lifespan=module)
 
 
 def require_scraper(): ...
