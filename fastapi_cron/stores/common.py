@@ -1,19 +1,23 @@
 """What several stores need alike."""
 
 import asyncio
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection, Coroutine, Iterable
 from contextvars import Context
-from typing import Any, Literal, TypeVar
+from itertools import repeat
+from typing import Any, Final, Literal, TypeVar
 
 from pydantic_core import to_json
 
 from fastapi_cron.clock import NEVER
-from fastapi_cron.stores.base import Query, State
+from fastapi_cron.stores.base import Query, Row, State
 
 T = TypeVar("T")
 
 AFTER_ANY_NAME = "\U0010ffff" * 211
 """Sorts after the name of every record."""
+
+CHANGEABLE: Final = 6
+"""Where the fields of a row that `update` writes begin."""
 
 Index = Literal["lane", "running", "state", "queue", "job", "expiry"]
 
@@ -57,6 +61,11 @@ async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = No
         await end(task)
         if not task.cancelled():
             task.exception()
+
+
+def as_rows(values: Iterable[Iterable[Any]]) -> list[Row]:
+    """Rows from their fields, at a third of the cost of `Row._make`."""
+    return list(map(tuple.__new__, repeat(Row), values))
 
 
 def as_json(value: Collection[object]) -> str:

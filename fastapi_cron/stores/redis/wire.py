@@ -6,9 +6,9 @@ One argument for each field would cost more, in the driver and in the server, th
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import repeat
 
 from fastapi_cron.stores.base import Query, Record, Row
+from fastapi_cron.stores.common import as_rows
 
 
 def pack(fields: Sequence[object]) -> bytes:
@@ -43,7 +43,7 @@ def read_rows(reply: Sequence[bytes]) -> list[Row]:
     ids, short, args, bodies = map(split, reply)
     due, since, token, key, state, lane, group, job, queue, priority = (short[first:-1:10] for first in range(10))
     columns = ids, job, queue, map(int, priority), group, args, lane, state, map(int, due), map(int, since), token, key
-    return list(map(tuple.__new__, repeat(Row), zip(*columns, bodies, strict=True)))
+    return as_rows(zip(*columns, bodies, strict=True))
 
 
 def read_records(reply: bytes) -> list[Record]:

@@ -2,21 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from sqlalchemy import URL
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.base import STATES, Connection, Query, Record, Row, State, check_schema_version
-from fastapi_cron.stores.common import AFTER_ANY_NAME, Index, index_for, sql_conditions
-from fastapi_cron.stores.sql.pool import Opener, Pool, Rows
+from fastapi_cron.stores.base import Connection, Query, Record, Row, State, check_schema_version
+from fastapi_cron.stores.common import AFTER_ANY_NAME, as_rows
+from fastapi_cron.stores.sql import reads
+from fastapi_cron.stores.sql.pool import Opener, Pool, Rows, Statement
+from fastapi_cron.stores.sql.reads import Reads
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
 from fastapi_cron.text import describe_error, digest
 
 VERSION = 1
-RUNS, RECORDS = "fastapi_cron_runs", "fastapi_cron_records"
-COLUMNS = "id, job, queue, priority, grp, args, lane, state, due, since, token, run_key, body"
+RUNS, RECORDS = reads.runs.name, reads.records.name
+COLUMNS = ", ".join(reads.FIELDS)
 
 
 class SQLConnection(Connection):
@@ -27,17 +30,14 @@ class SQLConnection(Connection):
     poll_interval: ClassVar[float]
     schema: ClassVar[str]
     """Brings any earlier schema up to `VERSION`, under a lock."""
+    _reads: ClassVar[Reads]
     _clock: ClassVar[str]
     _identity: ClassVar[str]
     """A query that has the same answer only on the same database of the same running server."""
-    _among: ClassVar[str]
-    """Tests a column against the list in a named parameter."""
-    _indexed_id: ClassVar[str] = "id"
 
     def __init__(self, pool: Pool, namespace: str) -> None:
-        self._pool, self._run = pool, pool.run
         self._space = int(digest(namespace)[:16], 16) >> 1
-        self._here = f"space = {self._space}"
+        self._pool, self._run = pool, partial(pool.run, space=self._space)
         self._place: list[object] = []
 
     @staticmethod
@@ -62,7 +62,7 @@ class SQLConnection(Connection):
         check_schema_version(version, VERSION)
 
     async def now(self) -> int:
-        return int((await self._run(f"SELECT {self._clock}"))[0][0])
+        return int((await self._run(self._clock))[0][0])
 
     async def insert(self, rows: Sequence[Row]) -> list[str]:
         answers: dict[str, str] = {}
@@ -88,92 +88,56 @@ class SQLConnection(Connection):
         return [answers.get(row.id, "") if row.key else row.id for row in rows]
 
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
-        sql = f"SELECT {COLUMNS} FROM {RUNS} WHERE {self._here} AND id {self._among.format('ids')}"
-        return list(map(Row._make, await self._run(sql, ids=list(ids))))
+        return as_rows(await self._run(self._reads.fetch, ids=list(ids)))
 
     async def find(self, query: Query) -> list[Row]:
         if not query.states:
             return []
-        ids, _, values = self._matching(query)
-        return sorted(map(Row._make, await self._run(self._rows_of(ids), **values)), reverse=True)
+        match, values = self._reads.matching(query)
+        return sorted(as_rows(await self._run(match.rows, **values)), reverse=True)
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
-        counts = []
-        for query in queries:
-            ids, still, values = self._matching(query)
-            found = sorted(run_id for (run_id,) in await self._run(ids, **values)) if query.states else []
-            counts.append(await self._delete(found, still, values) if found else 0)
-        return counts
+        return [await self._delete_matching(query) if query.states else 0 for query in queries]
 
     async def count(self) -> dict[tuple[str, State], int]:
-        sql = " UNION ALL ".join(
-            f"""SELECT queue, '{state}', count(*) FROM {self._through("running" if state == "running" else "queue")}
-                AND state = '{state}' GROUP BY queue"""
-            for state in STATES
-        )
-        return {(queue, state): total for queue, state, total in await self._run(sql)}
+        return {(queue, state): int(total) for queue, state, total in await self._run(self._reads.count) if total}
 
     async def read(self, names: Sequence[str]) -> list[Record]:
-        return await self._records(f"name {self._among.format('names')}", names=list(names))
+        return await self._records(self._reads.read, names=list(names))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        where = "name >= :first AND name > :after AND name <= :last ORDER BY name LIMIT :limit"
-        return await self._records(where, first=prefix, after=after, last=prefix + AFTER_ANY_NAME, limit=limit)
+        return await self._records(reads.SCAN, first=prefix, after=after, last=prefix + AFTER_ANY_NAME, limit=limit)
 
     async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        where = "lane <> '' AND lane = :lane AND due <= :now ORDER BY due LIMIT :limit"
-        return await self._records(where, lane=lane, now=now, limit=limit)
+        return await self._records(reads.DUE, lane=lane, now=now, limit=limit)
 
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _records(self, where: str, **values: Any) -> list[Record]:
-        sql = f"SELECT name, version, lane, due, value FROM {RECORDS} WHERE {self._here} AND {where}"
-        return list(map(Record._make, await self._run(sql, **values)))
+    async def _version(self) -> int:
+        return ((await self._run(reads.VERSION))[0][0] or 0) if await self._has_schema() else 0
+
+    async def _records(self, statement: Statement, **values: Any) -> list[Record]:
+        return list(map(Record._make, await self._run(statement, **values)))
+
+    async def _delete_matching(self, query: Query) -> int:
+        match, values = self._reads.matching(query)
+        ids = sorted(run_id for (run_id,) in await self._run(match.ids, **values))
+        return await self._delete(ids, match.still, values) if ids else 0
 
     async def _answers(self, rows: Sequence[Row]) -> dict[str, str]:
         """By id: the id of a row that is stored, or else that of the committed holder of its key, if it has one."""
-        sql = f"""SELECT id, '' FROM {RUNS} WHERE {self._here} AND id {self._among.format("ids")}
-            UNION ALL {self._holders()}"""
-        found = await self._run(sql, ids=[row.id for row in rows], keys=[row.key for row in rows])
+        ids, keys = [row.id for row in rows], [row.key for row in rows]
+        found = await self._run(self._reads.stored_and_holders, ids=ids, keys=keys)
         return held_by(rows, found) | {run_id: run_id for run_id, key in found if not key}
 
-    def _matching(self, query: Query) -> tuple[str, str, dict[str, Any]]:
-        """SQL for the ids that a query means, a condition that their rows meet, and the parameters of both."""
-        given, values = sql_conditions(query, self._indexed_id)
-        states = [state for state in STATES if state in query.states]
-        parts = []
-        for state in states:
-            index = index_for(query, state)
-            source, newest = f"{self._through(index)} AND state = '{state}'", f"{self._indexed_id} DESC"
-            if query.spare:
-                edge = f"SELECT id FROM {source} AND job = :job ORDER BY {newest} LIMIT 1 OFFSET :spare"
-                source += f" AND {self._indexed_id} <= ({edge})"
-            order = "due" if index == "expiry" else newest
-            parts.append(f"(SELECT id FROM {' AND '.join([source, *given])} ORDER BY {order} LIMIT :limit)")
-        ids = f"SELECT id FROM ({' UNION ALL '.join(parts)}) AS matches ORDER BY id DESC LIMIT :limit"
-        still = " AND ".join([f"state IN ({', '.join(map(repr, states))})", *given])
-        return ids, still, values
-
     @abstractmethod
-    async def _version(self) -> int:
-        """The schema's version, or zero if there is none."""
+    async def _has_schema(self) -> bool:
+        """Whether the tables exist."""
 
     @abstractmethod
     def _denied(self, error: Exception) -> bool:
         """Whether the error is for want of a privilege."""
-
-    @abstractmethod
-    def _through(self, index: Index) -> str:
-        """`table WHERE condition` for this namespace's runs, read through one index whatever the statistics say."""
-
-    @abstractmethod
-    def _rows_of(self, ids: str) -> str:
-        """SQL for the rows whose ids the SQL `ids` selects."""
-
-    @abstractmethod
-    def _holders(self) -> str:
-        """SQL for the id and key of each run that holds one of `:keys`."""
 
     @abstractmethod
     async def _insert(self, rows: Sequence[Row]) -> None:

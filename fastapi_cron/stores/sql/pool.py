@@ -1,4 +1,7 @@
-"""The store's own connections. Statements go straight to the driver, at a fraction of a Core transaction's cost."""
+"""The store's own connections.
+
+Core compiles each statement once, and it then goes straight to the driver, at a fraction of a Core transaction's cost.
+"""
 
 import asyncio
 import random
@@ -7,13 +10,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Dialect, event, text
+from sqlalchemy import CompoundSelect, Dialect, Select, TextClause, event, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
 SIZE = 6
 ATTEMPTS = 8
 
+Statement = str | Select[Any] | CompoundSelect[Any]
+"""Text has `:named` parameters."""
 Rows = Sequence[Any]
 """Each row is a sequence of its columns' values."""
 
@@ -26,8 +31,8 @@ class Wire(ABC):
         """Make the settings that the store's statements rely on."""
 
     @abstractmethod
-    async def run(self, sql: str, values: Mapping[str, object]) -> Rows:
-        """Send SQL with `:named` parameters, and return its rows."""
+    async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
+        """Send a statement, and return its rows."""
 
     @abstractmethod
     def lost_race(self, error: Exception) -> bool:
@@ -64,7 +69,7 @@ class Pool:
             raise
         return wire
 
-    async def run(self, sql: str, /, *, repeatable: bool = True, **values: Any) -> Rows:
+    async def run(self, sql: Statement, /, *, repeatable: bool = True, **values: Any) -> Rows:
         """Run SQL that commits by itself. Unless it is `repeatable`, it is never sent again after a lost reply."""
         async with self._room:
             attempt = 0
@@ -122,8 +127,13 @@ async def connect_like(engine: AsyncEngine) -> Any:
     return await greenlet_spawn(connect)
 
 
+def executable(sql: Statement) -> TextClause | Select[Any] | CompoundSelect[Any]:
+    """The statement as Core takes it."""
+    return text(sql) if isinstance(sql, str) else sql
+
+
 @lru_cache(256)
-def render(sql: str, dialect: Dialect) -> tuple[str, Sequence[str]]:
+def render(sql: Statement, dialect: Dialect) -> tuple[str, Sequence[str]]:
     """SQL in a driver's parameter style, and the names of its positional parameters."""
-    compiled = text(sql).compile(dialect=dialect)
+    compiled = executable(sql).compile(dialect=dialect)
     return compiled.string, compiled.positiontup or ()

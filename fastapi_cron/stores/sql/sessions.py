@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session
 
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.sql.pool import Rows
+from fastapi_cron.stores.sql.pool import Rows, Statement, executable
 
 T = TypeVar("T")
 
@@ -46,11 +46,11 @@ class Transaction:
 
         return await self.call(identify)
 
-    async def run(self, sql: str, values: Mapping[str, object] | Sequence[Mapping[str, object]]) -> Rows:
-        """Run one statement with `:named` parameters, and return its rows."""
+    async def run(self, sql: Statement, values: Mapping[str, object] | Sequence[Mapping[str, object]]) -> Rows:
+        """Run one statement, and return its rows."""
 
         def run(connection: Connection) -> Rows:
-            result = connection.execute(text(sql), values)
+            result = connection.execute(executable(sql), values)
             return result.all() if result.returns_rows else []
 
         return await self.call(run)

@@ -9,14 +9,17 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn
-from fastapi_cron.stores.common import Index, as_json
+from fastapi_cron.stores.common import CHANGEABLE, as_json
 from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, held_by
-from fastapi_cron.stores.sql.mysql import wires
+from fastapi_cron.stores.sql.mysql import reads, wires
 from fastapi_cron.stores.sql.mysql.schema import SCHEMA
 from fastapi_cron.stores.sql.pool import Rows
+from fastapi_cron.stores.sql.reads import FIELDS, VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
-KEYS = "fastapi_cron_keys"
+KEYS = reads.keys.name
+HERE = "space = :space"
+QUEUED = f"{RUNS} FORCE INDEX (by_lane) WHERE {HERE} AND state = 'queued'"
 NO_TABLE, DENIED = 1146, (1044, 1142)
 MESSAGE = 3_000_000
 """Characters of JSON in a message. Encoded and escaped, they stay within the smallest default max_allowed_packet."""
@@ -30,7 +33,6 @@ TYPES = {
     **dict.fromkeys(("args", "body", "value"), f"LONGTEXT {TEXT}"),
     **dict.fromkeys(("priority", "due", "since", "record_due", "free"), "BIGINT"),
 }
-FIELDS = COLUMNS.split(", ")
 NO_ROW = Row("", "", "", 0, "", "", "", "queued", 0, 0, "", "", "")
 
 
@@ -51,20 +53,22 @@ class MySQLConnection(SQLConnection):
     poll_interval = 0.1
     schema = SCHEMA
     opener = staticmethod(wires.opener)
-    _clock = "FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000)"
+    _reads = reads.MySQLReads()
+    _clock = "SELECT FLOOR(UNIX_TIMESTAMP(NOW(6)) * 1000)"
     # UUID_SHORT begins with the server's id and the second in which it started.
     _identity = "SELECT HEX(CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24)), HEX(DATABASE())"
-    _among = "IN :{}"
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
-        batch = _batch("expected", "id", *FIELDS[6:], "free")
-        runs, ours = f"{batch} {self._join(RUNS, 'r', 'id')}", f"r.token IN ({_b('expected')}, {_b('token')})"
+        batch = _batch("expected", "id", *FIELDS[CHANGEABLE:], "free")
+        runs, ours = f"{batch} {_join(RUNS, 'r', 'id')}", f"r.token IN ({_b('expected')}, {_b('token')})"
         busy = await self._free_keys([row.key for _, row in rows])
         done = await self._write(
-            sorted(((each, row.id, *row[6:], int(row.key not in busy)) for each, row in rows), key=lambda v: v[1]),
-            self._take_keys(runs, ours) if any(row.key for _, row in rows) else "DO 0",
-            f"""UPDATE {runs} SET {", ".join(f"r.{field} = b.{field}" for field in FIELDS[6:])} WHERE {ours}
-                AND CASE WHEN {_b("run_key")} IN ('', r.run_key) THEN 1 WHEN b.free THEN {self._has_key()} END""",
+            sorted(
+                ((each, row.id, *row[CHANGEABLE:], int(row.key not in busy)) for each, row in rows), key=lambda v: v[1]
+            ),
+            _take_keys(runs, ours) if any(row.key for _, row in rows) else "DO 0",
+            f"""UPDATE {runs} SET {", ".join(f"r.{field} = b.{field}" for field in FIELDS[CHANGEABLE:])} WHERE {ours}
+                AND CASE WHEN {_b("run_key")} IN ('', r.run_key) THEN 1 WHEN b.free THEN {_has_key()} END""",
             f"SELECT r.id FROM {runs} WHERE r.token = {_b('token')} AND r.run_key = {_b('run_key')}",
         )
         await self._release("id", [row.id for _, row in rows])
@@ -72,7 +76,7 @@ class MySQLConnection(SQLConnection):
         return [row.id in written for _, row in rows]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
-        runs = f"{_batch('id', 'token')} {self._join(RUNS, 'r', 'id')}"
+        runs = f"{_batch('id', 'token')} {_join(RUNS, 'r', 'id')}"
         ours = f"WHERE r.token = {_b('token')} AND r.state = 'running'"
         statements = f"UPDATE {runs} SET r.due = :until {ours}", f"SELECT r.id, r.token FROM {runs} {ours}"
         done = set(map(tuple, await self._write(sorted(claims), *statements, until=until)))
@@ -94,10 +98,10 @@ class MySQLConnection(SQLConnection):
             values |= {f"lane{number}": line[0], f"level{number}": line[1], f"share{number}": share}
             statements.append(
                 f"""SELECT JSON_MERGE_PRESERVE(@batch, COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(id AS CHAR), due)), '[]'))
-                INTO @batch FROM (SELECT id, due {self._line(number)}
+                INTO @batch FROM (SELECT id, due {_line(number)}
                     LIMIT :share{number} FOR UPDATE SKIP LOCKED) AS t"""
             )
-        runs = f"{_batch('id', 'due')} {self._join(RUNS, 'r', 'id')}"
+        runs = f"{_batch('id', 'due')} {_join(RUNS, 'r', 'id')}"
         statements.append(f"UPDATE {runs} SET r.state = 'running', r.due = :until, r.since = :now, r.token = :token")
         columns = ", ".join(f"r.{field}" for field in FIELDS)
         sql = f"""{_atomic(statements)};
@@ -107,15 +111,15 @@ class MySQLConnection(SQLConnection):
 
     async def heads(self) -> dict[str, int]:
         heads: dict[str, int] = {}
-        records = f"{RECORDS} FORCE INDEX (by_lane) WHERE {self._here} AND lane > ''"
+        records = f"{RECORDS} FORCE INDEX (by_lane) WHERE {HERE} AND lane > ''"
         for lane, *_, due in [*await self._levels(), *await self._hop(records, ["lane"])]:
             heads[lane] = min(due, heads.get(lane, due))
         return heads
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         batch = _batch(*FIELDS, "free", "expected", "name", "next", "record_lane", "record_due", "value")
-        records = f"{batch} {self._join(RECORDS, 'c', 'name')}"
-        fresh, placed = f"c.version IN ({_b('expected')}, {_b('next')})", f"(b.id = '' OR {self._stored()})"
+        records = f"{batch} {_join(RECORDS, 'c', 'name')}"
+        fresh, placed = f"c.version IN ({_b('expected')}, {_b('next')})", f"(b.id = '' OR {_stored()})"
         rows = [change.row for change in changes if change.row]
         busy = await self._free_keys([row.key for row in rows])
         values = [
@@ -125,9 +129,9 @@ class MySQLConnection(SQLConnection):
         verdicts = await self._write(
             values,
             # An empty record stands in for a missing one, so that there is something to lock.
-            f"""INSERT INTO {RECORDS} SELECT {self._space}, b.name, '', '', 0, '' FROM {batch}
-                ON DUPLICATE KEY UPDATE space = {self._space}""",
-            *self._inserting(records, f"b.id <> '' AND {fresh}", rows),
+            f"""INSERT INTO {RECORDS} SELECT :space, b.name, '', '', 0, '' FROM {batch}
+                ON DUPLICATE KEY UPDATE space = :space""",
+            *_inserting(records, f"b.id <> '' AND {fresh}", rows),
             f"""UPDATE {records} SET c.version = b.next, c.lane = b.record_lane, c.due = b.record_due, c.value = b.value
                 WHERE {fresh} AND {placed}""",
             f"SELECT b.name, IF({fresh}, IF({placed}, 'applied', 'taken'), 'stale') FROM {records}",
@@ -142,33 +146,23 @@ class MySQLConnection(SQLConnection):
     async def notify(self) -> None:
         """See `listen`."""
 
-    async def _version(self) -> int:
+    async def _has_schema(self) -> bool:
         try:
-            return int((await self._run("SELECT COALESCE(MAX(version), 0) FROM fastapi_cron_schema"))[0][0])
+            await self._run(VERSION)
         except Exception as error:
             if error.args[:1] != (NO_TABLE,):
                 raise
-            return 0
+            return False
+        return True
 
     def _denied(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in DENIED
-
-    def _through(self, index: Index) -> str:
-        return f"{RUNS} FORCE INDEX (by_{'state' if index == 'running' else index}) WHERE {self._here}"
-
-    def _rows_of(self, ids: str) -> str:
-        columns = ", ".join(f"r.{field}" for field in FIELDS)
-        return f"SELECT {columns} FROM ({ids}) AS b {self._join(RUNS, 'r', 'id')}"
-
-    def _holders(self) -> str:
-        return f"""SELECT k.id, k.run_key FROM {KEYS} AS k
-            WHERE k.{self._here} AND k.run_key IN :keys AND {self._in_force()}"""
 
     async def _insert(self, rows: Sequence[Row]) -> None:
         keys = [row.key for row in rows if row.key]
         busy = {*await self._free_keys(keys), *await self._committed(keys)}
         values = [(*row, 1) for row in rows if row.key not in busy]
-        await self._write(values, *self._inserting(_batch(*FIELDS, "free"), "TRUE", rows))
+        await self._write(values, *_inserting(_batch(*FIELDS, "free"), "TRUE", rows))
 
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
         # Held keys are found from outside: an insert that met one would lock it until the user commits.
@@ -186,8 +180,8 @@ class MySQLConnection(SQLConnection):
                     taken[row.key] = row.id
                     sql = f"INSERT INTO {KEYS} VALUES (:space, :key, :id, 1) ON DUPLICATE KEY UPDATE space = space"
                     await transaction.run(sql, {"space": self._space, "key": row.key, "id": row.id})
-                sql = f"SELECT id, run_key FROM {KEYS} WHERE {self._here} AND run_key = :key {which}"
-                found = await transaction.run(sql, {"key": row.key, "id": taken[row.key]})
+                sql = f"SELECT id, run_key FROM {KEYS} WHERE {HERE} AND run_key = :key {which}"
+                found = await transaction.run(sql, {"space": self._space, "key": row.key, "id": taken[row.key]})
                 answers |= held_by([row], wires.decoded(found))
         sql = f"""INSERT INTO {RUNS} (space, {COLUMNS}) VALUES (:space, :{", :".join(FIELDS)})
             ON DUPLICATE KEY UPDATE space = space"""
@@ -207,7 +201,7 @@ class MySQLConnection(SQLConnection):
     async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {TYPES['id']} PATH '$')) AS b"
         sql = f"""DELETE r FROM {wanted} STRAIGHT_JOIN {RUNS} AS r FORCE INDEX (PRIMARY)
-            ON r.{self._here} AND r.id = {_b("wanted")} WHERE ({still}) IS TRUE"""
+            ON r.{HERE} AND r.id = {_b("wanted")} WHERE ({still}) IS TRUE"""
         counts = await self._write(ids, sql, "SELECT ROW_COUNT()", **values)
         await self._release("id", ids)
         return sum(count for (count,) in counts)
@@ -223,24 +217,22 @@ class MySQLConnection(SQLConnection):
             return {}
         await self._release("run_key", keys)
         sql = f"""SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
-            SELECT run_key, id FROM {KEYS} WHERE {self._here} AND run_key IN :keys AND (by_user OR :by_anyone)"""
+            SELECT run_key, id FROM {KEYS} WHERE {HERE} AND run_key IN :keys AND (by_user OR :by_anyone)"""
         return dict(await self._run(sql, keys=keys, by_anyone=by_anyone))
 
     async def _committed(self, keys: Sequence[str]) -> set[str]:
         """The keys that have a committed claim. Even a lapsed one stays while a user's transaction has it locked."""
-        sql = f"SELECT run_key FROM {KEYS} WHERE {self._here} AND run_key IN :keys"
+        sql = f"SELECT run_key FROM {KEYS} WHERE {HERE} AND run_key IN :keys"
         return {key for (key,) in await self._run(sql, keys=keys)} if keys else set()
 
     async def _release(self, column: str, among: Sequence[str]) -> None:
         """Delete the rows of the keys table that no longer count, but for any that are locked."""
-        sql = (
-            f"SELECT run_key FROM {KEYS} AS k WHERE k.{self._here} AND k.{column} IN :among AND NOT {self._in_force()}"
-        )
+        sql = f"SELECT run_key FROM {KEYS} AS k WHERE k.{HERE} AND k.{column} IN :among AND NOT {_in_force()}"
         if lapsed := [key for (key,) in await self._run(sql, among=list(among))]:
             lock = f"""SELECT COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(run_key AS CHAR))), '[]') INTO @batch
-                FROM {KEYS} FORCE INDEX (PRIMARY) WHERE {self._here} AND run_key IN :keys FOR UPDATE SKIP LOCKED"""
-            keys = f"{_batch('run_key')} {self._join(KEYS, 'k', 'run_key')}"
-            await self._run(_atomic([lock, f"DELETE k FROM {keys} WHERE NOT {self._in_force()}"]), keys=lapsed)
+                FROM {KEYS} FORCE INDEX (PRIMARY) WHERE {HERE} AND run_key IN :keys FOR UPDATE SKIP LOCKED"""
+            keys = f"{_batch('run_key')} {_join(KEYS, 'k', 'run_key')}"
+            await self._run(_atomic([lock, f"DELETE k FROM {keys} WHERE NOT {_in_force()}"]), keys=lapsed)
 
     async def _ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> Rows:
         """The priority, due instant, id and lane of the rows that are first in line."""
@@ -256,16 +248,14 @@ class MySQLConnection(SQLConnection):
             parts = []
             for number, (rank, _, lane) in enumerate(levels[start : start + LANES_AT_ONCE]):
                 values |= {f"lane{number}": lane, f"level{number}": -rank}
-                parts.append(f"(SELECT priority, due, id, lane {self._line(number, condition)} LIMIT :limit)")
+                parts.append(f"(SELECT priority, due, id, lane {_line(number, condition)} LIMIT :limit)")
             sql = f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS ready ORDER BY priority DESC, due, id LIMIT :limit"
             ready = sorted([*ready, *await self._run(sql, **values)], key=lambda row: (-row[0], *row[1:]))[:limit]
         return ready
 
     async def _levels(self, condition: str = "", **values: Any) -> Rows:
         """Each lane and priority that has queued rows, with their earliest due instant."""
-        return await self._hop(
-            f"{self._through('lane')} AND state = 'queued' {condition}", ["lane", "priority"], **values
-        )
+        return await self._hop(f"{QUEUED} {condition}", ["lane", "priority"], **values)
 
     async def _hop(self, source: str, columns: Sequence[str], **values: Any) -> Rows:
         """The earliest `due` for each value of `columns`, read a short stretch of the index at a time.
@@ -285,43 +275,51 @@ class MySQLConnection(SQLConnection):
             same_lane = "OR lane = :lane AND priority > :priority" if "priority" in columns else ""
             after = f"AND (lane > :lane {same_lane})"
 
-    def _line(self, number: int, condition: str = "") -> str:
-        """The due rows of one numbered lane and priority, in order."""
-        return f"""FROM {self._through("lane")} AND state = 'queued' AND lane = :lane{number}
-            AND priority = :level{number} AND due <= :now {condition} ORDER BY due, id"""
 
-    def _join(self, table: str, alias: str, column: str) -> str:
-        return f"""STRAIGHT_JOIN {table} AS {alias} FORCE INDEX (PRIMARY)
-            ON {alias}.{self._here} AND {alias}.{column} = {_b(column)}"""
+def _line(number: int, condition: str = "") -> str:
+    """The due rows of one numbered lane and priority, in order."""
+    return f"""FROM {QUEUED} AND lane = :lane{number}
+        AND priority = :level{number} AND due <= :now {condition} ORDER BY due, id"""
 
-    def _exists(self, table: str, where: str) -> str:
-        # As a scalar subquery, which the optimizer cannot turn into a scan.
-        return f"((SELECT 1 FROM {table} AS x FORCE INDEX (PRIMARY) WHERE x.{self._here} AND {where}) IS NOT NULL)"
 
-    def _stored(self) -> str:
-        return self._exists(RUNS, f"x.id = {_b('id')}")
+def _join(table: str, alias: str, column: str) -> str:
+    return f"""STRAIGHT_JOIN {table} AS {alias} FORCE INDEX (PRIMARY)
+        ON {alias}.{HERE} AND {alias}.{column} = {_b(column)}"""
 
-    def _has_key(self) -> str:
-        return self._exists(KEYS, f"x.run_key = {_b('run_key')} AND x.id = {_b('id')}")
 
-    def _in_force(self) -> str:
-        return self._exists(RUNS, "x.id = k.id AND x.run_key = k.run_key")
+def _exists(table: str, where: str) -> str:
+    # As a scalar subquery, which the optimizer cannot turn into a scan.
+    return f"((SELECT 1 FROM {table} AS x FORCE INDEX (PRIMARY) WHERE x.{HERE} AND {where}) IS NOT NULL)"
 
-    def _take_keys(self, source: str, condition: str) -> str:
-        held = f"""SELECT 1 FROM {KEYS} AS k FORCE INDEX (PRIMARY)
-            WHERE k.{self._here} AND k.run_key = {_b("run_key")} AND {self._in_force()}"""
-        return f"""INSERT INTO {KEYS} SELECT {self._space}, b.run_key, b.id, 0 FROM {source}
-            WHERE {_b("run_key")} <> '' AND b.free AND {condition} AND ({held}) IS NULL
-            ORDER BY {_b("run_key")}, b.place ON DUPLICATE KEY UPDATE space = {self._space}"""
 
-    def _inserting(self, source: str, condition: str, rows: Sequence[Row]) -> Iterator[str]:
-        """Statements that add the rows of `source` that meet `condition`, and take their keys."""
-        if any(row.key for row in rows):
-            yield self._take_keys(source, f"{condition} AND NOT {self._stored()}")
-        if rows:
-            yield f"""INSERT INTO {RUNS} (space, {COLUMNS}) SELECT {self._space}, b.{", b.".join(FIELDS)} FROM {source}
-                WHERE {condition} AND ({_b("run_key")} = '' OR {self._has_key()})
-                ON DUPLICATE KEY UPDATE space = {self._space}"""
+def _stored() -> str:
+    return _exists(RUNS, f"x.id = {_b('id')}")
+
+
+def _has_key() -> str:
+    return _exists(KEYS, f"x.run_key = {_b('run_key')} AND x.id = {_b('id')}")
+
+
+def _in_force() -> str:
+    return _exists(RUNS, "x.id = k.id AND x.run_key = k.run_key")
+
+
+def _take_keys(source: str, condition: str) -> str:
+    held = f"""SELECT 1 FROM {KEYS} AS k FORCE INDEX (PRIMARY)
+        WHERE k.{HERE} AND k.run_key = {_b("run_key")} AND {_in_force()}"""
+    return f"""INSERT INTO {KEYS} SELECT :space, b.run_key, b.id, 0 FROM {source}
+        WHERE {_b("run_key")} <> '' AND b.free AND {condition} AND ({held}) IS NULL
+        ORDER BY {_b("run_key")}, b.place ON DUPLICATE KEY UPDATE space = :space"""
+
+
+def _inserting(source: str, condition: str, rows: Sequence[Row]) -> Iterator[str]:
+    """Statements that add the rows of `source` that meet `condition`, and take their keys."""
+    if any(row.key for row in rows):
+        yield _take_keys(source, f"{condition} AND NOT {_stored()}")
+    if rows:
+        yield f"""INSERT INTO {RUNS} (space, {COLUMNS}) SELECT :space, b.{", b.".join(FIELDS)} FROM {source}
+            WHERE {condition} AND ({_b("run_key")} = '' OR {_has_key()})
+            ON DUPLICATE KEY UPDATE space = :space"""
 
 
 def _atomic(statements: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from sqlalchemy.dialects.mysql.asyncmy import MySQLDialect_asyncmy
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError, needing_extra
-from fastapi_cron.stores.sql.pool import Opener, Rows, Wire, connect_like, render
+from fastapi_cron.stores.sql.pool import Opener, Rows, Statement, Wire, connect_like, render
 from fastapi_cron.stores.sql.urls import options_of
 
 DEADLOCK = 1213
@@ -39,8 +39,8 @@ class AsyncmyWire(Wire):
         await self._connection.set_charset("utf8mb4")
         await self.run(SETTINGS, {})
 
-    async def run(self, sql: str, values: Mapping[str, object]) -> Rows:
-        if ";" in sql:
+    async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
+        if isinstance(sql, str) and ";" in sql:
             # A statement that fails leaves those before it holding their locks, until we or the server hang up.
             sql = f"SET wait_timeout = 2; {sql.removesuffix(';')}; SET wait_timeout = DEFAULT"
         sql, names = render(sql, self._dialect)

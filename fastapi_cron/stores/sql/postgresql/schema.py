@@ -14,6 +14,17 @@ CONDITIONS: dict[Index, str] = {
     "expiry": f"state <> 'running' AND state <> 'queued' AND due < {NEVER}",
 }
 
+_ADDED = "SELECT space, queue, state, 1 AS step FROM added"
+_REMOVED = "SELECT space, queue, state, -1 AS step FROM removed"
+
+
+def _counting(steps: str) -> str:
+    """Note how a statement changed the counts. It only appends, so no writer waits for another's transaction."""
+    return f"""INSERT INTO %1$I.fastapi_cron_counts SELECT space, sum(step), queue, state
+            FROM ({steps}) AS steps
+            WHERE state <> 'running' GROUP BY space, queue, state HAVING sum(step) <> 0"""
+
+
 SCHEMA = f"""DO $$ BEGIN
 PERFORM set_config('lock_timeout', '0', true);
 PERFORM pg_advisory_xact_lock(hashtextextended('fastapi_cron_schema', 0));
@@ -41,8 +52,7 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
         WHERE {CONDITIONS["lane"]};
     CREATE INDEX fastapi_cron_runs_running ON fastapi_cron_runs (space, {INDEXED_ID})
         WHERE {CONDITIONS["running"]};
-    CREATE INDEX fastapi_cron_runs_state ON fastapi_cron_runs (space, state, {INDEXED_ID}) INCLUDE (queue)
-        WHERE {CONDITIONS["state"]};
+    CREATE INDEX fastapi_cron_runs_state ON fastapi_cron_runs (space, state, {INDEXED_ID}) WHERE {CONDITIONS["state"]};
     CREATE INDEX fastapi_cron_runs_job ON fastapi_cron_runs (space, job, state, {INDEXED_ID})
         WHERE {CONDITIONS["job"]};
     CREATE INDEX fastapi_cron_runs_expiry ON fastapi_cron_runs (space, state, due)
@@ -57,6 +67,30 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
         PRIMARY KEY (name, space)
     );
     CREATE INDEX fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> '';
+    CREATE TABLE fastapi_cron_counts (
+        space bigint NOT NULL,
+        change bigint NOT NULL,
+        queue text COLLATE "C" NOT NULL,
+        state text COLLATE "C" NOT NULL
+    ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+    -- Without a key or this, a database that publishes all its tables would refuse deletes.
+    ALTER TABLE fastapi_cron_counts REPLICA IDENTITY FULL;
+    EXECUTE format($function$ CREATE OR REPLACE FUNCTION fastapi_cron_count() RETURNS trigger LANGUAGE plpgsql AS $body$
+    BEGIN
+        IF TG_OP = 'INSERT' THEN {_counting(_ADDED)};
+        ELSIF TG_OP = 'UPDATE' THEN {_counting(f"{_ADDED} UNION ALL {_REMOVED}")};
+        ELSIF TG_OP = 'DELETE' THEN {_counting(_REMOVED)};
+        ELSE DELETE FROM %1$I.fastapi_cron_counts;
+        END IF;
+        RETURN NULL;
+    END $body$ $function$, current_schema());
+    CREATE TRIGGER fastapi_cron_inserted AFTER INSERT ON fastapi_cron_runs REFERENCING NEW TABLE added
+        EXECUTE FUNCTION fastapi_cron_count();
+    CREATE TRIGGER fastapi_cron_updated AFTER UPDATE ON fastapi_cron_runs REFERENCING NEW TABLE added OLD TABLE removed
+        EXECUTE FUNCTION fastapi_cron_count();
+    CREATE TRIGGER fastapi_cron_deleted AFTER DELETE ON fastapi_cron_runs REFERENCING OLD TABLE removed
+        EXECUTE FUNCTION fastapi_cron_count();
+    CREATE TRIGGER fastapi_cron_truncated AFTER TRUNCATE ON fastapi_cron_runs EXECUTE FUNCTION fastapi_cron_count();
     INSERT INTO fastapi_cron_schema VALUES (1);
 END IF;
 END $$;"""

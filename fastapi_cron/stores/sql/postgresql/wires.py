@@ -14,7 +14,7 @@ from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError, needing_extra
-from fastapi_cron.stores.sql.pool import Opener, Rows, Wire, connect_like, render
+from fastapi_cron.stores.sql.pool import Opener, Rows, Statement, Wire, connect_like, render
 from fastapi_cron.stores.sql.urls import options_of
 
 RACES = ("40001", "40P01", "23505")
@@ -83,7 +83,7 @@ class AsyncpgWire(PostgreSQLWire):
         self._ended = asyncio.Event()
         connection.add_termination_listener(lambda _, ended=self._ended: ended.set())
 
-    async def run(self, sql: str, values: Mapping[str, object]) -> Rows:
+    async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         sql, names = render(sql, self._dialect)
         if (statement := self._statements.get(sql)) is None:
             # An unnamed statement is parsed and run within one transaction, so a pooler keeps the two together.
@@ -118,7 +118,7 @@ class PsycopgWire(PostgreSQLWire):
         await self._connection.set_autocommit(True)
         await super().prepare()
 
-    async def run(self, sql: str, values: Mapping[str, object]) -> Rows:
+    async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         async def query() -> Rows:
             cursor = await self._connection.execute(render(sql, self._dialect)[0], values, prepare=self.direct)
             return await cursor.fetchall() if cursor.description else []

@@ -1,0 +1,149 @@
+"""The statements that only PostgreSQL can make: each write is one of them, over a whole batch.
+
+A user's transaction that takes a key also takes an advisory lock on it. Others try that lock first, and so never wait
+on the unique index for a transaction that may stay open.
+"""
+
+from functools import cache
+
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS
+from fastapi_cron.stores.sql.postgresql.schema import CONDITIONS
+
+CHANNEL = "fastapi_cron_"
+"""Followed by the namespace's number."""
+
+_SPACE = "CAST(:space AS bigint)"
+_HERE = f"space = {_SPACE}"
+_BATCH = "jsonb_array_elements(CAST(CAST(:batch AS text) AS jsonb))"
+_ANNOUNCE = f"CASE WHEN CAST(:news AS text) <> '' THEN pg_notify('{CHANNEL}' || {_SPACE}, :news) END IS NULL"
+_QUEUED = f"{RUNS} WHERE {_HERE} AND {CONDITIONS['lane']}"
+_FILED = f"{RECORDS} WHERE {_HERE} AND lane <> ''"
+
+
+def _unlocked(key: str) -> str:
+    return f"pg_try_advisory_xact_lock_shared(hashtextextended({key}, {_SPACE}))"
+
+
+def _has_id(run_id: str) -> str:
+    """A join that can only be made by looking each id up, so a plan made for an empty table stays good."""
+    return f"mine.id = ANY(ARRAY[{run_id}]) AND mine.space + 0 = {_SPACE}"
+
+
+def _inserting(table: str, source: str) -> str:
+    return f"""INSERT INTO {table} (space, {COLUMNS})
+        SELECT {_SPACE}, run->>0, run->>1, run->>2, CAST(run->3 AS integer), run->>4, run->>5, run->>6, run->>7,
+            CAST(run->8 AS bigint), CAST(run->9 AS bigint), run->>10, run->>11, run->>12
+        FROM {source} CASE WHEN run->>11 = '' THEN true ELSE {_unlocked("run->>11")} END ON CONFLICT DO NOTHING"""
+
+
+def _each_lane(table: str, source: str) -> str:
+    return f"""{table} (one) AS ((SELECT lane FROM {source} ORDER BY lane LIMIT 1) UNION ALL
+        SELECT (SELECT lane FROM {source} AND lane > one ORDER BY lane LIMIT 1) FROM {table} WHERE one IS NOT NULL)"""
+
+
+# Each priority in use in each of `lanes`, found by hopping along the index.
+_LEVELS = f"""levels (one, level) AS (
+    SELECT one, (SELECT priority FROM {_QUEUED} AND lane = one ORDER BY priority LIMIT 1) FROM lanes
+    UNION ALL SELECT one, (SELECT priority FROM {_QUEUED} AND lane = one AND priority > level ORDER BY priority LIMIT 1)
+        FROM levels WHERE level IS NOT NULL)"""
+
+
+def _line(condition: str = "") -> str:
+    """The due rows of lane `one` and priority `level`, in order."""
+    return f"FROM {_QUEUED} AND lane = one AND priority = level AND due <= :now {condition} ORDER BY due, id"
+
+
+def _ready(condition: str = "") -> str:
+    """A table `ready` of the rows that are first in line."""
+    return f"""WITH RECURSIVE lanes (one) AS (SELECT unnest(CAST(:lanes AS text[]))), {_LEVELS},
+        ready AS (SELECT one, level, id FROM levels, LATERAL (SELECT due, id {_line(condition)} LIMIT :limit) AS run
+            ORDER BY level DESC, due, id LIMIT :limit)"""
+
+
+@cache
+def insert(table: str) -> str:
+    """Add the rows in `:batch` to the table of runs, which has this name."""
+    return f"WITH inserted AS ({_inserting(table, f'{_BATCH} AS run WHERE')}) SELECT {_ANNOUNCE}"
+
+
+NOTIFY = f"SELECT {_ANNOUNCE}"
+
+LOCK_KEYS = f"""SELECT key FROM unnest(CAST(:keys AS text[])) AS key
+    WHERE pg_try_advisory_xact_lock(hashtextextended(key, {_SPACE}))"""
+
+# It names the rows that it wrote only if it did not write them all.
+UPDATE = f"""WITH done AS (
+        UPDATE {RUNS} AS mine SET lane = new->>2, state = new->>3, due = CAST(new->4 AS bigint),
+            since = CAST(new->5 AS bigint), token = new->>6, run_key = new->>7, body = new->>8
+        FROM {_BATCH} AS new WHERE {_has_id("new->>0")} AND (token = new->>1 OR token = new->>6)
+            AND CASE WHEN new->>7 IN ('', run_key) THEN true ELSE {_unlocked("new->>7")} AND (
+                SELECT id FROM {RUNS} WHERE {_HERE} AND run_key <> '' AND run_key = new->>7) IS NULL END
+        RETURNING id)
+    SELECT count(*), CASE WHEN count(*) < :size THEN array_agg(id) END, {_ANNOUNCE} FROM done"""
+
+RENEW = f"""UPDATE {RUNS} AS mine SET due = :until FROM {_BATCH} AS claim
+    WHERE {_has_id("claim->>0")} AND token = claim->>1 AND state || '' = 'running' RETURNING id, token"""
+
+PEEK = f"""{_ready("AND grp <> ALL(CAST(:skip AS text[]))")}
+    SELECT {COLUMNS} FROM {RUNS} WHERE {_HERE} AND id = ANY(ARRAY(SELECT id FROM ready))"""
+
+# Each line locks only its share of the limit, so a concurrent claim gets the rows next in line. A lone line's share is
+# the whole limit, and then `ready` is never read.
+CLAIM = f"""{_ready()}, shares AS (
+        SELECT one, level, :limit AS share FROM levels WHERE level IS NOT NULL AND (SELECT count(level) FROM levels) = 1
+        UNION ALL SELECT one, level, count(*) FROM ready WHERE (SELECT count(level) FROM levels) > 1 GROUP BY one, level
+    ), taken AS MATERIALIZED (
+        SELECT place, was_due FROM shares,
+        LATERAL (SELECT ctid AS place, due AS was_due {_line()} LIMIT share FOR UPDATE SKIP LOCKED) AS run LIMIT :limit
+    ), claimed AS (
+        UPDATE {RUNS} AS mine SET state = 'running', due = :until, since = :now, token = :token
+        FROM taken WHERE mine.ctid = place RETURNING {COLUMNS}, was_due)
+    SELECT id, job, queue, priority, grp, CASE WHEN octet_length(args) <= :size THEN args END,
+        lane, state, due, since, token, run_key, CASE WHEN octet_length(body) <= :size THEN body END
+    FROM claimed ORDER BY priority DESC, was_due, id"""
+
+HEADS = f"""WITH RECURSIVE {_each_lane("lanes", _QUEUED)}, {_each_lane("record_lanes", _FILED)}, {_LEVELS}
+    SELECT one, min((SELECT due FROM {_QUEUED} AND lane = one AND priority = level ORDER BY due LIMIT 1))
+        FROM levels WHERE level IS NOT NULL GROUP BY one
+    UNION ALL SELECT one, (SELECT due FROM {_FILED} AND lane = one ORDER BY due LIMIT 1)
+        FROM record_lanes WHERE one IS NOT NULL"""
+
+_VERSION = f"SELECT version FROM {RECORDS} WHERE {_HERE} AND name = change->1->>0"
+_WRITE_RECORDS = f"""INSERT INTO {RECORDS} (space, name, version, lane, due, value)
+    SELECT {_SPACE}, label, next, new->>2, CAST(new->3 AS bigint), new->>4 FROM applied WHERE next <> ''"""
+
+# A record that another node creates meanwhile fails the whole statement, which is then sent again. One that another
+# node changed while we waited for its lock gets no verdict, as its row would be out of our sight.
+SWAP = f"""WITH changes AS MATERIALIZED (
+        SELECT change->>0 AS expected, change->1 AS new, change->1->>0 AS label, change->1->>1 AS next,
+            nullif(change->2, 'null') AS run, coalesce(({_VERSION}), '') AS seen,
+            coalesce(({_VERSION} FOR UPDATE), '') AS found
+        FROM {_BATCH} AS change
+    ), fresh AS MATERIALIZED (SELECT * FROM changes WHERE found = seen AND found IN (expected, next)
+    ), inserted AS ({_inserting(RUNS, "fresh WHERE run IS NOT NULL AND")} RETURNING id
+    ), applied AS MATERIALIZED (
+        SELECT * FROM fresh WHERE run IS NULL OR run->>11 = '' OR run->>0 IN (SELECT id FROM inserted)
+            OR (SELECT id FROM {RUNS} WHERE {_HERE} AND id = run->>0) IS NOT NULL
+    ), created AS ({_WRITE_RECORDS} AND found = ''
+    ), changed AS ({_WRITE_RECORDS} AND found <> '' ON CONFLICT (space, name) DO UPDATE
+        SET version = excluded.version, lane = excluded.lane, due = excluded.due, value = excluded.value
+    ), dropped AS (DELETE FROM {RECORDS} WHERE {_HERE} AND name = ANY(ARRAY(SELECT label FROM applied WHERE next = '')))
+    SELECT array_agg(CASE WHEN label IN (SELECT label FROM applied) THEN 'applied'
+        WHEN found NOT IN (expected, next) THEN 'stale' WHEN found = seen THEN 'taken' END
+        ORDER BY label COLLATE "C"), {_ANNOUNCE} FROM changes"""
+
+
+def delete(still: str) -> str:
+    """Delete the runs in `:ids` that meet a condition, and count them."""
+    return f"""WITH gone AS (DELETE FROM {RUNS} WHERE {_HERE} AND id = ANY(CAST(:ids AS text[])) AND ({still}) IS TRUE
+        RETURNING 1) SELECT count(*) FROM gone"""
+
+
+# One node at a time adds the changes up. The others have nothing to wait for.
+FOLD_COUNTS = f"""WITH gone AS (
+        DELETE FROM fastapi_cron_counts WHERE {_HERE}
+            AND (SELECT pg_try_advisory_xact_lock(hashtextextended('fastapi_cron_counts', {_SPACE})))
+            AND (SELECT count(*) > count(DISTINCT (queue, state)) FROM fastapi_cron_counts WHERE {_HERE})
+        RETURNING *)
+    INSERT INTO fastapi_cron_counts (space, queue, state, change)
+        SELECT space, queue, state, sum(change) FROM gone GROUP BY space, queue, state HAVING sum(change) <> 0"""
