@@ -7,6 +7,8 @@ import time
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
+NAME = f"bench-{time.time()}"
+"""What this process, and any that it forks, calls its queue."""
 SWITCH_INTERVAL = 0.0001
 """Tuned SQLite sides all get it. Their threads then work at once, without waiting 5 ms for the GIL."""
 
@@ -14,7 +16,8 @@ SWITCH_INTERVAL = 0.0001
 class Queue:
     """Subclasses have `open`, `enqueue(n, delay)` and `work`. The process ends without closing them."""
 
-    def __init__(self, url, tuned):
+    def __init__(self, url, tuned, fresh=True):
+        self.fresh = fresh
         self.url, self.tuned, self.ran, self.stack = url, tuned, [], AsyncExitStack()
         if tuned and url.startswith("sqlite"):
             sys.setswitchinterval(SWITCH_INTERVAL)
@@ -35,7 +38,7 @@ class Ours(Queue):
         async def job(n: int, ctx: JobContext):
             self.note(n)
 
-        options = {"services": [job], "store": self.url, "namespace": f"bench-{time.time()}"}
+        options = {"services": [job], "store": self.url, "namespace": NAME}
         tuning = {"concurrency": 2000} if self.tuned else {}
         self.job, self.worker = job, ScheduleModule(**options, **tuning)
         self.registry = await self.stack.enter_async_context(ScheduleModule(**options, work=False).run())
@@ -69,7 +72,7 @@ class Taskiq(Queue):
     async def open(self):
         from taskiq_redis import RedisStreamBroker
 
-        self.broker = RedisStreamBroker(self.url, queue_name=f"bench-{time.time()}", max_connection_pool_size=200)
+        self.broker = RedisStreamBroker(self.url, queue_name=NAME, max_connection_pool_size=200)
 
         @self.broker.task("job")
         async def job(n: int):
@@ -92,9 +95,9 @@ class Arq(Queue):
     async def open(self):
         from arq.connections import RedisSettings, create_pool
 
-        self.settings, self.name = RedisSettings.from_dsn(self.url), f"bench-{time.time()}"
+        self.settings = RedisSettings.from_dsn(self.url)
         self.settings.max_connections = 1000
-        self.pool = await create_pool(self.settings, default_queue_name=self.name)
+        self.pool = await create_pool(self.settings, default_queue_name=NAME)
 
     async def enqueue(self, n, delay=None):
         await self.pool.enqueue_job("job", n, _defer_by=delay)
@@ -107,7 +110,7 @@ class Arq(Queue):
 
         options = {"max_jobs": 100, "poll_delay": 0.01, "keep_result": 0} if self.tuned else {}
         worker = Worker(
-            [func(job, name="job")], queue_name=self.name, redis_settings=self.settings, handle_signals=False, **options
+            [func(job, name="job")], queue_name=NAME, redis_settings=self.settings, handle_signals=False, **options
         )
         self.worker = asyncio.create_task(worker.main())
 
@@ -115,8 +118,9 @@ class Arq(Queue):
 class Pgqueuer(Queue):
     async def open(self):
         self.queries = await self._connect()
-        await self.queries.uninstall()
-        await self.queries.install()
+        if self.fresh:
+            await self.queries.uninstall()
+            await self.queries.install()
 
     async def _connect(self):
         import asyncpg

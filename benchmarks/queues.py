@@ -2,10 +2,14 @@
 
 import asyncio
 import gc
+import os
 import random
+import signal
 import time
 from contextlib import contextmanager
 from functools import partial
+
+import uvloop
 
 from benchmarks.harness import OURS, Comparison, Figure, percentile, until
 from benchmarks.peers import QUEUES, SWITCH_INTERVAL, TUNING
@@ -13,8 +17,8 @@ from benchmarks.peers import QUEUES, SWITCH_INTERVAL, TUNING
 RATE = "rate"
 
 
-async def opened(name, url, tuned=True):
-    queue = QUEUES[name](url, tuned)
+async def opened(name, url, tuned=True, fresh=True):
+    queue = QUEUES[name](url, tuned, fresh)
     await queue.open()
     return queue
 
@@ -65,6 +69,29 @@ async def latency(name, url, delayed):
     return {"p50": percentile(waits, 50), "p99": percentile(waits, 99)}
 
 
+def restart(name, url):
+    """Seconds from when a worker is killed in the middle of a run, until its replacement starts that run again."""
+
+    async def die():
+        queue = await opened(name, url, tuned=False)
+        queue.note = lambda n: os.kill(os.getpid(), signal.SIGKILL)
+        await queue.enqueue(0)
+        await queue.work()
+        await asyncio.sleep(60)
+
+    async def take_over(died):
+        queue = await opened(name, url, tuned=False, fresh=False)
+        await queue.work()
+        await all_ran(queue, 1)
+        return {"time": queue.ran[0][1] - died}
+
+    if not (worker := os.fork()):
+        uvloop.run(die())
+        os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == -signal.SIGKILL
+    return take_over(time.time())
+
+
 @contextmanager
 def serving(kind):
     """The URL of a new store. Redis keeps nothing on disk, and the others sync every commit."""
@@ -102,7 +129,7 @@ def comparisons():
             def rate(target):
                 return [Figure(RATE, "runs a second", more_is_better=True, target=target)]
 
-            yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names[:2], drain, url, True, 30_000)
+            yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names, drain, url, True, 30_000)
             yield compare(
                 f"{kind}: drain 5,000, defaults", rate(None), names[:2], drain, url, False, 5_000, tuned=False
             )
@@ -116,3 +143,6 @@ def comparisons():
             yield compare(
                 f"{kind}: lateness of a delayed run", [Figure("p99", "ms", target=2)], delaying, latency, url, True
             )
+            if kind == "PostgreSQL":
+                figures = [Figure("time", "s", target=2)]
+                yield compare(f"{kind}: restart after kill -9", figures, names, restart, url, tuned=False)

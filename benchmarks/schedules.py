@@ -1,4 +1,4 @@
-"""Firing and registering many schedules, beside aiocron and APScheduler."""
+"""Firing and registering many schedules, beside aiocron, APScheduler and fastapi-crons."""
 
 import asyncio
 import gc
@@ -72,6 +72,19 @@ def apscheduler_jobs(expressions, times):
         scheduler.add_job(job, CronTrigger(second=second, minute=minute, hour=hour, day=day, month=month, timezone=UTC))
     scheduler.start()
     return scheduler
+
+
+def fastapi_crons_jobs(expressions, times):
+    from fastapi_crons import Crons
+
+    async def job():
+        times.append(time.time())
+
+    crons = Crons()
+    for number, expression in enumerate(expressions):
+        second, _, rest = expression.partition(" ")
+        crons.cron(f"{rest} {second}", name=f"job-{number}")(job)
+    return crons, asyncio.create_task(crons.start())
 
 
 async def fill_history(jobs, each):
@@ -189,6 +202,7 @@ def comparisons():
             {
                 OURS: partial(fire_ours, jobs, 10, distributed=True),
                 "APScheduler, in memory": partial(fire_peer, "apscheduler", jobs, 10),
+                **({"fastapi-crons": partial(fire_peer, "fastapi_crons", jobs, 10)} if jobs == 1_000 else {}),
             },
             "ours on the default store, which already holds 100 runs of each job",
         )
