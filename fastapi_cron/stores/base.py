@@ -150,7 +150,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
-        """For each `(id, token)`, set `due` to `until` if that running row has that token, and say if so."""
+        """For each `(id, token)`, set `due` to `until` if that row still has its claim's token, and say if so."""
 
     @abstractmethod
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:

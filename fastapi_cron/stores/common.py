@@ -1,17 +1,13 @@
 """What several stores need alike."""
 
-import asyncio
-from collections.abc import Collection, Coroutine, Iterable
-from contextvars import Context
+from collections.abc import Collection, Iterable
 from itertools import repeat
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final, Literal
 
 from pydantic_core import to_json
 
 from fastapi_cron.clock import NEVER
 from fastapi_cron.stores.base import Query, Row, State
-
-T = TypeVar("T")
 
 AFTER_ANY_NAME = "\U0010ffff" * 211
 """Sorts after the name of every record."""
@@ -19,7 +15,7 @@ AFTER_ANY_NAME = "\U0010ffff" * 211
 CHANGEABLE: Final = 6
 """Where the fields of a row that `update` writes begin."""
 
-Index = Literal["lane", "running", "state", "queue", "job", "expiry"]
+Index = Literal["running", "state", "queue", "job", "expiry"]
 
 
 def index_for(query: Query, state: State) -> Index:
@@ -44,23 +40,6 @@ def sql_conditions(query: Query, id_column: str = "id") -> tuple[list[str], dict
     given = {sql: value for sql, value in conditions.items() if value is not None}
     values = {sql.partition(":")[2]: value for sql, value in given.items()}
     return list(given), {**values, "limit": query.limit, "spare": query.spare}
-
-
-async def end(task: "asyncio.Task[Any]") -> None:
-    """Cancel a task until it has ended, since a driver may swallow a cancellation or wait again while cleaning up."""
-    while task.cancel():
-        await asyncio.wait([task], timeout=0.1)
-
-
-async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = None) -> T:
-    """Make such a driver's call give up promptly when the caller is cancelled."""
-    task = asyncio.create_task(call, context=context)
-    try:
-        return await asyncio.shield(task)
-    finally:
-        await end(task)
-        if not task.cancelled():
-            task.exception()
 
 
 def as_rows(values: Iterable[Iterable[Any]]) -> list[Row]:

@@ -24,6 +24,7 @@ from fastapi_cron.stores.base import (
     in_turn,
     queued_heads,
 )
+from fastapi_cron.stores.common import CHANGEABLE
 
 K = TypeVar("K", bound=Hashable)
 
@@ -165,7 +166,7 @@ class MemoryConnection(Connection):
                 done.append(old is not None and old.token in (expected, row.token) and space.holder(row) == row.id)
                 if old and done[-1]:
                     space.remove(old)
-                    space.add(Row._make(old[:6] + row[6:]))
+                    space.add(Row._make(old[:CHANGEABLE] + row[CHANGEABLE:]))
         self._announce(row for _, row in rows)
         return done
 

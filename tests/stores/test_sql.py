@@ -300,3 +300,55 @@ async def test_a_silent_first_host_does_not_hide_the_second(servers):
         hosts = f"127.0.0.1:{silent.getsockname()[1]},127.0.0.1:{servers('postgresql').port}"
         async with asyncio.timeout(30), opened(f"postgresql://postgres@/postgres?host={hosts}") as db:
             assert await db.now()
+
+
+async def test_counts_follow_rows_that_are_deleted_by_hand(url):
+    url = new_database(url)
+    async with opened(url) as db, opened(url, "other") as other:
+        await db.insert([row(1), row(2), row(3, state="failed")])
+        await other.insert([row(4)])
+        execute(url, f"DELETE FROM fastapi_cron_runs WHERE id = '{row(1).id}'")
+        assert await db.count() == {("queue", "queued"): 1, ("queue", "failed"): 1}
+        assert await other.count() == {("queue", "queued"): 1}
+        execute(url, "TRUNCATE fastapi_cron_runs")
+        assert await db.count() == await other.count() == {}
+
+
+async def test_postgresql_adds_up_its_changes_of_count_even_where_every_table_is_published(url_of):
+    url = new_database(url_of("postgresql"))
+    execute(url, "CREATE PUBLICATION everything FOR ALL TABLES")
+    async with opened(url) as db, opened(url) as rival:
+
+        async def work(connection, numbers):
+            for n in numbers:
+                await connection.insert([row(n, state="failed" if n % 4 else "queued")])
+                await connection.delete([Query(["succeeded"])])
+
+        await asyncio.gather(work(db, range(20)), work(rival, range(20, 40)))
+    async with opened(url) as db:
+        await db.delete([Query(["succeeded"])])
+        assert await db.count() == {("queue", "queued"): 10, ("queue", "failed"): 30}
+    assert execute(url, "SELECT count(*) FROM fastapi_cron_counts") == [(2,)]
+
+
+async def test_plans_that_postgresql_made_for_an_empty_table_do_not_scan_a_full_one(url_of):
+    url = new_database(url_of("postgresql"))
+
+    async def work_once(db):
+        await db.claim(["lane"], 100, 5, "mine", 200)
+        await db.renew([(row(1).id, "mine")], 300)
+        assert await db.update([("mine", row(1, state="succeeded", token="done"))]) == [True]
+
+    async with opened(url) as db:
+        await db.insert([row(1)])
+        execute(url, "VACUUM ANALYZE")
+        await work_once(db)
+        for start in range(2, 5002, 1000):
+            await db.insert([row(n) for n in range(start, start + 1000)])
+        await work_once(db)
+    # A session reports what it did as it ends.
+    inserted = "SELECT n_tup_ins FROM pg_stat_user_tables WHERE relname = 'fastapi_cron_runs'"
+    wait_until(lambda: execute(url, inserted) == [(5001,)])
+    read = """SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
+        FROM pg_stat_user_tables AS tables WHERE relname = 'fastapi_cron_runs'"""
+    assert execute(url, read)[0][0] < 500

@@ -246,3 +246,11 @@ def test_many_processes_create_one_file_at_once(tmp_path):
             assert [opener.stdout.readline() for opener in openers] == ["opened\n"] * len(openers)
             with outsider(folder) as db:
                 assert db.execute("SELECT count(DISTINCT space) FROM fastapi_cron_spaces").fetchone() == (len(openers),)
+
+
+async def test_a_new_file_in_a_shared_folder_is_private(tmp_path):
+    tmp_path.chmod(0o755)
+    db = await store_from_url(f"sqlite:///{tmp_path}/jobs.db").connect("default")
+    modes = {name: stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("jobs.db", "jobs.db-wal", "jobs.db-shm")}
+    await db.close()
+    assert set(modes.values()) == {0o600}

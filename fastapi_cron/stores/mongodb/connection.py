@@ -7,7 +7,7 @@ from typing import Any
 from pymongo import InsertOne
 
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
-from fastapi_cron.stores.common import AFTER_ANY_NAME
+from fastapi_cron.stores.common import AFTER_ANY_NAME, CHANGEABLE
 from fastapi_cron.stores.mongodb.driver import Database, Document, Table, among, guarded, select, update_if, write_each
 from fastapi_cron.stores.mongodb.schema import Space
 from fastapi_cron.stores.mongodb.swaps import HELD, Swaps
@@ -15,6 +15,7 @@ from fastapi_cron.stores.mongodb.wakes import Wakes
 
 MERGED_LANES = 200
 """The server merges up to so many ranges of an index. Given more, it would sort every row in them."""
+CHANGING = Row._fields[CHANGEABLE:]
 NEWEST_FIRST = [("_id", -1)]
 
 
@@ -55,7 +56,7 @@ class MongoConnection(Connection):
                 for expected, row in pending
             }
             writes = [
-                update_if(conditions[row.id], {"$set": dict(zip(Row._fields[6:], row[6:], strict=True))})
+                update_if(conditions[row.id], {"$set": dict(zip(CHANGING, row[CHANGEABLE:], strict=True))})
                 for _, row in pending
             ]
             done |= zip(conditions, await write_each(self._runs, writes), strict=True)

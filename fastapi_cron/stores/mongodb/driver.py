@@ -12,7 +12,7 @@ from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import BulkWriteError, OperationFailure
 
 from fastapi_cron.stores.base import MAX_BATCH
-from fastapi_cron.stores.common import cancellable
+from fastapi_cron.stores.cancelling import cancellable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,7 +60,10 @@ async def write_each(table: Table, writes: Sequence[Write]) -> list[bool]:
     if unconfirmed := report.get("writeConcernErrors"):
         raise OperationFailure(f"a write was not confirmed: {unconfirmed[0]['errmsg']}")
     if codes := set(refused.values()) - {DUPLICATE_KEY, IMMUTABLE_FIELD}:
-        raise OperationFailure(f"MongoDB refused a write to {table.name} with error code {min(codes)}")
+        raise OperationFailure(
+            f"MongoDB refused a write to {table.name} with error code {min(codes)}. "
+            "Its manual lists the codes under Error Codes"
+        )
     return [index not in refused for index in range(len(writes))]
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import cast
 
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
+from fastapi_cron.stores.common import CHANGEABLE
 from fastapi_cron.stores.redis.listener import Listener
 from fastapi_cron.stores.redis.script import Script
 from fastapi_cron.stores.redis.wire import pack, pack_query, read_numbers, read_records, read_rows, split
@@ -34,7 +35,7 @@ class RedisConnection(Connection):
         fields: list[object] = [len(rows), *[row.id for _, row in rows]]
         for expected, row in rows:
             fields.append(expected)
-            fields += row[6:]
+            fields += row[CHANGEABLE:]
         return [flag == DONE for flag in await self._script("update", pack(fields))]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:

@@ -8,7 +8,7 @@ from typing import Any
 from redis.asyncio import ConnectionPool, Redis, RedisCluster
 from redis.exceptions import ConnectionError, MaxConnectionsError, NoScriptError, OutOfMemoryError
 
-from fastapi_cron.stores.common import cancellable
+from fastapi_cron.stores.cancelling import cancellable
 
 Client = Redis | RedisCluster
 

@@ -7,7 +7,7 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from fastapi_cron.stores.base import Wake
-from fastapi_cron.stores.common import end
+from fastapi_cron.stores.cancelling import end
 from fastapi_cron.stores.redis.script import Script
 from fastapi_cron.stores.redis.wire import read_numbers
 from fastapi_cron.text import describe_error, logger
@@ -46,7 +46,11 @@ class Listener:
                 await self._subscribe()
             except ResponseError as error:
                 if not self._refused:
-                    logger.warning("Redis refused SUBSCRIBE, so new runs wait for a poll. %s", describe_error(error))
+                    logger.warning(
+                        "Redis refused SUBSCRIBE, so new runs wait for a poll. "
+                        "Allow this user the channels fastapi_cron:*. %s",
+                        describe_error(error),
+                    )
                 self._refused, pause = True, AFTER_REFUSAL
             except Exception as error:
                 # The engine's own calls report an outage.

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from fastapi_cron.clock import wall_time
 from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
-from fastapi_cron.stores.common import as_json, index_for, sql_conditions
+from fastapi_cron.stores.common import CHANGEABLE, as_json, as_rows, index_for, sql_conditions
 from fastapi_cron.stores.sqlite.database import Database
 from fastapi_cron.stores.sqlite.schema import EXPIRING
 
@@ -57,7 +57,7 @@ class SQLiteConnection(Connection):
             SET (lane, state, due, since, token, key, body) = (column3, column4, column5, column6, column7, column8,
                 column9)
             FROM {{values}} WHERE space = {self._space} AND id = column1 AND token IN (column2, column7)"""
-        return await self._write_claims(sql, [(row.id, expected, *row[6:]) for expected, row in rows], token=6)
+        return await self._write_claims(sql, [(row.id, expected, *row[CHANGEABLE:]) for expected, row in rows], token=6)
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         sql = f"""UPDATE {RUNS} INDEXED BY {RUNS}_id SET due = column3
@@ -68,7 +68,7 @@ class SQLiteConnection(Connection):
         sql = f"{RUNS} WHERE rowid IN ({self._ready(bool(skip))})"
         arguments = [as_json(lanes), now, limit, *([as_json(skip)] if skip else [])]
         rows = await self._database.call(partial(_select, columns=COLUMNS, source=sql, arguments=arguments))
-        return sorted(map(Row._make, rows), key=in_turn)
+        return sorted(as_rows(rows), key=in_turn)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         def claim(db: sqlite3.Connection) -> list[list[Any]]:
@@ -84,7 +84,7 @@ class SQLiteConnection(Connection):
         claimed = "running", until, now, token
         for row in rows:
             row[7:11] = claimed
-        return list(map(Row._make, rows))
+        return as_rows(rows)
 
     async def heads(self) -> dict[str, int]:
         records = f"{RECORDS} INDEXED BY {RECORDS}_lane WHERE space = {self._space} AND lane <> ''"
@@ -99,13 +99,13 @@ class SQLiteConnection(Connection):
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
         source = f"{RUNS} INDEXED BY {RUNS}_id WHERE space = {self._space} AND id {IN_LIST}"
         rows = await self._database.call(partial(_select, columns=COLUMNS, source=source, arguments=[as_json(ids)]))
-        return list(map(Row._make, rows))
+        return as_rows(rows)
 
     async def find(self, query: Query) -> list[Row]:
         sql, arguments = self._matching(query)
         source = f"{RUNS} WHERE rowid IN ({sql})"
         rows = await self._database.call(partial(_select, columns=COLUMNS, source=source, arguments=arguments))
-        return sorted(map(Row._make, rows), reverse=True)
+        return sorted(as_rows(rows), reverse=True)
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
         def delete(db: sqlite3.Connection) -> list[int]:

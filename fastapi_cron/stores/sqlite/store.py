@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,10 @@ class SQLiteStore(Store):
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
         if sqlite3.sqlite_version_info < (3, 33):
-            raise ConfigurationError(f"SQLite {sqlite3.sqlite_version} is too old: 3.33 or later is needed.")
+            raise ConfigurationError(
+                f"SQLite {sqlite3.sqlite_version} is too old: 3.33 or later is needed. "
+                "Use a newer build of Python, or another store."
+            )
         if create:
             self._create()
         elif not self.path.exists():
@@ -40,6 +44,9 @@ class SQLiteStore(Store):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if folder.name == DEFAULT_FOLDER and not (ignore := folder / ".gitignore").exists():
             ignore.write_text("*\n")
+        # SQLite gives its other files the same mode. To open and close a file that exists would drop our locks on it.
+        with suppress(FileExistsError):
+            self.path.touch(mode=0o600, exist_ok=False)
 
     def __str__(self) -> str:
         return f"sqlite:///{self.path} (this host only)"

@@ -1,6 +1,7 @@
 """The store's operations in PostgreSQL."""
 
 import secrets
+import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
 from fastapi_cron.stores.sql.sessions import Transaction
 
 MAX_PAYLOAD = 7900
+FOLD_INTERVAL = 5
 CLAIM_REPLY = 64 * 1024
 """Bytes of arguments in a claim's reply. More could fill a frozen node's socket, and keep the claim from committing."""
 
@@ -37,11 +39,12 @@ class PostgreSQLConnection(SQLConnection):
         super().__init__(pool, namespace)
         self._sender = secrets.token_hex(8)
         self._listener: Listener | None = None
+        self._next_fold = 0.0
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
         for turn in _with_distinct_keys(rows):
-            batch = as_json([(row.id, expected) + row[CHANGEABLE:] for expected, row in turn])
+            batch = as_json([(row.id, expected, *row[CHANGEABLE:]) for expected, row in turn])
             news = self._news([row for _, row in turn])
             ((count, done, _),) = await self._run(statements.UPDATE, batch=batch, size=len(turn), news=news)
             if count < len(turn):
@@ -70,7 +73,9 @@ class PostgreSQLConnection(SQLConnection):
     async def delete(self, queries: Sequence[Query]) -> list[int]:
         # Every running node deletes now and then, whether or not anyone counts.
         counts = await super().delete(queries)
-        await self._run(statements.FOLD_COUNTS)
+        if time.monotonic() >= self._next_fold:
+            self._next_fold = time.monotonic() + FOLD_INTERVAL
+            await self._run(statements.FOLD_COUNTS)
         return counts
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:

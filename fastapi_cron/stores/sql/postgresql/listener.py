@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
-from fastapi_cron.stores.common import end
+from fastapi_cron.stores.cancelling import end
 from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql.wires import PostgreSQLWire
 

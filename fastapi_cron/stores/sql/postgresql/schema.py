@@ -6,8 +6,8 @@ from fastapi_cron.stores.common import Index
 # A queue's statistics are always out of date, and PostgreSQL takes no hints. So each index has a condition that only
 # its own queries repeat, even one that is always true, and sorts ids in a collation that the primary key lacks.
 INDEXED_ID = 'id COLLATE "POSIX"'
+QUEUED = "state = 'queued' AND lane >= ''"
 CONDITIONS: dict[Index, str] = {
-    "lane": "state = 'queued' AND lane >= ''",
     "running": "state = 'running'",
     "state": "state <> 'running' AND queue >= ''",
     "job": "state <> 'running' AND job >= ''",
@@ -49,7 +49,7 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
     ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
     CREATE UNIQUE INDEX fastapi_cron_runs_key ON fastapi_cron_runs (run_key, space) WHERE run_key <> '';
     CREATE INDEX fastapi_cron_runs_lane ON fastapi_cron_runs (space, lane, priority, due, id) INCLUDE (grp)
-        WHERE {CONDITIONS["lane"]};
+        WHERE {QUEUED};
     CREATE INDEX fastapi_cron_runs_running ON fastapi_cron_runs (space, {INDEXED_ID})
         WHERE {CONDITIONS["running"]};
     CREATE INDEX fastapi_cron_runs_state ON fastapi_cron_runs (space, state, {INDEXED_ID}) WHERE {CONDITIONS["state"]};

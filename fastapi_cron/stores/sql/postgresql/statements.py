@@ -7,7 +7,7 @@ on the unique index for a transaction that may stay open.
 from functools import cache
 
 from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS
-from fastapi_cron.stores.sql.postgresql.schema import CONDITIONS
+from fastapi_cron.stores.sql.postgresql.schema import QUEUED
 
 CHANNEL = "fastapi_cron_"
 """Followed by the namespace's number."""
@@ -16,7 +16,7 @@ _SPACE = "CAST(:space AS bigint)"
 _HERE = f"space = {_SPACE}"
 _BATCH = "jsonb_array_elements(CAST(CAST(:batch AS text) AS jsonb))"
 _ANNOUNCE = f"CASE WHEN CAST(:news AS text) <> '' THEN pg_notify('{CHANNEL}' || {_SPACE}, :news) END IS NULL"
-_QUEUED = f"{RUNS} WHERE {_HERE} AND {CONDITIONS['lane']}"
+_QUEUED = f"{RUNS} WHERE {_HERE} AND {QUEUED}"
 _FILED = f"{RECORDS} WHERE {_HERE} AND lane <> ''"
 
 

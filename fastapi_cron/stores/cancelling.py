@@ -1,0 +1,25 @@
+"""Cancelling calls into drivers that do not give up promptly."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def end(task: "asyncio.Task[Any]") -> None:
+    """Cancel a task until it has ended, since a driver may swallow a cancellation or wait again while cleaning up."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=0.1)
+
+
+async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = None) -> T:
+    """Make such a driver's call give up promptly when the caller is cancelled."""
+    task = asyncio.create_task(call, context=context)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await end(task)
+        if not task.cancelled():
+            task.exception()
