@@ -10,7 +10,7 @@ from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.injection.discovery import Found
 from fastapi_cron.injection.plan import Plan, Plans
 from fastapi_cron.jobs.arguments import Arguments
-from fastapi_cron.jobs.job import Definition, Job, Policy, Target, default_name
+from fastapi_cron.jobs.job import Code, Definition, Job, Policy, default_name
 from fastapi_cron.jobs.marks import Mark, marks_of, underlying
 from fastapi_cron.jobs.options import SCHEDULE_OPTIONS, check_options, refuse_unknown
 from fastapi_cron.jobs.rule import Kind, Rule, contradictions, make_rule
@@ -54,14 +54,14 @@ class Catalog:
             if mark.kind:
                 unnamed += "name" not in mark.options
                 name = mark.options.get("name", stem if unnamed == 1 else f"{stem}#{unnamed}")
-                jobs.append(self._declare(name, found.target, mark, base))
+                jobs.append(self._declare(name, found.code, mark, base))
                 if base and mark.options.keys().isdisjoint(LIMITS):
                     jobs[-1].lender = stem
         if task := next((mark for mark in found.marks if not mark.kind), None):
             jobs.insert(
-                0, next((job for job in jobs if job.name == stem), None) or self._declare(stem, found.target, task, {})
+                0, next((job for job in jobs if job.name == stem), None) or self._declare(stem, found.code, task, {})
             )
-        self._by_function.setdefault(id(underlying(found.target.function)), []).append(jobs[0])
+        self._by_function.setdefault(id(underlying(found.code.function)), []).append(jobs[0])
 
     def declare_specs(self, specs: Iterable[ScheduleSpec | Mapping[str, Any]]) -> None:
         """Add the schedules that come from settings."""
@@ -122,7 +122,7 @@ class Catalog:
         matches = self._by_function.get(id(underlying(job)), [])
         if len(matches) > 1 and inspect.ismethod(job):
             owner = job.__self__ if isinstance(job.__self__, type) else type(job.__self__)
-            matches = [match for match in matches if match.target.owner is owner] or matches
+            matches = [match for match in matches if match.code.owner is owner] or matches
         elif len(matches) > 1:
             matches = [match for match in matches if match.name == default_name(job)] or matches
         if len(matches) == 1:
@@ -146,15 +146,15 @@ class Catalog:
         """A job for any callable, which only this process can run."""
         plan = Plans().of(function)
         policy = Policy.pick({**self._defaults, "background": False})
-        return Job(name, Target(function, plan), policy, Arguments(plan.plain, plan.injected, plan.returns))
+        return Job(name, Code(function, plan), policy, Arguments(plan.plain, plan.injected, plan.returns))
 
-    def _declare(self, name: str, target: Target, mark: Mark, base: Mapping[str, Any]) -> Job:
+    def _declare(self, name: str, code: Code, mark: Mark, base: Mapping[str, Any]) -> Job:
         options = self._checked(mark.options, base)
-        job = Job(name, target, options.policy, self._arguments_of(target.plan))
+        job = Job(name, code, options.policy, self._arguments_of(code.plan))
         try:
             job.name = name = check_name(name)
         except ValueError as error:
-            self.faults.append(f"{default_name(target.function)}: name: {error}")
+            self.faults.append(f"{default_name(code.function)}: name: {error}")
             return job
         faults = options.faults + job.arguments.faults + _code_faults(job)
         if free := self._is_free(name):
@@ -234,7 +234,7 @@ class Catalog:
 
 def _code_faults(job: Job) -> list[str]:
     faults, key = [], job.policy.concurrency_key
-    if "generator" in job.target.plan.style:
+    if "generator" in job.code.plan.style:
         faults.append("it is a generator, so calling it would run nothing. Remove its yield.")
     if key and job.policy.concurrency is None:
         faults.append("concurrency_key needs a limit. Add concurrency=1, or more.")

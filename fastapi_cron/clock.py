@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
 from datetime import UTC, datetime, tzinfo
 from typing import Any, Protocol
 
-from fastapi_cron.schedules import Duration, parse_duration
+from fastapi_cron.schedules import Duration, parse_duration, parse_when, parse_zone
 from fastapi_cron.schedules.durations import MILLISECOND
 from fastapi_cron.schedules.zones import EPOCH
 
@@ -35,6 +35,17 @@ def to_datetime(instant: int, zone: tzinfo = UTC) -> datetime:
     return (EPOCH + instant * MILLISECOND).astimezone(zone)
 
 
+def in_zone(instant: int, name: str | None) -> datetime:
+    """An instant as a datetime in the zone of this name, or else in UTC."""
+    return to_datetime(instant, parse_zone(name or "UTC"))
+
+
+def resolve_when(when: datetime | Duration, now: datetime, zone: str | tzinfo) -> int:
+    """The instant meant by a datetime, a delay from `now`, or text for either."""
+    meant = parse_when(when, now=now, timezone=zone)
+    return to_instant(meant) if isinstance(meant, datetime) else to_instant(now) + to_milliseconds(meant)
+
+
 def wall_time() -> int:
     """This host's idea of the present instant."""
     return time.time_ns() // 1_000_000
@@ -54,17 +65,18 @@ class Clock:
     """False for virtual time, which has no jitter and needs no heartbeat thread."""
 
     def __init__(self) -> None:
-        self._offset = time.time_ns() - time.monotonic_ns()
+        self.offset = time.time_ns() - time.monotonic_ns()
+        """Nanoseconds ahead of the monotonic clock. Processes share that, so a child needs only this to agree."""
 
     def now(self) -> int:
         """The present instant."""
-        return (time.monotonic_ns() + self._offset) // 1_000_000
+        return (time.monotonic_ns() + self.offset) // 1_000_000
 
-    async def follow(self, reading: Coroutine[Any, Any, int]) -> None:
+    async def follow(self, reading: Awaitable[int]) -> None:
         """Take a reading of the store's clock, and move just far enough to agree with it."""
         asked = time.monotonic_ns()
         store = await reading * 1_000_000
-        self._offset = min(max(self._offset, store - time.monotonic_ns()), store + 1_000_000 - asked)
+        self.offset = min(max(self.offset, store - time.monotonic_ns()), store + 1_000_000 - asked)
 
     def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
         """Call back on the running loop at `instant`.

@@ -4,11 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
+from fastapi_cron.root_error import SchedulerError as SchedulerError
 from fastapi_cron.schedules import Duration, parse_duration
-
-
-class SchedulerError(Exception):
-    """The base of every error raised by fastapi_cron."""
 
 
 class ConfigurationError(SchedulerError, ValueError):
@@ -68,15 +65,25 @@ class StoreError(SchedulerError):
         self.run_id = run_ids[0] if run_ids else None
 
 
+_EXTRAS = {
+    "postgresql": ("asyncpg", '"sqlalchemy[asyncio]"'),
+    "mysql": ("asyncmy", '"sqlalchemy[asyncio]"'),
+    "mongodb": ("pymongo",),
+    "opentelemetry": ("opentelemetry-api",),
+    "prometheus": ("prometheus-client",),
+}
+
+
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
     """Around the import of an optional package: if it is missing, say how to install it."""
     try:
         yield
     except ModuleNotFoundError as error:
+        packages = sorted({package for name in extra.split(",") for package in _EXTRAS[name]})
         raise ConfigurationError(
             f"{error.name} is not installed. Install fastapi_cron with its {extra} extra, "
-            f'as in: pip install ".[{extra}]"'
+            f'as with pip install ".[{extra}]" in its clone. Or, from any folder, run: pip install {" ".join(packages)}'
         ) from error
 
 

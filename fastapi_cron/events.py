@@ -11,7 +11,9 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
-from fastapi_cron.text import logger, suggest
+from fastapi_cron.log import logger
+from fastapi_cron.taskset import TaskSet
+from fastapi_cron.text import suggest
 
 
 class Event(StrEnum):
@@ -81,7 +83,7 @@ class Emitter:
         self.heard: dict[Event, dict[str | None, dict[object, tuple[Listener, bool]]]] = {}
         """Listeners by event, then by job. Check it before building an event on a busy path."""
         self._lock = threading.Lock()
-        self._pending: set[asyncio.Task[None]] = set()
+        self._pending = TaskSet()
 
     def on(self, event: str, listener: Listener, job: str | None = None, once: bool = False) -> Callable[[], None]:
         """Add a listener, and return the function that removes it."""
@@ -116,22 +118,23 @@ class Emitter:
                 try:
                     answer = listener(event)
                 except (Exception, SystemExit, asyncio.CancelledError):
-                    logger.exception("A listener for %s raised.", event.type)
+                    _log_failure(listener, event)
                     continue
                 if inspect.isawaitable(answer):
-                    task = asyncio.create_task(self._finish(answer, event), context=Context())
-                    self._pending.add(task)
-                    task.add_done_callback(self._pending.discard)
+                    self._pending.add(asyncio.create_task(self._finish(answer, listener, event), context=Context()))
 
-    async def _finish(self, answer: Awaitable[object], event: EventInfo) -> None:
+    async def _finish(self, answer: Awaitable[object], listener: Listener, event: EventInfo) -> None:
         try:
             await answer
         except (Exception, SystemExit):
-            logger.exception("A listener for %s raised.", event.type)
+            _log_failure(listener, event)
 
     async def close(self, patience: float) -> None:
         """Give async listeners `patience` seconds to end, then cancel them."""
-        if self._pending:
-            _, late = await asyncio.wait(self._pending, timeout=patience)
-            for task in late:
-                task.cancel()
+        await self._pending.close(patience)
+
+
+def _log_failure(listener: Listener, event: EventInfo) -> None:
+    name = getattr(listener, "__qualname__", type(listener).__name__)
+    about = "" if event.job is None else f" of {event.job!r}"
+    logger.exception("The listener %s raised on %s%s.", name, event.type, about)

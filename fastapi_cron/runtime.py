@@ -21,11 +21,12 @@ from fastapi_cron.injection.audit import Audit
 from fastapi_cron.injection.discovery import Discovery
 from fastapi_cron.injection.plan import Need, Plans, read_marker
 from fastapi_cron.injection.resolver import STATE_KEY, Injector
+from fastapi_cron.log import logger
 from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.settings import as_context, read_settings
 from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
-from fastapi_cron.text import logger, printable
+from fastapi_cron.text import printable
 
 HARNESS = "fastapi_cron_harness"
 
@@ -140,7 +141,7 @@ class Runtime:
         for need in blueprint.settings.dependencies:
             audit.need("dependencies", need)
         for job in blueprint.catalog.jobs.values():
-            (abroad if has_children and job.policy.background else audit).job(printable(job.name), job.target)
+            (abroad if has_children and job.policy.background else audit).job(printable(job.name), job.code)
         singletons = [need for need in blueprint.discovery.singletons if _key(need) not in abroad.lasting]
         if abroad.lasting:
             singletons += Discovery((), blueprint.app, (), blueprint.plans).singletons
@@ -222,7 +223,7 @@ def _announce(node: Node) -> None:
     """Log what has started. Until the app configures logging, only uvicorn's logger shows such lines."""
     log = logger if logger.hasHandlers() else logging.getLogger("uvicorn.error")
     count = len(node.catalog.jobs.keys() | node.catalog.schedules.keys())
-    log.info("fastapi_cron started with %d job%s on %s", count, "" if count == 1 else "s", node.source)
+    log.info("fastapi_cron started with %d job%s on %s", count, "" if count == 1 else "s", node.store)
     if not count:
         log.warning("fastapi_cron found no jobs. List them in ScheduleModule(services=...).")
     entries = node.timetable.entries.values()

@@ -22,9 +22,10 @@ from fastapi_cron.injection.plan import Need, read_marker
 from fastapi_cron.jobs import options
 from fastapi_cron.jobs.options import ScheduledJobOptions, check_options, expected, optional, refuse_unknown
 from fastapi_cron.jobs.spec import ScheduleSpec
+from fastapi_cron.log import logger
 from fastapi_cron.schedules import Duration
 from fastapi_cron.stores.base import Store
-from fastapi_cron.text import check_name, logger, suggest
+from fastapi_cron.text import check_name, suggest
 
 PREFIX = "FASTAPI_CRON_"
 DEFAULT_CONCURRENCY = 10

@@ -1,12 +1,12 @@
 """Checks and conversions for the text that users hand over."""
 
 import hashlib
-import logging
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TypeGuard
 
-logger = logging.getLogger("fastapi_cron")
+from fastapi_cron.log import logger as logger
 
 MAX_NAME = 200
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -14,16 +14,16 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 def check_name(value: object) -> str:
     """Return the name of a job, queue or namespace, or raise `ValueError`."""
+    if is_name(value):
+        return str.__str__(value)
     if not isinstance(value, str) or not value:
         raise ValueError(f"expected text of 1 to {MAX_NAME} characters, got {clip(repr(value), 60)}.")
     if len(value) > MAX_NAME:
         raise ValueError(f"{len(value):,} characters is over the limit of {MAX_NAME}. Shorten it.")
-    if _UNSTORABLE.search(value):
-        raise ValueError(f"{value!r} holds a NUL or a lone surrogate, which databases cannot store. Remove it.")
-    return str.__str__(value)
+    raise ValueError(f"{value!r} holds a NUL or a lone surrogate, which databases cannot store. Remove it.")
 
 
-def is_name(value: object) -> bool:
+def is_name(value: object) -> TypeGuard[str]:
     """Whether a job could have this name. One that could not need not be looked up."""
     return isinstance(value, str) and 0 < len(value) <= MAX_NAME and not _UNSTORABLE.search(value)
 
@@ -38,6 +38,11 @@ def clip(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """Escape whatever could forge a log line or steer a terminal."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def label(name: object) -> str:
+    """A name that has not been checked, made fit to stand in a message."""
+    return printable(clip(str(name), MAX_NAME))
 
 
 def digest(*parts: str) -> str:

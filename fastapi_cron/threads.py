@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from anyio import CapacityLimiter, to_thread
 
-from fastapi_cron.context import Execution
+from fastapi_cron.attempt import BaseAttempt
 
 T = TypeVar("T")
 
@@ -18,21 +18,21 @@ class Threads:
     def __init__(self) -> None:
         self._limiter = CapacityLimiter(math.inf)
 
-    async def run(self, function: Callable[[], T], execution: Execution | None, context: Context | None = None) -> T:
+    async def run(self, function: Callable[[], T], attempt: BaseAttempt | None, context: Context | None = None) -> T:
         """Call `function` in `context`, and adopt the context variables that it sets.
 
         A thread cannot be stopped, so an interruption waits for it. Only the loop's own shutdown abandons it.
         """
         inner = copy_context() if context is None else context
         before = dict(inner)
-        shielded = execution is None or execution.shielded
-        if execution:
-            execution.shielded = True
+        shielded = attempt is None or attempt.shielded
+        if attempt:
+            attempt.shielded = True
         try:
             result = await to_thread.run_sync(inner.run, function, abandon_on_cancel=True, limiter=self._limiter)
         finally:
-            if execution:
-                execution.shielded = shielded
+            if attempt:
+                attempt.shielded = shielded
         for variable, value in inner.items():
             if variable not in before or before[variable] is not value:
                 variable.set(value)

@@ -140,7 +140,13 @@ class World:
         await self.stop(registry)
 
     async def advance(self, duration=0, *, every_chore=False):
-        await self.clock.advance(to_milliseconds(duration), every_chore=every_chore)
+        """With `every_chore`, time stops for upkeep too, as it does while any task is asleep."""
+        sleepers = {asyncio.current_task()} if every_chore else set()
+        self.clock.asleep |= sleepers
+        try:
+            await self.clock.advance(to_milliseconds(duration))
+        finally:
+            self.clock.asleep -= sleepers
 
     def jump(self, duration):
         self.clock.jump(to_milliseconds(duration))

@@ -10,7 +10,7 @@ from fastapi_cron.admin.guards import Registry
 from fastapi_cron.admin.jobs import JobPage
 from fastapi_cron.admin.models import Model, Page, describe_job
 from fastapi_cron.registry import JobHandle, SchedulerRegistry
-from fastapi_cron.registry.run import RunStateName
+from fastapi_cron.registry.run import RunState
 
 reads = APIRouter()
 
@@ -82,7 +82,7 @@ async def _fires(job: JobHandle, end: datetime) -> JobFires:
 
 
 async def _series(
-    registry: SchedulerRegistry, job: str | None, state: RunStateName, start: datetime, seconds: int
+    registry: SchedulerRegistry, job: str | None, state: RunState, start: datetime, seconds: int
 ) -> Series:
     runs, counts = await registry.runs(job, state, SAMPLE + 1), [0] * BUCKETS
     for run in runs[:SAMPLE]:

@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 from fastapi_cron.events import Event
 from fastapi_cron.registry import AttemptInfo, Health, JobHandle, NodeInfo, QueueInfo, Run, SchedulerRegistry, Skip
 from fastapi_cron.registry.job import JobKind, JobStatus
-from fastapi_cron.registry.run import RunStateName
+from fastapi_cron.registry.run import RunState
 from fastapi_cron.schedules import describe_schedule, parse_schedule
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class RunSummary(Model):
     job: str
     queue: str
     priority: int
-    state: RunStateName
+    state: RunState
     attempt: int
     node: str | None
     progress: float | None
@@ -108,7 +108,7 @@ class RecentRun(Model):
     """How a finished run went."""
 
     id: str
-    state: RunStateName
+    state: RunState
     started_at: datetime | None
     finished_at: datetime | None
 

@@ -12,7 +12,7 @@ from fastapi_cron.admin.models import Model, Page, RunCounts, RunDetail, RunSumm
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.errors import RunNotFoundError, RunStateError
 from fastapi_cron.registry import Run, SchedulerRegistry
-from fastapi_cron.registry.run import RunStateName
+from fastapi_cron.registry.run import RunState
 
 reads = APIRouter()
 writes = APIRouter()
@@ -49,7 +49,7 @@ async def list_runs(
     registry: Registry,
     public: Public,
     job: str | None = None,
-    state: RunStateName | None = None,
+    state: RunState | None = None,
     queue: str | None = None,
     limit: Annotated[int, Query(ge=1, le=MOST_RUNS)] = 50,
     after: Annotated[str | None, Query(pattern="^[0-9a-f]{32}$")] = None,

@@ -7,7 +7,7 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from contextvars import Context
 from functools import partial
@@ -15,21 +15,23 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from fastapi_cron.background import guard
-from fastapi_cron.background.execution import ChildClock, Surroundings
+from fastapi_cron.background.attempt import Surroundings
 from fastapi_cron.background.logs import Forwarder
 from fastapi_cron.background.manifest import Manifest
 from fastapi_cron.background.parcels import Failure
 from fastapi_cron.background.performer import Performer
 from fastapi_cron.background.replica import Replica
 from fastapi_cron.background.store import ParentStore
+from fastapi_cron.clock import Clock
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.events import Event
 from fastapi_cron.executors.process.pipe import BlockingPipe, Message, Pipe
 from fastapi_cron.executors.process.spawning import signal_group
 from fastapi_cron.injection.resolver import STATE_KEY, Injector
+from fastapi_cron.log import logger
 from fastapi_cron.settings import as_context
-from fastapi_cron.text import logger
+from fastapi_cron.taskset import TaskSet
 
 
 class Welcome(NamedTuple):
@@ -63,10 +65,10 @@ class _Life:
         self, welcome: Welcome, for_loop: socket.socket, for_thread: Iterator[Message], pipe: BlockingPipe
     ) -> None:
         self._welcome, self._for_loop, self._for_thread, self._pipe = welcome, for_loop, for_thread, pipe
-        self._clock = ChildClock()
+        self._clock = Clock()
         self._performer: Performer | None = None
-        self._forwarder = Forwarder(pipe.send, lambda: self._performer.execution if self._performer else None)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._forwarder = Forwarder(pipe.send, lambda: self._performer.attempt if self._performer else None)
+        self._tasks = TaskSet()
         self._ready = False
 
     def live(self) -> None:
@@ -131,8 +133,7 @@ class _Life:
             send(("answer", None))
             await injector.threads.run(partial(self._serve_thread, self._performer), None)
             await self._quit.wait()
-            if self._tasks:
-                await asyncio.wait(self._tasks)
+            await self._tasks.close(None)
 
     def _serve_thread(self, performer: Performer) -> None:
         for kind, order in self._for_thread:
@@ -143,9 +144,9 @@ class _Life:
     def _hear(self, message: Message) -> None:
         kind, performer = message[0], self._performer
         if kind == "run" and performer:
-            self._spawn(performer.perform(message[1]))
+            self._tasks.add(self._clock.spawn(performer.perform(message[1])))
         elif kind == "load" and performer:
-            self._spawn(performer.load(*message[1:]))
+            self._tasks.add(self._clock.spawn(performer.load(*message[1:])))
         elif kind == "store":
             _, number, result, failure = message
             self._store.hear(number, result, failure and failure.rebuild())
@@ -153,10 +154,6 @@ class _Life:
             self._quit.set()
             if performer:
                 performer.interrupt(message[1] or RunCancelledError("The background process is closing."))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := self._clock.spawn(work))
-        task.add_done_callback(self._tasks.discard)
 
 
 def _die(_: object) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from fastapi_cron.context import Execution, current
+from fastapi_cron.attempt import BaseAttempt
+from fastapi_cron.context import current
 from fastapi_cron.executors.process.pipe import Message
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -28,7 +29,7 @@ def replay(fields: Mapping[str, Any]) -> None:
 class Forwarder(logging.Handler):
     """Sends a child's records to its parent, each with `job` and `run_id`."""
 
-    def __init__(self, send: Callable[[Message], None], running: Callable[[], Execution | None]) -> None:
+    def __init__(self, send: Callable[[Message], None], running: Callable[[], BaseAttempt | None]) -> None:
         super().__init__()
         self._send, self._running = send, running
 
@@ -46,8 +47,8 @@ class Forwarder(logging.Handler):
             if record.exc_info and not record.exc_text:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
             # A thread that the job has started has no context, but a child executes one job at a time.
-            if execution := current.get(None) or self._running():
-                fields = {"job": execution.job, "run_id": execution.run_id, **fields}
+            if attempt := current.get(None) or self._running():
+                fields = {"job": attempt.job, "run_id": attempt.run_id, **fields}
             self._send(
                 ("log", {key: value if type(value) in _PLAIN else _data(value) for key, value in fields.items()})
             )

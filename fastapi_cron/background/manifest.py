@@ -14,14 +14,14 @@ from fastapi_cron.catalog import Catalog
 from fastapi_cron.errors import JobNotFoundError
 from fastapi_cron.injection.plan import Need, name_of
 from fastapi_cron.injection.resolver import Injector
-from fastapi_cron.jobs.job import Job, Policy, Target
+from fastapi_cron.jobs.job import Code, Job, Policy
 from fastapi_cron.settings import Settings
 from fastapi_cron.text import printable
 
 REMEDY = "Define it at the top level of a module"
 
 
-class Code(NamedTuple):
+class Location(NamedTuple):
     """Where a job's code is: a function, or a class and its attribute."""
 
     holder: Reference
@@ -34,7 +34,7 @@ class Listed(NamedTuple):
 
     name: str
     policy: Policy
-    code: Code | None
+    location: Location | None
     parameters: bytes
     primary: bool
     """Whether its function stands for it, and not for another job of the same function."""
@@ -120,21 +120,21 @@ class Survey:
         return found
 
     def _list(self, job: Job, catalog: Catalog) -> Listed:
-        code = self._code(job.target)
-        if job.policy.background and (problem := _problem(job.target, code)):
+        location = self._locate(job.code)
+        if job.policy.background and (problem := _problem(job.code, location)):
             self.faults.append(f"{printable(job.name)}: a background process cannot import {problem}")
         try:
-            chosen = catalog.find(job.target.function)
+            chosen = catalog.find(job.code.function)
         except JobNotFoundError:
             chosen = job
-        parameters = pickle.dumps([_portable(each) for each in job.target.plan.plain.values()])
+        parameters = pickle.dumps([_portable(each) for each in job.code.plan.plain.values()])
         policy = replace(job.policy, backoff=None, retry_on=())
-        return Listed(job.name, policy, code, parameters, chosen is job or chosen.target is not job.target)
+        return Listed(job.name, policy, location, parameters, chosen is job or chosen.code is not job.code)
 
-    def _code(self, target: Target) -> Code | None:
-        holder = self._references.to(target.owner or target.function)
-        provider = target.provider and self._references.to(target.provider)
-        return Code(holder, target.attribute, provider) if holder and (provider or not target.provider) else None
+    def _locate(self, code: Code) -> Location | None:
+        holder = self._references.to(code.owner or code.function)
+        provider = code.provider and self._references.to(code.provider)
+        return Location(holder, code.attribute, provider) if holder and (provider or not code.provider) else None
 
 
 _CODE_OPTIONS = ("backoff", "retry_on", "exclude", "coordinator")
@@ -163,17 +163,17 @@ def _overridden(job: Job, injector: Injector) -> Iterator[Any]:
                     yield need.dependency
                 yield from walk(injector.plans.of(chosen).needs)
 
-    target = job.target
-    return walk([*injector.around, *([Need(target.provider)] if target.provider else []), *target.plan.needs])
+    code = job.code
+    return walk([*injector.around, *([Need(code.provider)] if code.provider else []), *code.plan.needs])
 
 
-def _problem(target: Target, code: Code | None) -> str:
-    if inspect.ismethod(target.function) and not isinstance(target.function.__self__, type):
-        kind = type(target.function.__self__).__name__
+def _problem(code: Code, location: Location | None) -> str:
+    if inspect.ismethod(code.function) and not isinstance(code.function.__self__, type):
+        kind = type(code.function.__self__).__name__
         return f"an instance of {kind}. List the class in services, with Depends(...) for what it needs."
-    if code:
+    if location:
         return ""
-    parts = filter(None, (target.owner or target.function, target.provider))
+    parts = filter(None, (code.owner or code.function, code.provider))
     names = dict.fromkeys(getattr(part, "__qualname__", name_of(part)) for part in parts)
     return f"{' or '.join(names)}. {REMEDY}, or drop background=True."
 

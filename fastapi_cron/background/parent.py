@@ -9,22 +9,23 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, cast
 
+from fastapi_cron.attempt import BaseAttempt, Shutdown
 from fastapi_cron.background import logs
 from fastapi_cron.background.child import Welcome
 from fastapi_cron.background.manifest import Manifest, overrides_for
 from fastapi_cron.background.parcels import Failure, unpickle_parts
 from fastapi_cron.background.store import operate
-from fastapi_cron.context import Execution
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.node import FAREWELL, Node
-from fastapi_cron.engine.outcomes import Shutdown
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event, EventInfo
-from fastapi_cron.executors.process.child import HURRY, INTERRUPT, RETIRE, Child
+from fastapi_cron.executors.process.handle import HURRY, INTERRUPT, RETIRE, Child
 from fastapi_cron.executors.process.pipe import Message
 from fastapi_cron.executors.process.pool import Pool
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.text import describe_error, logger, printable
+from fastapi_cron.log import logger
+from fastapi_cron.taskset import TaskSet
+from fastapi_cron.text import describe_error, printable
 
 START_LIMIT = 600.0
 """Seconds for a child to import the app and enter its lifespan, and again to build a job's singletons."""
@@ -44,7 +45,7 @@ class JobChild(Child):
         self.context: Context | None = None
         self.parts: list[bytes] = []
         self._node = node
-        self._operations: set[asyncio.Task[None]] = set()
+        self._operations = TaskSet()
 
     def hear(self, message: Message) -> None:
         try:
@@ -63,8 +64,7 @@ class JobChild(Child):
             case "event", event:
                 self._node.events.emit(event)
             case "store", number, operation, args:
-                self._operations.add(task := self._node.clock.spawn(self._operate(number, operation, args)))
-                task.add_done_callback(self._operations.discard)
+                self._operations.add(self._node.clock.spawn(self._operate(number, operation, args)))
             case "report", saved, progress if attempt:
                 attempt.saved = saved
                 attempt.report(progress)
@@ -97,7 +97,7 @@ class Processes(Pool[JobChild]):
         child.gone.add_done_callback(partial(self._exited, child))
         welcome = Welcome(
             self._manifest,
-            str(self._node.source),
+            str(self._node.store),
             sys.path,
             sys.argv,
             os.getcwd(),
@@ -112,9 +112,9 @@ class Processes(Pool[JobChild]):
         await super().close()
         await self._node.events.close(FAREWELL)
 
-    async def execute(self, job: Job, execution: Execution, args: str, context: str, begin: Callable[[], None]) -> Any:
+    async def execute(self, job: Job, given: BaseAttempt, args: str, context: str, begin: Callable[[], None]) -> Any:
         """Return the job's result, or raise its exception."""
-        node, attempt = self._node, cast(Attempt, execution)
+        node, attempt = self._node, cast(Attempt, given)
         run, child = attempt.run, await self.acquire()
         child.attempt, child.context = attempt, copy_context()
         try:
@@ -127,7 +127,7 @@ class Processes(Pool[JobChild]):
             # The fields of an `Order`. A plain tuple is pickled several times faster.
             order = (
                 *(job.name, run.job, run.id, attempt.attempt, attempt.last_attempt, attempt.scheduled),
-                *(run.ready, run.zone, attempt.saved, args, context, node.clock._offset),
+                *(run.ready, run.zone, attempt.saved, args, context, node.clock.offset),
             )
             answer = child.ask(("run", order), thread=child.loaded[job.name])
             begin()
@@ -191,7 +191,7 @@ class Processes(Pool[JobChild]):
             elif data:
                 result = pickle.loads(data)
             elif text:
-                result = attempt.target.arguments.decode_result(text)
+                result = attempt.target_job.arguments.decode_result(text)
         except Exception as error:
             words = "%s: run %s succeeded, but its result cannot be unpickled: %s"
             logger.warning(words, printable(run.job), run.id, describe_error(error))

@@ -12,7 +12,7 @@ from typing import Any
 
 from starlette.datastructures import State
 
-from fastapi_cron.background.execution import ChildExecution, Order, Surroundings
+from fastapi_cron.background.attempt import ChildAttempt, Order, Surroundings
 from fastapi_cron.background.manifest import Override
 from fastapi_cron.background.parcels import PART, Failure
 from fastapi_cron.background.replica import Replica
@@ -22,14 +22,15 @@ from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.executors.local import call
 from fastapi_cron.injection.audit import Audit
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.text import describe_error, logger, printable
+from fastapi_cron.log import logger
+from fastapi_cron.text import describe_error, printable
 
 
 class Performer:
     """Answers an order with `(failure, result, outgrown)`. A result is its JSON, why it has none, and its pickle."""
 
     def __init__(self, node: Node, replica: Replica, surroundings: Surroundings, parents_state: frozenset[str]) -> None:
-        self.execution: ChildExecution | None = None
+        self.attempt: ChildAttempt | None = None
         self._node, self._replica, self._around = node, replica, surroundings
         self._parents_state = parents_state
         self._cause: Exception | None = None
@@ -37,13 +38,13 @@ class Performer:
 
     async def load(self, name: str, overrides: list[Override]) -> None:
         """Build a job's singletons, outside its time limit. Answers whether it can do without the event loop."""
-        injector, target = self._node.injector, self._replica.jobs[name].target
+        injector, code = self._node.injector, self._replica.jobs[name].code
         try:
             if name in self._replica.unloaded:
                 raise self._replica.unloaded[name]
             self._overrides[name] = injector.app.dependency_overrides = self._replica.overriding(overrides)
             audit = Audit(injector)
-            audit.job(name, target)
+            audit.job(name, code)
             for need in injector.around:
                 audit.need("dependencies", need)
             for need in audit.lasting.values():
@@ -51,82 +52,82 @@ class Performer:
         except BaseException as error:
             self._around.send(("answer", self._failure(error)))
         else:
-            plan = target.plan
-            alone = not (target.provider or injector.around or plan.needs or plan.defaults)
+            plan = code.plan
+            alone = not (code.provider or injector.around or plan.needs or plan.defaults)
             alone &= all(given == "context" for _, given in plan.given)
             self._around.send(("answer", alone and plan.style == "sync"))
 
     async def perform(self, order: tuple[Any, ...]) -> None:
         """Execute an attempt on the event loop, as the parent would."""
-        execution, job = self._begin(order)
-        await self._await(execution, job, self._call(execution, job))
+        attempt, job = self._begin(order)
+        await self._await(attempt, job, self._call(attempt, job))
 
     def perform_here(self, order: tuple[Any, ...]) -> None:
         """Execute an attempt at a plain function on the thread that read its order, which saves two wake-ups."""
-        execution, job = self._begin(order)
+        attempt, job = self._begin(order)
         try:
-            kwargs = self._arguments(execution, job)
-            for name, _ in job.target.plan.given:
-                kwargs[name] = execution
-            result = job.target.function(**kwargs)
+            kwargs = self._arguments(attempt, job)
+            for name, _ in job.code.plan.given:
+                kwargs[name] = attempt
+            result = job.code.function(**kwargs)
         except BaseException as error:
-            self._answer(execution, job, None, error)
+            self._answer(attempt, job, None, error)
             return
         if result is not None and inspect.isawaitable(result):
-            asyncio.run_coroutine_threadsafe(self._await(execution, job, result), self._around.loop).result()
+            asyncio.run_coroutine_threadsafe(self._await(attempt, job, result), self._around.loop).result()
         else:
-            self._answer(execution, job, result, None)
+            self._answer(attempt, job, result, None)
 
     def interrupt(self, cause: Exception) -> None:
         """Tell the attempt to stop, even if its order has yet to be read."""
         self._cause = cause
-        if execution := self.execution:
-            execution.interrupt(cause)
+        if attempt := self.attempt:
+            attempt.interrupt(cause)
 
-    def _begin(self, fields: tuple[Any, ...]) -> tuple[ChildExecution, Job]:
+    def _begin(self, fields: tuple[Any, ...]) -> tuple[ChildAttempt, Job]:
         order = Order._make(fields)
-        self._around.clock.agree(order.clock_offset)
+        self._around.clock.offset = order.clock_offset
         self._node.injector.app.dependency_overrides = self._overrides[order.target]
-        # In this order, so that `interrupt`, on another thread, either finds the execution or is found by it.
-        execution = self.execution = ChildExecution(order, self._around)
+        # In this order, so that `interrupt`, on another thread, either finds the attempt or is found by it.
+        attempt = self.attempt = ChildAttempt(order, self._around)
         if self._cause:
-            execution.interruption = self._cause
-        current.set(execution)
-        return execution, self._replica.jobs[order.target]
+            attempt.interruption = self._cause
+        current.set(attempt)
+        return attempt, self._replica.jobs[order.target]
 
-    def _arguments(self, execution: ChildExecution, job: Job) -> dict[str, Any]:
-        execution.raise_if_cancelled()
-        if execution.order.context:
-            self._node.propagation.restore(execution.order.context)
-        return job.arguments.decode(execution.order.args)
+    def _arguments(self, attempt: ChildAttempt, job: Job) -> dict[str, Any]:
+        attempt.raise_if_cancelled()
+        if attempt.order.context:
+            self._node.propagation.restore(attempt.order.context)
+        return job.arguments.decode(attempt.order.args)
 
-    async def _call(self, execution: ChildExecution, job: Job) -> Any:
-        return await call(job.target, self._node.injector, execution, self._arguments(execution, job))
+    async def _call(self, attempt: ChildAttempt, job: Job) -> Any:
+        return await call(job.code, self._node.injector, attempt, self._arguments(attempt, job))
 
-    async def _await(self, execution: ChildExecution, job: Job, work: Awaitable[Any]) -> None:
-        execution.task, execution.shielded = asyncio.current_task(), False
+    async def _await(self, attempt: ChildAttempt, job: Job, work: Awaitable[Any]) -> None:
+        attempt.task, attempt.shielded = asyncio.current_task(), False
         try:
             result = await work
         except BaseException as error:
-            self._answer(execution, job, None, error)
+            self._answer(attempt, job, None, error)
         else:
-            self._answer(execution, job, result, None)
+            self._answer(attempt, job, result, None)
 
-    def _answer(self, execution: ChildExecution, job: Job, result: Any, error: BaseException | None) -> None:
-        execution.conclude()
+    def _answer(self, attempt: ChildAttempt, job: Job, result: Any, error: BaseException | None) -> None:
+        attempt.conclude()
         failure = None if error is None else self._failure(error)
-        packed = None if result is None else self._pack(execution, job, result)
+        packed = None if result is None else self._pack(attempt, job, result)
         most = self._node.settings.max_process_memory
-        self.execution = execution.task = None
+        self.attempt = attempt.task = None
         self._around.send(("answer", (failure, packed, most is not None and _resident_memory() > most)))
 
-    def _pack(self, execution: ChildExecution, job: Job, result: Any) -> tuple[str | None, str, bytes]:
+    def _pack(self, attempt: ChildAttempt, job: Job, result: Any) -> tuple[str | None, str, bytes]:
         text, problem, data = None, "", b""
         try:
             data = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             words = "%s: run %s succeeded, but its result cannot be pickled: %s"
-            logger.warning(words, printable(execution.job), execution.run_id, describe_error(error))
+            logger.warning(words, printable(attempt.job), attempt.run_id, describe_error(error))
         try:
             text = job.arguments.encode_result(result)
         except Exception as error:

@@ -7,14 +7,14 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from fastapi_cron.background.manifest import REMEDY, Code, Listed, Manifest, Override, sketch
+from fastapi_cron.background.manifest import REMEDY, Listed, Location, Manifest, Override, sketch
 from fastapi_cron.background.references import Reference
 from fastapi_cron.catalog import Catalog
 from fastapi_cron.clock import Clock
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.injection.discovery import Discovery
 from fastapi_cron.injection.plan import Need, Plan, Plans
-from fastapi_cron.jobs.job import Definition, Job, Target
+from fastapi_cron.jobs.job import Code, Definition, Job
 from fastapi_cron.jobs.marks import underlying
 from fastapi_cron.jobs.rule import load_rule
 
@@ -60,28 +60,28 @@ class Replica(Catalog):
 
     def _add(self, listed: Listed) -> None:
         try:
-            target = self._import(listed.code) if listed.code else self._stand_in(listed)
+            code = self._import(listed.location) if listed.location else self._stand_in(listed)
         except Exception as error:
             self.unloaded[listed.name] = error
-            target = self._stand_in(listed)
-        job = self.jobs[listed.name] = Job(listed.name, target, listed.policy, self._arguments_of(target.plan))
+            code = self._stand_in(listed)
+        job = self.jobs[listed.name] = Job(listed.name, code, listed.policy, self._arguments_of(code.plan))
         if listed.primary:
-            self._by_function.setdefault(id(underlying(target.function)), []).append(job)
+            self._by_function.setdefault(id(underlying(code.function)), []).append(job)
 
-    def _import(self, code: Code) -> Target:
-        found = Discovery([_load(code.holder)], None, (), self.plans).found
-        if target := next((each.target for each in found if each.target.attribute == code.attribute), None):
-            return replace(target, provider=_load(code.provider)) if code.provider else target
-        raise _missing(code.holder)
+    def _import(self, location: Location) -> Code:
+        found = Discovery([_load(location.holder)], None, (), self.plans).found
+        if code := next((each.code for each in found if each.code.attribute == location.attribute), None):
+            return replace(code, provider=_load(location.provider)) if location.provider else code
+        raise _missing(location.holder)
 
-    def _stand_in(self, listed: Listed) -> Target:
+    def _stand_in(self, listed: Listed) -> Code:
         def elsewhere() -> None:
             """Nothing calls it: a child executes only the jobs that it has imported."""
 
         plan = Plan(elsewhere, "sync")
         with suppress(Exception):  # Then it takes no arguments here.
             plan.plain = {each.name: each for each in pickle.loads(listed.parameters)}
-        return Target(elsewhere, plan)
+        return Code(elsewhere, plan)
 
 
 def _load(reference: Reference) -> Any:

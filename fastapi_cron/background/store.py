@@ -9,7 +9,7 @@ from typing import Any, cast
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.executors.process.pipe import Message
-from fastapi_cron.stores.base import Connection, Row, Store, queued_heads
+from fastapi_cron.stores.base import Connection, Row, Store
 from fastapi_cron.stores.urls import store_from_url
 
 
@@ -67,18 +67,21 @@ class ParentStore(Store):
 
 
 async def operate(node: Node, operation: str, args: Sequence[Any]) -> Any:
-    """In the parent, make an operation for a child. A store need not wake the connection that wrote, so this does."""
-    if operation == "now":  # A child has to be able to start while the store is down.
-        return node.clock.now()
+    """In the parent, make an operation for a child, just as if the parent had wanted it."""
     link = node.link
-    result = await link.call(getattr(link.store, operation)(*args))
-    if operation == "notify":
-        node.poller.wake()
-    elif operation == "insert":
-        node.worker.hint(queued_heads(args[0]))
-    elif operation == "update":
-        rows = [row for _, row in args[0]]
-        node.worker.hint(queued_heads(rows))
-        if cancelled := [node.claims.held[row.id] for row in rows if row.id in node.claims.held]:
-            node.outbox.doubt(cancelled)
-    return result
+    match operation:
+        case "now":  # A child has to be able to start while the store is down.
+            return node.clock.now()
+        case "notify":
+            return node.announce()
+        case "find":
+            return await link.find(args[0], args[0].limit)
+        case "fetch" | "read":
+            return list((await getattr(link, f"{operation}_many")(*args)).values())
+        case "insert" | "swap":
+            return await getattr(link, f"{operation}_many")(*args)
+        case "update":
+            done, held = await link.update_many(*args), node.claims.held
+            node.outbox.doubt([held[row.id] for _, row in args[0] if row.id in held])  # It may have cancelled them.
+            return done
+    return await getattr(link, operation)(*args)

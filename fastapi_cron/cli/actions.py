@@ -29,7 +29,7 @@ async def perform(target: Target, action: Callable[[SchedulerRegistry], Awaitabl
     async with AsyncExitStack() as stack:
         with reporting(starting=True):
             registry = await stack.enter_async_context(target.module.connect(target.app))
-        if isinstance(registry._node.source, MemoryStore):
+        if isinstance(registry._node.store, MemoryStore):
             raise Refusal(
                 "The app's store is memory://, which only its own process can reach. Give it another.", Exit.UNAVAILABLE
             )

@@ -26,7 +26,7 @@ async def migrate(target: Target, sql: bool) -> Answer:
         await link.close()
     else:
         async with target.module.connect(target.app) as registry:
-            store = registry._node.source
+            store = registry._node.store
     return Answer({"store": str(store)}, f"The store {cell(store)} is up to date.")
 
 

@@ -11,8 +11,9 @@ from fastapi_cron.cli.exits import Exit, Refusal, reporting
 from fastapi_cron.cli.target import Target
 from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.lifespan import lifespan_of
+from fastapi_cron.log import logger
 from fastapi_cron.registry import SchedulerRegistry
-from fastapi_cron.text import logger, printable, suggest
+from fastapi_cron.text import printable, suggest
 
 PROBE_INTERVAL = 1
 

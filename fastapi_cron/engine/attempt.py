@@ -1,22 +1,20 @@
 """One attempt at a run, on this node. It is the `JobContext` that the job receives."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from fastapi_cron.clock import NEVER, to_datetime
-from fastapi_cron.context import Execution
+from fastapi_cron.attempt import BaseAttempt
+from fastapi_cron.clock import NEVER, in_zone
 from fastapi_cron.engine.outcomes import Ending
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.schedules import parse_zone
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
 
-class Attempt(Execution):
+class Attempt(BaseAttempt):
     """A run that this node is executing, from its start until its outcome is recorded."""
 
     ending: Ending | None = None
@@ -30,9 +28,9 @@ class Attempt(Execution):
     save_by = NEVER
     """When its progress is due to be written."""
 
-    def __init__(self, node: "Node", run: RunState, target: Job) -> None:
-        """`target` is the job whose code runs."""
-        self.node, self.run, self.target = node, run, target
+    def __init__(self, node: "Node", run: RunData, target_job: Job) -> None:
+        """`target_job` is the job that `run.target` names, whose code runs."""
+        self.node, self.run, self.target_job = node, run, target_job
         self._number, self._failures = run.spent + 1, run.failures
         if run.saved:
             self.saved = run.saved
@@ -51,7 +49,7 @@ class Attempt(Execution):
 
     @property
     def last_attempt(self) -> bool:
-        return self._failures >= self.target.policy.retries
+        return self._failures >= self.target_job.policy.retries
 
     @property
     def scheduled_at(self) -> datetime:
@@ -68,17 +66,16 @@ class Attempt(Execution):
         return run.follows or self.next_fire is not None or (run.state == "queued" and run.fire is not None)
 
     def now(self) -> datetime:
-        return to_datetime(self.node.clock.now(), parse_zone(self.run.zone or self.node.settings.timezone))
+        return in_zone(self.node.clock.now(), self.run.zone or self.node.settings.timezone)
 
     def report(self, progress: tuple[float, str | None] | None) -> None:
         node, run = self.node, self.run
         if self.ending:
             return
         run.saved = self.saved
-        with suppress(RuntimeError):  # A thread has outlived the loop.
-            if progress:
-                run.progress, run.message = progress
-                if Event.EXECUTION_PROGRESS in node.events.heard:
-                    node.loop.call_soon_threadsafe(node.reporter.progress, self, *progress)
-            if not run.home:
-                node.outbox.save(self, soon=progress is None)
+        if progress:
+            run.progress, run.message = progress
+            if Event.EXECUTION_PROGRESS in node.events.heard:
+                node.call_soon(node.reporter.progress, self, *progress)
+        if not run.home:
+            node.outbox.save(self, soon=progress is None)

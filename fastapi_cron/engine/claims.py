@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from fastapi_cron.attempt import ClaimLost
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.link import Link
-from fastapi_cron.engine.outcomes import ClaimLost
-from fastapi_cron.engine.run import CANCEL, RunState
-from fastapi_cron.errors import RunCancelledError, StoreError
+from fastapi_cron.engine.run import CANCEL, RunData
+from fastapi_cron.errors import StoreError
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.stores.base import Query, Row
 
@@ -45,14 +45,14 @@ class Claims:
         finally:
             del self.in_flight[token]
 
-    def preclaim(self, run: RunState, job: Job, token: str) -> None:
+    def preclaim(self, run: RunData, job: Job, token: str) -> None:
         """Mark a run that is about to be stored as claimed, if this node could start it at once."""
         node, policy = self._node, job.policy
         held_up = policy.limited or node.stopping or policy.queue in node.worker.paused
         if node.running and node.settings.works_on(policy.queue) and not held_up:
             run.state, run.token, run.due = "running", token, run.created + node.lease_of(run)
 
-    def take(self, run: RunState) -> Attempt:
+    def take(self, run: RunData) -> Attempt:
         """Start executing a run that has just been claimed."""
         node = self._node
         if earlier := self.held.get(run.id):
@@ -82,7 +82,7 @@ class Claims:
                 continue
             if row and row.token == run.token + CANCEL:
                 run.token = row.token
-                attempt.interrupt(RunCancelledError("The run was cancelled."))
+                attempt.cancel()
             else:
                 self._lose(attempt)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import NEVER, SECOND, Timer
 from fastapi_cron.errors import StoreError
+from fastapi_cron.taskset import finish_within
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -17,18 +18,14 @@ RETRY = 500
 
 async def wind_down(duties: Iterable["Duty"], patience: float) -> None:
     """Stop duties. A step under way may have claimed runs, so it is cancelled only after `patience` seconds."""
-    steps = [step for duty in duties if (step := duty.stop())]
-    try:
-        if steps:
-            await asyncio.wait(steps, timeout=patience)
-    finally:
-        for step in steps:
-            step.cancel()
+    await finish_within([step for duty in duties if (step := duty.stop())], patience)
 
 
 class Duty(ABC):
     """Runs `step` when it is due, one at a time, and outlives its errors."""
 
+    doing: str
+    """What it does, for the log."""
     chore = False
     """Whether the instants that `step` returns are mere upkeep; see `Clock.call_at`."""
 
@@ -76,7 +73,7 @@ class Duty(ABC):
         except StoreError:
             self._due, due = NEVER, self.clock.now() + RETRY
         except Exception as error:
-            self.node.report_error(error, f"{type(self).__name__} failed, and will be tried again.")
+            self.node.report_error(error, f"{self.doing} failed, and will be tried again.")
             self._due, due = NEVER, self.clock.now() + SECOND
         finally:
             self._task = None

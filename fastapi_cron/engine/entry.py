@@ -10,7 +10,7 @@ from fastapi_cron.clock import NEVER
 from fastapi_cron.engine import fires
 from fastapi_cron.engine.fires import Cursor
 from fastapi_cron.engine.lanes import FLAGGED, added_lane
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.jobs.job import Definition, Job
 from fastapi_cron.jobs.rule import Rule, load_rule
 from fastapi_cron.stores.base import Record
@@ -45,7 +45,7 @@ class Entry:
         """The due instant of the record's lane, if it has one."""
         self.active = 0
         """Local runs that have not finished."""
-        self.history: list[RunState] = []
+        self.history: list[RunData] = []
         """Local runs, oldest first."""
 
     @classmethod

@@ -8,7 +8,7 @@ from fastapi_cron.clock import DAY
 from fastapi_cron.engine import fires
 from fastapi_cron.engine.entry import Entry, to_record
 from fastapi_cron.engine.fires import Cursor, Decision
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
@@ -38,9 +38,9 @@ class Decider:
         return last[3]
 
 
-def make_run(entry: Entry, job: Job, fire: int | None, now: int) -> RunState:
+def make_run(entry: Entry, job: Job, fire: int | None, now: int) -> RunData:
     """A queued run of a schedule: for a fire, or off schedule."""
-    run, rule = RunState.new(entry.name, job, now), entry.rule
+    run, rule = RunData.new(entry.name, job, now), entry.rule
     run.fire, run.zone, run.args, run.declared = fire, rule.timezone, rule.args, not rule.added
     if entry.local:
         run.home = entry
@@ -111,7 +111,7 @@ async def _try(node: "Node", entries: Sequence[Entry], as_of: int, busy: bool) -
     return taken, stale
 
 
-def _stored_run(node: "Node", entry: Entry, decision: Decision, now: int, token: str) -> RunState | None:
+def _stored_run(node: "Node", entry: Entry, decision: Decision, now: int, token: str) -> RunData | None:
     if decision.fire is None or entry.job is None:
         return None
     run = make_run(entry, entry.job, decision.fire, now)

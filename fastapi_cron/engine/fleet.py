@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from fastapi_cron.engine.entry import PREFIX, Entry
 from fastapi_cron.engine.lanes import read_added_lane, read_lane
 from fastapi_cron.engine.registration import register
 from fastapi_cron.jobs.rule import Rule, load_rule
-from fastapi_cron.stores.base import MAX_BATCH, Change, Record
+from fastapi_cron.stores.base import Change, Record
 from fastapi_cron.text import digest
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ _MEMBER, _INVENTORY = TypeAdapter(Member), TypeAdapter(Inventory)
 class Fleet(Duty):
     """Watches the other nodes. When live ones disagree about a schedule, the most recently started one wins."""
 
+    doing = "Watching the fleet"
     chore = True
 
     def __init__(self, node: "Node") -> None:
@@ -102,13 +104,8 @@ class Fleet(Duty):
 
     async def members(self) -> list[Member]:
         """The nodes that are alive or were lately, most recently started first."""
-        link, records = self.node.link, list[Record]()
-        while page := await link.call(link.store.scan(NODES, records[-1].name if records else "", MAX_BATCH)):
-            records += page
-            if len(page) < MAX_BATCH:
-                break
         members = []
-        for record in records:
+        for record in await self.node.link.scan(NODES, "", sys.maxsize):
             try:
                 members.append(_MEMBER.validate_json(record.value))
             except ValidationError:

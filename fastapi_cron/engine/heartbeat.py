@@ -26,6 +26,7 @@ LONGEST_BLOCK = 600
 class Heartbeat(Duty):
     """Follows the store's clock, renews claims, and says that the node is alive."""
 
+    doing = "Renewing claims"
     chore = True
 
     def __init__(self, node: "Node") -> None:
@@ -42,7 +43,7 @@ class Heartbeat(Duty):
         """Start beating."""
         self._present = self.clock.now()
         self.node.reach.beat(self._present)
-        if self.node.source.thread_safe and self.clock.real:
+        if self.node.store.thread_safe and self.clock.real:
             self._link = None
             self._thread = threading.Thread(target=self._run_thread, name="fastapi_cron heartbeat", daemon=True)
             self._thread.start()
@@ -66,7 +67,7 @@ class Heartbeat(Duty):
             if time.monotonic() - self._loop_seen > LONGEST_BLOCK:
                 return clock.now() + self._interval
         link = self._link or await self._connect()
-        await clock.follow(link.call(link.store.now()))
+        await clock.follow(link.now())
         now = clock.now()
         await self._renew(link, now)
         if node.reach.error or not 0 <= now - self._present < node.settings.lease // 4 - self._interval // 2:
@@ -94,7 +95,7 @@ class Heartbeat(Duty):
 
     async def _connect(self) -> Link:
         node = self.node
-        link = Link(node.source, self.clock, node.reach.observe)
+        link = Link(node.store, self.clock, node.reach.observe)
         await link.open(node.settings.namespace, create=False)
         self._link = link
         return link

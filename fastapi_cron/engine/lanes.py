@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from fastapi_cron.jobs.rule import KINDS
+
 ADDED = "a"
 """Followed by `kind:target`: schedules made at run time, due at their next fire."""
 FLAGGED = "d:"
@@ -49,4 +51,4 @@ def added_lane(kind: str, target: str) -> str:
 def read_added_lane(name: str) -> tuple[str, str] | None:
     """The kind and the target of the added schedules in this lane, if it holds them."""
     kind, _, target = name[1:].partition(":")
-    return (kind, target) if name.startswith(ADDED) and kind in ("cron", "interval", "timeout") else None
+    return (kind, target) if name.startswith(ADDED) and kind in KINDS else None

@@ -71,7 +71,7 @@ async def offer(node: "Node", job: Job, lane: str, room: int) -> Offer:
     full = [group for group, count in used.items() if count >= most]
     if policy.concurrency_key or not full:
         room = room if policy.concurrency_key else min(room, most - used[""])
-        for row in await link.call(link.store.peek([lane], now, room + unclaimed, full)):
+        for row in await link.peek([lane], now, room + unclaimed, full):
             group = row.group if policy.concurrency_key else ""
             if row.id not in ledger.holders and used[group] < most and len(result.rows) < room:
                 used[group] += 1

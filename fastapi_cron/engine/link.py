@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -16,8 +16,10 @@ from fastapi_cron.stores.base import (
     Query,
     Record,
     Row,
+    State,
     Store,
     Verdict,
+    Wake,
     queued_heads,
 )
 from fastapi_cron.text import describe_error
@@ -35,12 +37,12 @@ FIRST_PAGE = 100
 class Link:
     """Calls a store's connection. `observe` hears of each failure, and hears `None` after each successful write."""
 
-    store: Connection
+    _connection: Connection
     on_queued: Callable[[Mapping[str, int]], None] | None = None
     """Hears of the rows that this link has queued, by lane, as the store need not wake their own writer."""
 
-    def __init__(self, source: Store, clock: Clock, observe: Callable[[StoreError | None], None]) -> None:
-        self._source, self._observe = source, observe
+    def __init__(self, store: Store, clock: Clock, observe: Callable[[StoreError | None], None]) -> None:
+        self._store, self._observe = store, observe
         self._loop = asyncio.get_running_loop()
         self._inserts = Batcher(self.insert_many, clock)
         self._fetches = Batcher(self._fetch_each, clock)
@@ -50,15 +52,20 @@ class Link:
 
     async def open(self, namespace: str, *, create: bool) -> None:
         """Connect, allowing time for a migration."""
-        self.store = await self.call(self._source.connect(namespace, create=create), patience=30)
+        self._connection = await self._call(self._store.connect(namespace, create=create), patience=30)
 
     async def close(self) -> None:
         """Send the inserts that were accepted, and disconnect."""
         await self._inserts.idle()
         try:
-            await self.call(self.store.close())
+            await self._call(self._connection.close())
         finally:
             self.closed = True
+
+    async def divert(self, store: Store, namespace: str) -> None:
+        """Disconnect, and go on against another store. To the first, this is as if the process had died."""
+        await self._connection.close()
+        self._connection = await store.connect(namespace)
 
     def check(self) -> None:
         """Refuse a call that could only hang."""
@@ -67,48 +74,9 @@ class Link:
         if asyncio.get_running_loop() is not self._loop:
             raise NotRunningError("The registry belongs to another event loop. From a thread, use registry.sync.")
 
-    async def call(
-        self, operation: Awaitable[T], *, writes: bool = False, patience: float = PATIENCE, own: bool = True
-    ) -> T:
-        """The operation's result, or `StoreError`. Only a failure of the store's `own` connection is an outage."""
-        loop = self._loop
-        try:
-            async with asyncio.timeout(None) as limit:
-                # In two steps, so that an answer which arrived while the loop was blocked still gets read.
-                timer = loop.call_later(patience, lambda: limit.reschedule(loop.time() + LAST_CHANCE))
-                try:
-                    result = await operation
-                finally:
-                    timer.cancel()
-        except ConfigurationError:
-            raise
-        except Exception as cause:
-            problem = f"no answer in {patience:g} s" if limit.expired() else describe_error(cause)
-            error = StoreError(f"The store {self._source} failed: {problem}")
-            if own:
-                self._observe(error)
-            raise error from cause
-        if writes:
-            self._observe(None)
-        return result
-
-    async def in_batches(
-        self,
-        operation: Callable[[Sequence[T]], Awaitable[list[R]]],
-        items: Sequence[T],
-        weigh: Callable[[T], int] | None = None,
-        *,
-        writes: bool = False,
-    ) -> list[R]:
-        """Give any number of items to an operation, no more at a time than a store accepts."""
-        results: list[R] = []
-        for batch in _batches(items, weigh):
-            results += await self.call(operation(batch), writes=writes)
-        return results
-
     async def insert_many(self, rows: Sequence[Row]) -> list[str]:
         """See `Connection.insert`."""
-        holders = await self.in_batches(self.store.insert, rows, _weigh_row, writes=True)
+        holders = await self._in_batches(self._connection.insert, rows, _weigh_row, writes=True)
         self._tell(rows)
         return holders
 
@@ -116,36 +84,36 @@ class Link:
         """See `Connection.insert_within`."""
         holders: list[str] = []
         for batch in _batches(rows, _weigh_row):
-            holders += await self.call(self.store.insert_within(session, batch), own=False)
+            holders += await self._call(self._connection.insert_within(session, batch), own=False)
         return holders
 
     async def update_many(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         """See `Connection.update`."""
-        done = await self.in_batches(self.store.update, rows, lambda each: len(each[1].body), writes=True)
+        done = await self._in_batches(self._connection.update, rows, lambda each: len(each[1].body), writes=True)
         self._tell([row for _, row in rows])
         return done
 
     async def renew_many(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         """See `Connection.renew`."""
-        return await self.in_batches(lambda batch: self.store.renew(batch, until), claims, writes=True)
+        return await self._in_batches(lambda batch: self._connection.renew(batch, until), claims, writes=True)
 
     async def swap_many(self, changes: Sequence[Change]) -> list[Verdict]:
         """See `Connection.swap`."""
-        verdicts = await self.in_batches(self.store.swap, changes, _weigh_change, writes=True)
+        verdicts = await self._in_batches(self._connection.swap, changes, _weigh_change, writes=True)
         self._tell([change.row for change in changes if change.row])
         return verdicts
 
     async def fetch_many(self, ids: Sequence[str]) -> dict[str, Row]:
         """The rows that exist, by id."""
-        return {row.id: row for row in await self.in_batches(self.store.fetch, ids)}
+        return {row.id: row for row in await self._in_batches(self._connection.fetch, ids)}
 
     async def find(self, query: Query, limit: int) -> list[Row]:
         """Up to `limit` matching rows, newest first, read a page at a time."""
         rows: list[Row] = []
         most = FIRST_PAGE
         while (size := min(limit - len(rows), most)) > 0:
-            page = await self.call(
-                self.store.find(replace(query, before=rows[-1].id if rows else query.before, limit=size))
+            page = await self._call(
+                self._connection.find(replace(query, before=rows[-1].id if rows else query.before, limit=size))
             )
             rows += page
             if len(page) < size:
@@ -155,7 +123,57 @@ class Link:
 
     async def read_many(self, names: Sequence[str]) -> dict[str, Record]:
         """The records that exist, by name."""
-        return {record.name: record for record in await self.in_batches(self.store.read, names)}
+        return {record.name: record for record in await self._in_batches(self._connection.read, names)}
+
+    async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
+        """See `Connection.scan`. The records are read a page at a time."""
+        records: list[Record] = []
+        while (size := min(limit - len(records), MAX_BATCH)) > 0:
+            page = await self._call(self._connection.scan(prefix, records[-1].name if records else after, size))
+            records += page
+            if len(page) < size:
+                break
+        return records
+
+    def now(self) -> Awaitable[int]:
+        """See `Connection.now`."""
+        return self._call(self._connection.now())
+
+    def heads(self) -> Awaitable[dict[str, int]]:
+        """See `Connection.heads`."""
+        return self._call(self._connection.heads())
+
+    def count(self) -> Awaitable[dict[tuple[str, State], int]]:
+        """See `Connection.count`."""
+        return self._call(self._connection.count())
+
+    def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> Awaitable[list[Row]]:
+        """See `Connection.peek`."""
+        return self._call(self._connection.peek(lanes, now, limit, skip))
+
+    def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> Awaitable[list[Row]]:
+        """See `Connection.claim`."""
+        return self._call(self._connection.claim(lanes, now, limit, token, until), writes=True)
+
+    def expired(self, now: int) -> Awaitable[list[Row]]:
+        """Up to a batch of the running rows whose lease has run out."""
+        return self._call(self._connection.find(Query(["running"], due_by=now)))
+
+    def due(self, lane: str, now: int, limit: int) -> Awaitable[list[Record]]:
+        """See `Connection.due`."""
+        return self._call(self._connection.due(lane, now, limit))
+
+    def delete(self, queries: Sequence[Query]) -> Awaitable[list[int]]:
+        """See `Connection.delete`."""
+        return self._call(self._connection.delete(queries), writes=True)
+
+    def listen(self, wake: Wake) -> Awaitable[None]:
+        """See `Connection.listen`."""
+        return self._call(self._connection.listen(wake))
+
+    def notify(self) -> Awaitable[None]:
+        """See `Connection.notify`."""
+        return self._call(self._connection.notify())
 
     def insert(self, row: Row) -> Awaitable[str]:
         """Insert one row. Like the next three calls, it shares a trip with others made at the same time."""
@@ -172,6 +190,45 @@ class Link:
     def swap(self, change: Change) -> Awaitable[Verdict]:
         """Make one change."""
         return self._swaps.submit(change)
+
+    async def _call(
+        self, operation: Awaitable[T], *, writes: bool = False, patience: float = PATIENCE, own: bool = True
+    ) -> T:
+        """The operation's result, or `StoreError`. Only a failure of the store's `own` connection is an outage."""
+        loop = self._loop
+        try:
+            async with asyncio.timeout(None) as limit:
+                # In two steps, so that an answer which arrived while the loop was blocked still gets read.
+                timer = loop.call_later(patience, lambda: limit.reschedule(loop.time() + LAST_CHANCE))
+                try:
+                    result = await operation
+                finally:
+                    timer.cancel()
+        except ConfigurationError:
+            raise
+        except Exception as cause:
+            problem = f"no answer in {patience:g} s" if limit.expired() else describe_error(cause)
+            error = StoreError(f"The store {self._store} failed: {problem}")
+            if own:
+                self._observe(error)
+            raise error from cause
+        if writes:
+            self._observe(None)
+        return result
+
+    async def _in_batches(
+        self,
+        operation: Callable[[Sequence[T]], Awaitable[list[R]]],
+        items: Sequence[T],
+        weigh: Callable[[T], int] | None = None,
+        *,
+        writes: bool = False,
+    ) -> list[R]:
+        """Give any number of items to an operation, no more at a time than a store accepts."""
+        results: list[R] = []
+        for batch in _batches(items, weigh):
+            results += await self._call(operation(batch), writes=writes)
+        return results
 
     def _tell(self, rows: Sequence[Row]) -> None:
         if self.on_queued and (heads := queued_heads(rows)):

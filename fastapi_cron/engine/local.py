@@ -11,11 +11,11 @@ from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.fires import Note
 from fastapi_cron.engine.outcomes import SUCCESS, Ending
-from fastapi_cron.engine.run import CANCEL, RunState, local_runs
-from fastapi_cron.errors import RunCancelledError
+from fastapi_cron.engine.run import CANCEL, RunData, local_runs
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.stores.base import FINISHED
+from fastapi_cron.taskset import TaskSet
 from fastapi_cron.text import describe_error
 
 if TYPE_CHECKING:
@@ -32,48 +32,48 @@ class LocalRuns:
     def __init__(self, node: "Node") -> None:
         self._node = node
         self._token = f"{node.id}:local"
-        self._waiting: dict[RunState, tuple[Entry, Job, Timer]] = {}
-        self._gates: set[asyncio.Task[None]] = set()
+        self._waiting: dict[RunData, tuple[Entry, Job, Timer]] = {}
+        self._gates = TaskSet()
         self._keep = HISTORY
 
     def share_history(self, schedules: int) -> None:
         """Divide the history among so many local schedules."""
         self._keep = max(1, min(HISTORY, SHARED_HISTORY // max(schedules, 1)))
 
-    def launch(self, entry: Entry, job: Job, run: RunState) -> None:
+    def launch(self, entry: Entry, job: Job, run: RunData) -> None:
         """Start a new run, if the coordinator that a fire may have agrees."""
         entry.active += 1
         if entry.coordinator is None or run.fire is None:
             entry.history.append(run)
             self._start(job, run, run.created)
         else:
-            self._track(self._node.clock.spawn(self._ask(entry, job, run, run.fire)))
+            self._gates.add(self._node.clock.spawn(self._ask(entry, job, run, run.fire)))
 
     def record(self, attempt: Attempt, entry: Entry, ending: Ending) -> None:
         """Act on the outcome of an attempt."""
         node, run = self._node, attempt.run
         if ending is not SUCCESS:
             if run.state == "queued" and node.stopping:
-                ending = self._abandon(attempt.target, run)
+                ending = self._abandon(attempt.target_job, run)
             elif entry.cursor.halt == "removed":
-                ending = outcomes.orphan(run, attempt.target.policy, node.clock.now()) or ending
+                ending = outcomes.orphan(run, attempt.target_job.policy, node.clock.now()) or ending
             node.reporter.log(run, ending)
         if run.follows or attempt.next_fire is not None:
             node.timetable.settle_local(entry, attempt)
         if run.state == "queued":
-            self._wait(entry, attempt.target, run)
+            self._wait(entry, attempt.target_job, run)
         else:
             self._end(entry, run, attempt)
         if node.events.heard:
             node.reporter.ending(run, ending, attempt.attempt, attempt.result)
 
-    def find(self, run_id: str) -> tuple[Entry, RunState] | None:
+    def find(self, run_id: str) -> tuple[Entry, RunData] | None:
         """A local run that is still remembered."""
         run = local_runs.get(run_id)
         entry = self._node.timetable.entries.get(run.job) if run else None
         return (entry, run) if run and entry and run in entry.history else None
 
-    def cancel(self, run: RunState) -> bool:
+    def cancel(self, run: RunData) -> bool:
         """Cancel a run, and say whether it was unfinished."""
         if run in self._waiting:
             entry, job, timer = self._waiting.pop(run)
@@ -87,7 +87,7 @@ class LocalRuns:
         for attempt in self._node.runner.active:
             if attempt.run is run:
                 run.token = self._token + CANCEL
-                attempt.interrupt(RunCancelledError("The run was cancelled."))
+                attempt.cancel()
                 return True
         return False
 
@@ -97,7 +97,7 @@ class LocalRuns:
             if entry is None or owner is entry:
                 self.cancel(run)
 
-    def retry(self, entry: Entry, job: Job, run: RunState) -> None:
+    def retry(self, entry: Entry, job: Job, run: RunData) -> None:
         """Start a revived run, or one that is waiting, now."""
         if run in self._waiting:
             self._waiting.pop(run)[2].cancel()
@@ -107,26 +107,23 @@ class LocalRuns:
 
     async def close(self, seconds: float) -> None:
         """Let coordinators hear of the last runs."""
-        if self._gates:
-            _, late = await asyncio.wait(self._gates, timeout=seconds)
-            for task in late:
-                task.cancel()
+        await self._gates.close(seconds)
 
-    def _start(self, job: Job, run: RunState, now: int) -> None:
+    def _start(self, job: Job, run: RunData, now: int) -> None:
         run.state, run.since, run.token = "running", now, self._token
         self._node.runner.start(Attempt(self._node, run, job))
 
-    def _wait(self, entry: Entry, job: Job, run: RunState) -> None:
+    def _wait(self, entry: Entry, job: Job, run: RunData) -> None:
         self._waiting[run] = entry, job, self._node.clock.call_at(run.due, partial(self._resume, run))
 
-    def _resume(self, run: RunState) -> None:
+    def _resume(self, run: RunData) -> None:
         _, job, _ = self._waiting.pop(run)
         self._start(job, run, self._node.clock.now())
 
-    def _abandon(self, job: Job, run: RunState) -> Ending:
+    def _abandon(self, job: Job, run: RunData) -> Ending:
         return outcomes.cancel(run, job.policy, self._node.clock.now(), "the process that it belongs to is stopping")
 
-    def _end(self, entry: Entry, run: RunState, attempt: Attempt | None) -> None:
+    def _end(self, entry: Entry, run: RunData, attempt: Attempt | None) -> None:
         node, history = self._node, entry.history
         entry.active -= 1
         oldest = 0
@@ -138,18 +135,14 @@ class LocalRuns:
         if entry.cursor.waiting:
             node.timetable.poke_local(entry)
         if entry.coordinator is not None and run.fire is not None:
-            self._track(node.clock.spawn(self._complete(entry, run.fire)))
+            self._gates.add(node.clock.spawn(self._complete(entry, run.fire)))
         if node.runs.waiters and "id" in vars(run):
             node.runs.tell(run, attempt)
-
-    def _track(self, task: "asyncio.Task[None]") -> None:
-        self._gates.add(task)
-        task.add_done_callback(self._gates.discard)
 
     def _key(self, entry: Entry, fire: int) -> str:
         return f"{self._node.settings.namespace}:{entry.name}:{to_datetime(fire).isoformat()}"
 
-    async def _ask(self, entry: Entry, job: Job, run: RunState, fire: int) -> None:
+    async def _ask(self, entry: Entry, job: Job, run: RunData, fire: int) -> None:
         node = self._node
         lease = timedelta(milliseconds=node.lease_of(run))
         note = Note(Event.EXECUTION_SKIPPED, fire, "skipped, as the coordinator gave it to another node")

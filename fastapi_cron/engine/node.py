@@ -25,7 +25,7 @@ from fastapi_cron.engine.poller import Poller
 from fastapi_cron.engine.reach import Reach
 from fastapi_cron.engine.reporter import Reporter
 from fastapi_cron.engine.rescuer import Rescuer
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.engine.runner import Runner
 from fastapi_cron.engine.runs import Runs
 from fastapi_cron.engine.ticker import AddedTicker, DeclaredTicker, LocalTicker
@@ -37,9 +37,10 @@ from fastapi_cron.executors.base import Background
 from fastapi_cron.injection.resolver import Injector
 from fastapi_cron.jobs.job import Policy
 from fastapi_cron.jobs.propagation import Propagation
+from fastapi_cron.log import logger
 from fastapi_cron.settings import Settings
 from fastapi_cron.stores.base import Store
-from fastapi_cron.text import logger, printable
+from fastapi_cron.text import printable
 
 UNWIND = 1.25
 """Seconds for interrupted attempts to end at shutdown."""
@@ -50,11 +51,11 @@ class Node:
     """The engine. A `client` only enqueues and inspects, and is never started."""
 
     def __init__(
-        self, settings: Settings, catalog: Catalog, source: Store, injector: Injector, clock: Clock, *, client: bool
+        self, settings: Settings, catalog: Catalog, store: Store, injector: Injector, clock: Clock, *, client: bool
     ) -> None:
         host = re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname())[:24]
         self.id = f"{host}-{os.getpid()}-{secrets.token_hex(4)}"
-        self.settings, self.catalog, self.source, self.injector = settings, catalog, source, injector
+        self.settings, self.catalog, self.store, self.injector = settings, catalog, store, injector
         self.clock, self.client = clock, client
         self.loop = asyncio.get_running_loop()
         self.background: Background | None = None
@@ -71,7 +72,7 @@ class Node:
         self.events = Emitter()
         self.reporter = Reporter(self.events)
         self.reach = Reach(self)
-        self.link = Link(source, clock, self.reach.observe)
+        self.link = Link(store, clock, self.reach.observe)
         self.claims = Claims(self)
         self.runner = Runner(self)
         self.outbox = Outbox(self)
@@ -94,7 +95,7 @@ class Node:
         link = self.link
         await link.open(self.settings.namespace, create=not self.client)
         try:
-            await self.clock.follow(link.call(link.store.now()))
+            await self.clock.follow(link.now())
         except BaseException:
             await self.close()
             raise
@@ -111,7 +112,7 @@ class Node:
         """Join the fleet and begin to work. It does not wait for any run."""
         await self.fleet.join()
         if self.settings.work:  # Otherwise only a stop or a start concerns it, and a poll is soon enough for those.
-            await self.link.call(self.link.store.listen(self.poller.hear))
+            await self.link.listen(self.poller.hear)
         next_poll, now = await self.poller.step(), self.clock.now()
         self.timetable.start(now)
         self.running = True
@@ -160,16 +161,16 @@ class Node:
         """Text that no other write in the fleet has used."""
         return f"{self.id}:{next(self._serial)}"
 
-    def lease_of(self, run: RunState) -> int:
+    def lease_of(self, run: RunData) -> int:
         """How long each renewal of this run's claim lasts. It is never too short for the heartbeat."""
         return max(run.lease, self.shortest_lease) if run.lease else self.settings.lease
 
-    def policy_of(self, run: RunState) -> Policy:
+    def policy_of(self, run: RunData) -> Policy:
         """The options of a run's job, or the defaults if this node does not have it."""
         job = self.catalog.jobs.get(run.target)
         return job.policy if job else Policy()
 
-    def ended(self, run: RunState, attempt: Attempt | None) -> None:
+    def ended(self, run: RunData, attempt: Attempt | None) -> None:
         """Tell whoever cares that the store now has this run as finished."""
         self.pruner.watch(run)
         if attempt.pokes if attempt else run.follows:
@@ -188,7 +189,7 @@ class Node:
             with suppress(StoreError):
                 while self._unannounced and not self.link.closed:
                     self._unannounced = False
-                    await self.link.call(self.link.store.notify())
+                    await self.link.notify()
         finally:
             self._announcing = None
 

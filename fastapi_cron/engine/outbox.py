@@ -12,10 +12,11 @@ from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.claims import LOST
 from fastapi_cron.engine.duty import RETRY
 from fastapi_cron.engine.outcomes import Ending
-from fastapi_cron.engine.run import CANCEL, RunState
+from fastapi_cron.engine.run import CANCEL, RunData
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
 from fastapi_cron.stores.base import Row
+from fastapi_cron.taskset import finish_within
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -53,7 +54,7 @@ class Outbox:
         due = max(now, self._saved_at + (CHECKPOINT_GAP if soon else PROGRESS_DELAY))
         if due < attempt.save_by:
             attempt.save_by = due
-            node.loop.call_soon_threadsafe(node.loop.call_later, (due - now) / 1000, self._save, attempt)
+            node.call_soon(node.loop.call_later, (due - now) / 1000, self._save, attempt)
 
     def doubt(self, attempts: list[Attempt]) -> None:
         """Find out why the store would not renew these claims."""
@@ -69,9 +70,7 @@ class Outbox:
 
     async def close(self, seconds: float) -> int:
         """Keep writing for at most `seconds`, and return how many outcomes were left unwritten."""
-        if task := self._task:
-            await asyncio.wait([task], timeout=seconds)
-            task.cancel()
+        await finish_within([self._task] if self._task else [], seconds)
         return sum(attempt.ending is not None for attempt in self._waiting)
 
     def _save(self, attempt: Attempt) -> None:
@@ -145,12 +144,12 @@ class Outbox:
         node, run = self._node, attempt.run
         if not ok and stored and stored.token == run.token + CANCEL:
             run.token = stored.token
-            attempt.ending = outcomes.cancel(run, attempt.target.policy, node.clock.now())
+            attempt.ending = outcomes.cancel(run, attempt.target_job.policy, node.clock.now())
             node.reporter.log(run, attempt.ending)
             return
         node.claims.drop(attempt)
         # If the reply to this write was lost, another node may have claimed the run again before it was repeated.
-        if attempt.ending and (ok or (stored and run.log and run.log[-1] in RunState.load(stored).log)):
+        if attempt.ending and (ok or (stored and run.log and run.log[-1] in RunData.load(stored).log)):
             self._done(attempt, attempt.ending, stored=True)
         else:
             node.reporter.log(run, lost := Ending(Event.EXECUTION_CANCELLED, LOST))

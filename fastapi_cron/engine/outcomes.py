@@ -4,27 +4,21 @@ import random
 import traceback
 from typing import NamedTuple
 
+from fastapi_cron.attempt import Shutdown
 from fastapi_cron.clock import DAY, HOUR, MINUTE, NEVER, SECOND, to_milliseconds
-from fastapi_cron.engine.run import CANCEL, Logged, Outcome, RunState
-from fastapi_cron.errors import Retry, RunCancelledError, RunFailedError
+from fastapi_cron.engine.run import CANCEL, Logged, Outcome, RunData
+from fastapi_cron.errors import Retry, RunFailedError
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Policy
+from fastapi_cron.log import logger
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.stores.base import State
-from fastapi_cron.text import clip, describe_error, logger
+from fastapi_cron.text import clip, describe_error
 
 MAX_LOSSES = 3
 LOGGED_ATTEMPTS = 100
 LOGGED_TRACEBACKS = 10
 MISFIT_PATIENCE = HOUR
-
-
-class Shutdown(RunCancelledError):
-    """The node is shutting down."""
-
-
-class ClaimLost(RunCancelledError):
-    """The run's lease ran out, and the fleet has taken the run back."""
 
 
 class Ending(NamedTuple):
@@ -38,7 +32,7 @@ class Ending(NamedTuple):
 SUCCESS = Ending(Event.EXECUTION_FINISHED)
 
 
-def succeed(run: RunState, policy: Policy, now: int) -> Ending:
+def succeed(run: RunData, policy: Policy, now: int) -> Ending:
     """The job returned."""
     _log(run, now, "succeeded")
     _end(run, policy, now, "succeeded")
@@ -49,7 +43,7 @@ def succeed(run: RunState, policy: Policy, now: int) -> Ending:
     return SUCCESS
 
 
-def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter: bool) -> Ending:
+def raised(run: RunData, policy: Policy, now: int, error: BaseException, jitter: bool) -> Ending:
     """The job raised, or was interrupted."""
     if isinstance(error, Retry):
         _log(run, now, "deferred")
@@ -73,13 +67,13 @@ def raised(run: RunState, policy: Policy, now: int, error: BaseException, jitter
     return Ending(Event.EXECUTION_RETRYING, f"{run.error}; the next attempt is in {delay / 1000:,.1f} s", error)
 
 
-def hand_back(run: RunState, now: int) -> Ending:
+def hand_back(run: RunData, now: int) -> Ending:
     """The node is shutting down, and the run keeps its place in line."""
     _requeue(run, now, min(run.ready, now))
     return Ending(Event.EXECUTION_RETRYING, "its node is shutting down, so it is handed back")
 
 
-def orphan(run: RunState, policy: Policy, now: int) -> Ending | None:
+def orphan(run: RunData, policy: Policy, now: int) -> Ending | None:
     """The run's schedule was removed during the attempt that has just ended."""
     if run.state == "queued":
         return cancel(run, policy, now, "its schedule was removed")
@@ -88,7 +82,7 @@ def orphan(run: RunState, policy: Policy, now: int) -> Ending | None:
     return None
 
 
-def cancel(run: RunState, policy: Policy, now: int, reason: str = "it was cancelled") -> Ending:
+def cancel(run: RunData, policy: Policy, now: int, reason: str = "it was cancelled") -> Ending:
     """The run was cancelled: while queued, while running, or just as its attempt ended."""
     if run.state == "running":
         _log(run, now, "cancelled")
@@ -97,7 +91,7 @@ def cancel(run: RunState, policy: Policy, now: int, reason: str = "it was cancel
     return Ending(Event.EXECUTION_CANCELLED, reason)
 
 
-def rescue(run: RunState, policy: Policy, now: int) -> Ending:
+def rescue(run: RunData, policy: Policy, now: int) -> Ending:
     """The run's lease ran out."""
     if run.token.endswith(CANCEL):
         return cancel(run, policy, now)
@@ -116,7 +110,7 @@ def rescue(run: RunState, policy: Policy, now: int) -> Ending:
     return Ending(Event.EXECUTION_RESCUED, cause)
 
 
-def misfit(run: RunState, policy: Policy, now: int, problem: str) -> Ending:
+def misfit(run: RunData, policy: Policy, now: int, problem: str) -> Ending:
     """The arguments do not fit this node's code. They may fit another's, during a deploy."""
     run.misfit = now if run.misfit is None else run.misfit
     waited, reason = now - run.misfit, f"its arguments do not fit: {problem}"
@@ -127,14 +121,14 @@ def misfit(run: RunState, policy: Policy, now: int, problem: str) -> Ending:
     return Ending(Event.EXECUTION_RETRYING, f"{reason} It is handed back, for up to an hour")
 
 
-def fail(run: RunState, policy: Policy, now: int, reason: str) -> Ending:
+def fail(run: RunData, policy: Policy, now: int, reason: str) -> Ending:
     """The run fails for good, through no exception of its own."""
     run.error = reason
     _end(run, policy, now, "failed")
     return Ending(Event.EXECUTION_FAILED, reason, RunFailedError(reason))
 
 
-def revive(run: RunState, now: int) -> None:
+def revive(run: RunData, now: int) -> None:
     """Someone asked for a failed or cancelled run to be tried again. It has its retries anew, and keeps its data."""
     run.failures = run.losses = 0
     run.error = run.misfit = None
@@ -142,7 +136,7 @@ def revive(run: RunState, now: int) -> None:
     _requeue(run, now, now)
 
 
-def _backoff(run: RunState, policy: Policy, jitter: bool) -> int:
+def _backoff(run: RunData, policy: Policy, jitter: bool) -> int:
     if isinstance(policy.backoff, int):
         return policy.backoff
     if policy.backoff is not None:
@@ -154,7 +148,7 @@ def _backoff(run: RunState, policy: Policy, jitter: bool) -> int:
     return delay + (random.randrange(delay // 4) if jitter else 0)
 
 
-def _log(run: RunState, now: int, outcome: Outcome, error: str | None = None, trace: str | None = None) -> None:
+def _log(run: RunData, now: int, outcome: Outcome, error: str | None = None, trace: str | None = None) -> None:
     log = run.log
     if len(log) >= LOGGED_TRACEBACKS:
         older = (each._replace(traceback=None) for each in log[1 - LOGGED_ATTEMPTS : 1 - LOGGED_TRACEBACKS])
@@ -162,11 +156,11 @@ def _log(run: RunState, now: int, outcome: Outcome, error: str | None = None, tr
     run.log = (*log, Logged(run.spent + 1, run.node, run.since, now, outcome, error, trace))
 
 
-def _requeue(run: RunState, now: int, due: int) -> None:
+def _requeue(run: RunData, now: int, due: int) -> None:
     run.state, run.since, run.due = "queued", now, due
 
 
-def _end(run: RunState, policy: Policy, now: int, state: State) -> None:
+def _end(run: RunData, policy: Policy, now: int, state: State) -> None:
     run.state, run.since, run.key = state, now, ""
     if policy.keep:
         run.due = now + policy.keep

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 class Poller(Duty):
     """Reads the head of every lane, and tells each duty about its own."""
 
+    doing = "Polling the store"
     chore = True
 
     def __init__(self, node: "Node") -> None:
         super().__init__(node)
-        self._interval = node.settings.poll_interval or to_milliseconds(node.source.poll_interval)
+        self._interval = node.settings.poll_interval or to_milliseconds(node.store.poll_interval)
         self._pauses = 0
         self._behind = False
 
@@ -39,7 +40,7 @@ class Poller(Duty):
 
     async def step(self) -> int:
         node, pauses = self.node, self._pauses
-        heads = await node.link.call(node.link.store.heads())
+        heads = await node.link.heads()
         self._behind = False
         if pauses == self._pauses:
             node.worker.paused = set(_under(PAUSED, heads))

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import MINUTE, NEVER, SECOND
 from fastapi_cron.engine.duty import Duty
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
+from fastapi_cron.log import logger
 from fastapi_cron.stores.base import FINISHED, Query, State
-from fastapi_cron.text import logger
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -23,6 +23,7 @@ ROWS_AT_ONCE = 500
 class Pruner(Duty):
     """Works in small batches, so that fires and claims are never kept waiting for long."""
 
+    doing = "Pruning old runs"
     chore = True
 
     def __init__(self, node: "Node") -> None:
@@ -30,7 +31,7 @@ class Pruner(Duty):
         self._growing: dict[tuple[str, State, bool], int] = {}
         self._unknown: list[str] = []
 
-    def watch(self, run: RunState) -> None:
+    def watch(self, run: RunData) -> None:
         """Note that a job's history has grown. With `keep`, history ends by age alone."""
         by_schedule = run.due == NEVER or run.state == "skipped"
         if by_schedule or not (run.brief or self.node.policy_of(run).keep):
@@ -51,12 +52,12 @@ class Pruner(Duty):
     async def _delete(self, queries: list[Query]) -> None:
         link = self.node.link
         while queries and not self.node.stopping:
-            counts = await link.call(link.store.delete(queries), writes=True)
+            counts = await link.delete(queries)
             queries = [query for query, count in zip(queries, counts, strict=True) if count == query.limit]
 
     async def _report_unknown(self) -> None:
         link = self.node.link
-        unknown = await self.node.fleet.unknown_jobs(await link.call(link.store.heads()))
+        unknown = await self.node.fleet.unknown_jobs(await link.heads())
         if unknown and unknown != self._unknown:
             logger.warning(
                 "No live node can take the runs or added schedules of %s. They wait for a node that has the job "

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event, EventInfo
-from fastapi_cron.text import logger, printable
+from fastapi_cron.log import logger
+from fastapi_cron.text import printable
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -30,7 +31,7 @@ class Reach:
             logger.error("%s. Fires and outcomes wait until it is back.", printable(str(error)).removesuffix("."))
             node.call_soon(node.events.emit, EventInfo(Event.SCHEDULER_ERROR, error=error, reason=str(error)))
         elif earlier and not error:
-            logger.warning("The store %s is back.", node.source)
+            logger.warning("The store %s is back.", node.store)
             self._quiet_until = node.clock.now() + node.settings.lease
 
     def beat(self, now: int) -> None:

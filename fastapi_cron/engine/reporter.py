@@ -7,10 +7,11 @@ from fastapi_cron.clock import to_datetime
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.fires import Note
 from fastapi_cron.engine.outcomes import Ending
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.events import Emitter, Event, EventInfo
 from fastapi_cron.jobs.rule import Rule
-from fastapi_cron.text import logger, printable
+from fastapi_cron.log import logger
+from fastapi_cron.text import printable
 
 _WORDS = {
     Event.EXECUTION_FAILED: (logging.ERROR, "failed"),
@@ -26,7 +27,7 @@ class Reporter:
     def __init__(self, events: Emitter) -> None:
         self._events = events
 
-    def run(self, event: Event, run: RunState, attempt: int | None, **details: Any) -> None:
+    def run(self, event: Event, run: RunData, attempt: int | None, **details: Any) -> None:
         """Emit an event about a run."""
         if event in self._events.heard:
             about = run.job, run.id, run.scheduled_at, attempt
@@ -42,7 +43,7 @@ class Reporter:
         """Emit a progress report."""
         self.run(Event.EXECUTION_PROGRESS, attempt.run, attempt.attempt, progress=percent, message=message)
 
-    def ending(self, run: RunState, ending: Ending, attempt: int | None = None, result: Any = None) -> None:
+    def ending(self, run: RunData, ending: Ending, attempt: int | None = None, result: Any = None) -> None:
         """Emit how an attempt, or a run that was waiting, ended."""
         last = run.log[-1] if run.log else None
         duration = (
@@ -50,7 +51,7 @@ class Reporter:
         )
         self.run(ending.event, run, attempt, result=result, error=ending.error, reason=ending.reason, duration=duration)
 
-    def log(self, run: RunState, ending: Ending) -> None:
+    def log(self, run: RunData, ending: Ending) -> None:
         """Log any ending but success."""
         level, words = _WORDS[ending.event]
         if ending.event is Event.EXECUTION_RETRYING and run.log and run.log[-1].outcome == "deferred":

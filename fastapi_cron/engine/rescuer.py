@@ -3,13 +3,14 @@
 from fastapi_cron.clock import SECOND
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.duty import Duty
-from fastapi_cron.engine.run import RunState
-from fastapi_cron.stores.base import MAX_BATCH, Query
+from fastapi_cron.engine.run import RunData
+from fastapi_cron.stores.base import MAX_BATCH
 
 
 class Rescuer(Duty):
     """Queues again, or fails, each running run whose lease has run out."""
 
+    doing = "Rescuing runs"
     chore = True
 
     async def step(self) -> int:
@@ -17,10 +18,10 @@ class Rescuer(Duty):
         later = now + min(SECOND, node.shortest_lease // 2)
         if not node.reach.steady(now):
             return later
-        rows = await link.call(link.store.find(Query(["running"], due_by=now)))
+        rows = await link.expired(now)
         # This node's own claims are late, not lost, and the heartbeat is about to renew them.
         own = {*node.claims.in_flight, *node.claims.doubtful}
-        runs = [RunState.load(row) for row in rows if row.id not in node.claims.held and row.token not in own]
+        runs = [RunData.load(row) for row in rows if row.id not in node.claims.held and row.token not in own]
         if runs and node.reach.steady(self.clock.now()):
             await node.runs.conclude(runs, outcomes.rescue)
         return now if len(runs) == MAX_BATCH else later

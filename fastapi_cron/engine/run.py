@@ -9,10 +9,9 @@ from weakref import WeakValueDictionary
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from fastapi_cron.clock import NEVER, to_datetime
+from fastapi_cron.clock import NEVER, in_zone
 from fastapi_cron.engine.lanes import Lane, lane_name, read_lane
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.schedules import parse_zone
 from fastapi_cron.stores.base import Row, State
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class Logged(NamedTuple):
 
 
 class _Journal(TypedDict, total=False):
-    """The attributes of `RunState` that make up a row's body. One that was never set is left out."""
+    """The attributes of `RunData` that make up a row's body. One that was never set is left out."""
 
     ready: int
     fire: int | None
@@ -77,11 +76,11 @@ class _Ids:
 
 
 new_id, _new_local_id = _Ids().at, _Ids().at
-local_runs: "WeakValueDictionary[str, RunState]" = WeakValueDictionary()
+local_runs: "WeakValueDictionary[str, RunData]" = WeakValueDictionary()
 """The local runs whose id someone may know."""
 
 
-class RunState:
+class RunData:
     """Everything about one run. Defaults live on the class, so a plain run costs little to make and to store."""
 
     created: int
@@ -130,7 +129,7 @@ class RunState:
     """When a node first found that its arguments do not fit."""
 
     @classmethod
-    def new(cls, name: str, job: Job, now: int) -> "RunState":
+    def new(cls, name: str, job: Job, now: int) -> "RunData":
         """A queued run of `job`, due now."""
         run = cls()
         run.job, run.target, run.queue, run.priority = name, job.name, job.policy.queue, job.policy.priority
@@ -140,7 +139,7 @@ class RunState:
         return run
 
     @classmethod
-    def load(cls, row: Row) -> "RunState":
+    def load(cls, row: Row) -> "RunData":
         """The run in a row. A damaged row gives a run that says so."""
         run = cls()
         run.id, run.job, run.queue, run.priority, run.group, run.args, lane = row[:7]
@@ -154,9 +153,9 @@ class RunState:
             run.created, run.damaged, run.error = row.since, True, "The stored run is damaged, and cannot be read."
         return run
 
-    def snapshot(self) -> "RunState":
+    def snapshot(self) -> "RunData":
         """A copy that does not change as the run goes on."""
-        copy = RunState()
+        copy = RunData()
         copy.__dict__.update(self.__dict__, id=self.id)
         return copy
 
@@ -176,7 +175,7 @@ class RunState:
     @property
     def scheduled_at(self) -> datetime:
         """The fire, or else when it was first due, in the schedule's zone."""
-        return to_datetime(self.ready, parse_zone(self.zone or "UTC"))
+        return in_zone(self.ready, self.zone)
 
     @property
     def node(self) -> str:

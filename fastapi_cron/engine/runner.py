@@ -4,18 +4,20 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from fastapi_cron.attempt import ClaimLost, Shutdown
 from fastapi_cron.clock import Timer
 from fastapi_cron.context import current
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
-from fastapi_cron.engine.outcomes import SUCCESS, ClaimLost, Ending, Shutdown
+from fastapi_cron.engine.outcomes import SUCCESS, Ending
 from fastapi_cron.engine.run import CANCEL
 from fastapi_cron.errors import ArgumentError
 from fastapi_cron.events import Event
 from fastapi_cron.executors.local import call
 from fastapi_cron.jobs.arguments import json_object
+from fastapi_cron.log import logger
 from fastapi_cron.schedules import describe_duration
-from fastapi_cron.text import describe_error, logger, printable
+from fastapi_cron.text import describe_error, printable
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -47,7 +49,7 @@ class Runner:
             attempt.interrupt(Shutdown("The node is shutting down."))
 
     async def _execute(self, attempt: Attempt) -> None:
-        node, run, job = self._node, attempt.run, attempt.target
+        node, run, job = self._node, attempt.run, attempt.target_job
         if self._closed:
             self._conclude(attempt, outcomes.hand_back(run, node.clock.now()))
             return
@@ -73,7 +75,7 @@ class Runner:
                 else:
                     if job.policy.time_limit:
                         self._limit(attempt)
-                    attempt.result = await call(job.target, node.injector, attempt, kwargs)
+                    attempt.result = await call(job.code, node.injector, attempt, kwargs)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -91,24 +93,21 @@ class Runner:
         self._conclude(attempt, ending)
 
     def _limit(self, attempt: Attempt) -> None:
-        if limit := attempt.target.policy.time_limit:
+        if limit := attempt.target_job.policy.time_limit:
             cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
             clock = self._node.clock
             self._limits[attempt] = clock.call_at(clock.now() + limit + 1, partial(attempt.interrupt, cause))
 
     def _refuse(self, attempt: Attempt, error: Exception) -> Ending:
         """End an attempt whose stored form cannot be turned into a call."""
-        run, policy, now = attempt.run, attempt.target.policy, self._node.clock.now()
+        run, policy, now = attempt.run, attempt.target_job.policy, self._node.clock.now()
         if isinstance(error, ArgumentError) and not run.damaged and json_object(run.args) is not None:
             return outcomes.misfit(run, policy, now, str(error))
         return outcomes.fail(run, policy, now, f"the stored run cannot be read: {error}")
 
     def _judge(self, attempt: Attempt, failure: BaseException | None) -> Ending:
-        run, policy, clock = attempt.run, attempt.target.policy, self._node.clock
-        try:
-            attempt.save_data()
-        except ValueError as error:
-            logger.warning("%s: run %s: %s", printable(run.job), run.id, error)
+        run, policy, clock = attempt.run, attempt.target_job.policy, self._node.clock
+        attempt.save_last_data()
         if attempt.saved:
             run.saved = attempt.saved
         if (cause := attempt.interruption) is not None:
@@ -128,7 +127,7 @@ class Runner:
     def _keep_result(self, attempt: Attempt, result: Any) -> None:
         run = attempt.run
         try:
-            run.result = attempt.target.arguments.encode_result(result)
+            run.result = attempt.target_job.arguments.encode_result(result)
         except Exception as error:
             if not attempt.run.home:
                 logger.warning(

@@ -13,7 +13,7 @@ from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.firing import overlap_key
 from fastapi_cron.engine.outcomes import Ending
-from fastapi_cron.engine.run import CANCEL, RunState
+from fastapi_cron.engine.run import CANCEL, RunData
 from fastapi_cron.errors import NotRunningError, RunNotFoundError, RunStateError, StoreError
 from fastapi_cron.jobs.job import Job, Policy
 from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row
@@ -26,7 +26,7 @@ RUN_ID = re.compile(r"[0-9a-f]{32}")
 KEY_PATIENCE = 5
 FIRST_LOOK = 0.5
 """Seconds that the store has to say that a run is finished, however short the caller's timeout."""
-Ended = tuple[RunState, Attempt | None]
+Ended = tuple[RunData, Attempt | None]
 """A finished run, and its last attempt if that was made on this node."""
 
 
@@ -61,7 +61,7 @@ class Runs:
         # A holder that cannot be read is uncommitted, or was purged this instant. Its id is what matters.
         return [found.get(holder) or row._replace(id=holder) for row, holder in zip(rows, holders, strict=True)]
 
-    async def trigger(self, run: RunState, job: Job, entry: Entry | None) -> None:
+    async def trigger(self, run: RunData, job: Job, entry: Entry | None) -> None:
         """Start a run now, off the schedule that `entry` may be, and on this node if it can."""
         node = self._node
         if entry and entry.local and not node.client:
@@ -70,13 +70,13 @@ class Runs:
         # In a task of its own, or a caller's timeout could leave the run claimed and never started.
         await asyncio.shield(node.clock.spawn(self._trigger_stored(run, job, entry)))
 
-    async def _trigger_stored(self, run: RunState, job: Job, entry: Entry | None) -> None:
+    async def _trigger_stored(self, run: RunData, job: Job, entry: Entry | None) -> None:
         # Holding the overlap key makes fires wait for this run. If another run has it, this one goes ahead anyway.
         run.key = overlap_key(entry.name) if entry and entry.rule.overlap != "allow" else ""
         while not await self._start(run, job):
             run.key = ""
 
-    async def _start(self, run: RunState, job: Job) -> bool:
+    async def _start(self, run: RunData, job: Job) -> bool:
         """Store a run, claimed if this node can start it at once. Says whether its key was free."""
         node = self._node
         with node.claims.claiming() as token:
@@ -85,17 +85,17 @@ class Runs:
             if await node.link.insert(row) != run.id:
                 return False
             if run.state == "running":
-                node.claims.take(RunState.load(row))
+                node.claims.take(RunData.load(row))
         return True
 
-    async def get(self, run_id: str) -> RunState:
+    async def get(self, run_id: str) -> RunData:
         """A run as it is now."""
         run_id = str(run_id).strip().lower()
         if RUN_ID.fullmatch(run_id):
             if local := self._node.local.find(run_id):
                 return local[1].snapshot()
             if (row := await self._node.link.fetch(run_id)) and row.state != "skipped":
-                return RunState.load(row)
+                return RunData.load(row)
         raise RunNotFoundError(
             f"There is no run {clip(run_id, 80)!r}. Old runs are pruned, and one with session= exists once it commits."
         )
@@ -129,7 +129,7 @@ class Runs:
             if others := [each for each in self.waiters.pop(run_id, ()) if each is not future]:
                 self.waiters[run_id] = others
 
-    def tell(self, run: RunState, attempt: Attempt | None) -> None:
+    def tell(self, run: RunData, attempt: Attempt | None) -> None:
         """Wake those who are waiting for a run that has finished."""
         for future in self.waiters.pop(run.id, ()):
             if not future.done():
@@ -161,7 +161,7 @@ class Runs:
         """Cancel every queued run that is listed under this name."""
         link = self._node.link
         while rows := await link.find(Query(["queued"], job=job), MAX_BATCH):
-            await self.conclude([RunState.load(row) for row in rows], outcomes.cancel)
+            await self.conclude([RunData.load(row) for row in rows], outcomes.cancel)
 
     async def retry(self, run_id: str) -> None:
         """Queue a failed or cancelled run again, or end a queued one's wait."""
@@ -187,7 +187,7 @@ class Runs:
                     f"Run {run.id} would share a unique key, or overlap, with an unfinished run. Wait for that."
                 )
 
-    async def conclude(self, runs: Sequence[RunState], outcome: Callable[[RunState, Policy, int], Ending]) -> int:
+    async def conclude(self, runs: Sequence[RunData], outcome: Callable[[RunData, Policy, int], Ending]) -> int:
         """Apply an outcome to stored runs that this node does not hold. Returns how many had not changed meanwhile."""
         node, now, token = self._node, self._node.clock.now(), self._node.token()
         endings = [outcome(run, node.policy_of(run), now) for run in runs]

@@ -10,8 +10,9 @@ from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.entry import PREFIX, Entry, from_record
 from fastapi_cron.engine.firing import Decider, advance, make_run
 from fastapi_cron.engine.lanes import read_added_lane
+from fastapi_cron.log import logger
 from fastapi_cron.stores.base import MAX_BATCH, Change, Query, Record
-from fastapi_cron.text import logger, printable
+from fastapi_cron.text import printable
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -23,6 +24,8 @@ ADDED_BATCH = 250
 
 class LocalTicker(Agenda):
     """Fires the schedules that belong to this process. It never waits for the store."""
+
+    doing = "Firing local schedules"
 
     async def step(self) -> int:
         node, now = self.node, self.clock.now()
@@ -44,6 +47,8 @@ class LocalTicker(Agenda):
 class DeclaredTicker(Agenda):
     """Fires declared schedules. Every node tries, and the compare-and-swap lets one through."""
 
+    doing = "Firing declared schedules"
+
     async def step(self) -> int:
         now = self.clock.now()
         while not self.node.stopping and (entries := self.take_due(now, MAX_BATCH)):
@@ -58,6 +63,8 @@ class DeclaredTicker(Agenda):
 
 class AddedTicker(Duty):
     """Fires added schedules, which are read from the store only when they are due."""
+
+    doing = "Firing added schedules"
 
     def __init__(self, node: "Node") -> None:
         super().__init__(node)
@@ -84,7 +91,7 @@ class AddedTicker(Duty):
     async def _fire(self, lane: str, now: int) -> int:
         """Deal with a batch of a lane's due schedules, and return its size."""
         node, link = self.node, self.node.link
-        records = await link.call(link.store.due(lane, now, ADDED_BATCH))
+        records = await link.due(lane, now, ADDED_BATCH)
         entries, tidied = [], []
         for record in records:
             name, stored = record.name.removeprefix(PREFIX), from_record(record)

@@ -11,7 +11,7 @@ from fastapi_cron.engine import fires, outcomes
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import PREFIX, Entry, from_record, to_record
 from fastapi_cron.engine.fires import Cursor
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.errors import StoreError
 from fastapi_cron.jobs.job import Definition
 from fastapi_cron.jobs.rule import Rule
@@ -35,7 +35,7 @@ class Timetable:
         self._node = node
         self._flagged: set[Entry] = set()
         self._locals = sum(entry.local for entry in self.entries.values())
-        self._poked: dict[str, RunState] = {}
+        self._poked: dict[str, RunData] = {}
         self._poking: asyncio.Task[None] | None = None
         node.local.share_history(self._locals)
         for entry in self.entries.values() if node.client else ():
@@ -164,7 +164,7 @@ class Timetable:
             before, after = await self.edit(run.job, lambda stored: stored and _settled(*stored, attempt))
             attempt.pokes = attempt.next_fire is not None or bool(after and after[1].waiting)
             removed = before[1].halt == "removed" if before else not run.declared
-            if removed and (ending := outcomes.orphan(run, attempt.target.policy, node.clock.now())):
+            if removed and (ending := outcomes.orphan(run, attempt.target_job.policy, node.clock.now())):
                 attempt.ending = ending
                 node.reporter.log(run, ending)
 
@@ -177,7 +177,7 @@ class Timetable:
         else:
             self.discard(entry)
 
-    def poke(self, run: RunState) -> None:
+    def poke(self, run: RunData) -> None:
         """Start the fire that may be waiting for a run that has just ended. Failing that, it starts within a second."""
         self._poked[run.job] = run
         self._poking = self._poking or self._node.clock.spawn(self._poke_all())
@@ -187,7 +187,7 @@ class Timetable:
         self.set_local(entry, entry.cursor._replace(look=self._node.clock.now()))
 
     async def _poke_all(self) -> None:
-        def hurry(run: RunState, stored: Stored) -> Stored:
+        def hurry(run: RunData, stored: Stored) -> Stored:
             if stored and stored[1].waiting:
                 return stored[0], stored[1]._replace(look=self._node.clock.now())
             return None if stored and _is_over(*stored, run) else stored
@@ -227,6 +227,6 @@ def _settled(rule: Rule, cursor: Cursor, attempt: Attempt) -> Stored:
     return None if _is_over(rule, cursor, run) else (rule, cursor)
 
 
-def _is_over(rule: Rule, cursor: Cursor, run: RunState) -> bool:
+def _is_over(rule: Rule, cursor: Cursor, run: RunData) -> bool:
     """Whether a run that has finished was the last of an added timeout, which then goes."""
     return run.brief and not rule.schedule and cursor.spent and run.fire == cursor.last

@@ -9,7 +9,7 @@ from fastapi_cron.engine import limits
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.lanes import Lane, read_lane
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.stores.base import Row, in_turn
 
@@ -38,6 +38,8 @@ class _Waiting:
 
 class Worker(Duty):
     """Claims from the lanes that hints have named. A lane is forgotten when a claim finds it drained."""
+
+    doing = "Claiming runs"
 
     def __init__(self, node: "Node") -> None:
         super().__init__(node)
@@ -79,9 +81,9 @@ class Worker(Duty):
         if attempt.alone:
             self._has_suspect = False
             self.wake()
-        if attempt.target.policy.concurrency:
+        if attempt.target_job.policy.concurrency:
             for waiting in self._lanes.values():
-                if waiting.job.ledger == attempt.target.ledger:
+                if waiting.job.ledger == attempt.target_job.ledger:
                     waiting.blocked_until = 0
                     self.wake()
 
@@ -113,7 +115,7 @@ class Worker(Duty):
         rows: Sequence[Row] | None = None
         try:
             with self.node.claims.claiming() as token:
-                rows = await link.call(link.store.claim(names, now, room, token, now + group.lease), writes=True)
+                rows = await link.claim(names, now, room, token, now + group.lease)
                 self._start(rows)
         finally:
             if rows is None or len(rows) == room:
@@ -138,7 +140,7 @@ class Worker(Duty):
                     self._lanes[name] = waiting
         rows = [row for offer in offers for row in offer.rows]
         if rows and plain:
-            rows += await link.call(link.store.peek(plain, self.clock.now(), room))
+            rows += await link.peek(plain, self.clock.now(), room)
         first = {row.id for row in sorted(rows, key=in_turn)[:room]}
         for offer in offers:
             if chosen := [row for row in offer.rows if row.id in first]:
@@ -151,7 +153,7 @@ class Worker(Duty):
 
     def _start(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            run = RunState.load(row)
+            run = RunData.load(row)
             attempt = self.node.claims.take(run)
             if run.suspect:
                 attempt.alone = self._has_suspect = True

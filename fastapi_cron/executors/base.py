@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from fastapi_cron.context import Execution
+from fastapi_cron.attempt import BaseAttempt
 from fastapi_cron.jobs.job import Job
 
 
 class Background(Protocol):
     """Runs jobs in other processes."""
 
-    async def execute(self, job: Job, execution: Execution, args: str, context: str, begin: Callable[[], None]) -> Any:
+    async def execute(
+        self, job: Job, attempt: BaseAttempt, args: str, context: str, begin: Callable[[], None]
+    ) -> Any:
         """Return the job's result, or raise its exception.
 
         `args` and `context` are JSON for `Arguments.decode` and `Propagation.restore`. `begin` starts the time limit.

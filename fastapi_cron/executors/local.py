@@ -7,58 +7,58 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from fastapi_cron.context import Execution
+from fastapi_cron.attempt import BaseAttempt
 from fastapi_cron.injection.plan import Need
 from fastapi_cron.injection.resolver import Injector, Scope
-from fastapi_cron.jobs.job import Target
+from fastapi_cron.jobs.job import Code
 
 
-def call(target: Target, injector: Injector, execution: Execution, kwargs: dict[str, Any]) -> Awaitable[Any]:
+def call(code: Code, injector: Injector, attempt: BaseAttempt, kwargs: dict[str, Any]) -> Awaitable[Any]:
     """The job's result. `kwargs` is consumed. An interruption may surface as `CancelledError`."""
-    plan = target.plan
-    if target.provider or injector.around or not plan.direct:
-        return _call_in_scope(target, injector, execution, kwargs)
+    plan = code.plan
+    if code.provider or injector.around or not plan.direct:
+        return _call_in_scope(code, injector, attempt, kwargs)
     for name, _ in plan.given:
-        kwargs[name] = execution
-    awaitable: Awaitable[Any] = target.function(**kwargs)
+        kwargs[name] = attempt
+    awaitable: Awaitable[Any] = code.function(**kwargs)
     return awaitable
 
 
-async def _call_in_scope(target: Target, injector: Injector, execution: Execution, kwargs: dict[str, Any]) -> Any:
+async def _call_in_scope(code: Code, injector: Injector, attempt: BaseAttempt, kwargs: dict[str, Any]) -> Any:
     failure: BaseException | None = None
     async with AsyncExitStack() as stack:
         try:
-            result = await _resolve_and_call(target, injector, Scope(injector, stack, execution), execution, kwargs)
-            execution.raise_if_cancelled()
+            result = await _resolve_and_call(code, injector, Scope(injector, stack, attempt), attempt, kwargs)
+            attempt.raise_if_cancelled()
         except BaseException as error:
             # Teardown sees why the job was stopped, and cannot turn a failure into a success.
-            stopped = execution.interruption if isinstance(error, asyncio.CancelledError) else None
+            stopped = attempt.interruption if isinstance(error, asyncio.CancelledError) else None
             failure = stopped or error
-            if stopped and execution.task:
-                execution.task.uncancel()
+            if stopped and attempt.task:
+                attempt.task.uncancel()
                 raise stopped from error
             raise
         finally:
-            execution.tear_down()
+            attempt.tear_down()
     if failure:
         raise failure
     return result
 
 
 async def _resolve_and_call(
-    target: Target, injector: Injector, scope: Scope, execution: Execution, kwargs: dict[str, Any]
+    code: Code, injector: Injector, scope: Scope, attempt: BaseAttempt, kwargs: dict[str, Any]
 ) -> Any:
     for need in injector.around:
         await injector.provide(need, scope)
-    function: Callable[..., Any] = target.function
-    if target.provider:
-        function = getattr(await injector.provide(Need(target.provider), scope), target.attribute)
-    kwargs.update(await injector.solve(target.plan, scope))
-    execution.raise_if_cancelled()
-    if target.plan.style == "async":
+    function: Callable[..., Any] = code.function
+    if code.provider:
+        function = getattr(await injector.provide(Need(code.provider), scope), code.attribute)
+    kwargs.update(await injector.solve(code.plan, scope))
+    attempt.raise_if_cancelled()
+    if code.plan.style == "async":
         result = function(**kwargs)
     else:
-        result = await injector.threads.run(partial(function, **kwargs), execution)
+        result = await injector.threads.run(partial(function, **kwargs), attempt)
     if inspect.isawaitable(result):
         result = await result
     if "tasks" in vars(scope):

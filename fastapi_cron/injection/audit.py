@@ -8,7 +8,7 @@ from fastapi.security.base import SecurityBase
 
 from fastapi_cron.injection.plan import Need, Plan, is_singleton, name_of
 from fastapi_cron.injection.resolver import Injector
-from fastapi_cron.jobs.job import Target
+from fastapi_cron.jobs.job import Code
 
 
 class Audit:
@@ -22,11 +22,11 @@ class Audit:
         self._injector, self._out_of_reach = injector, out_of_reach
         self._sound: set[tuple[int, bool]] = set()
 
-    def job(self, name: str, target: Target) -> None:
+    def job(self, name: str, code: Code) -> None:
         """Check a job's parameters, and the class that it is a method of."""
-        if target.provider:
-            self.need(name, Need(target.provider))
-        self._walk(name, target.plan, (), lasting=False)
+        if code.provider:
+            self.need(name, Need(code.provider))
+        self._walk(name, code.plan, (), lasting=False)
 
     def need(self, subject: str, need: Need, path: tuple[Callable[..., Any], ...] = (), lasting: bool = False) -> None:
         """Check one dependency and all that it depends on. A `lasting` one outlives any run."""

@@ -14,7 +14,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.routing import BaseRoute
 
 from fastapi_cron.injection.plan import Need, Plans, is_singleton
-from fastapi_cron.jobs.job import Target, default_name
+from fastapi_cron.jobs.job import Code, default_name
 from fastapi_cron.jobs.marks import Mark, marks_of, underlying
 from fastapi_cron.text import describe_error
 
@@ -23,7 +23,7 @@ class Found(NamedTuple):
     """A decorated function, and the name that its job has by default."""
 
     name: str
-    target: Target
+    code: Code
     marks: tuple[Mark, ...]
 
 
@@ -91,7 +91,7 @@ class Discovery:
     def _add_function(self, function: Any) -> None:
         if self._is_new(function):
             inner = _behind_wrapper(function)
-            self._add(default_name(inner), Target(function, self._plans.of_job(inner, method=False)), marks_of(inner))
+            self._add(default_name(inner), Code(function, self._plans.of_job(inner, method=False)), marks_of(inner))
 
     def _scan(self, service: Any, provider: Callable[..., Any] | None) -> bool:
         """Add the jobs of a class that `provider` builds, or of an instance. Says whether it has any."""
@@ -101,20 +101,18 @@ class Discovery:
             for attribute, function, marks in methods:
                 if isinstance(function, staticmethod | classmethod):
                     bound = getattr(service, attribute)
-                    target = Target(bound, self._plans.of_job(bound, method=False), cls, attribute)
+                    code = Code(bound, self._plans.of_job(bound, method=False), cls, attribute)
                 else:
                     plan = self._plans.of_job(_behind_wrapper(function), method=True)
-                    target = Target(
-                        function if provider else getattr(service, attribute), plan, cls, attribute, provider
-                    )
-                self._add(f"{cls.__name__}.{attribute}", target, marks)
+                    code = Code(function if provider else getattr(service, attribute), plan, cls, attribute, provider)
+                self._add(f"{cls.__name__}.{attribute}", code, marks)
             if provider:
                 self._follow(Need(provider))
         return bool(methods)
 
-    def _add(self, name: str, target: Target, marks: tuple[Mark, ...]) -> None:
-        self.found.append(Found(name, target, marks))
-        for need in target.plan.needs:
+    def _add(self, name: str, code: Code, marks: tuple[Mark, ...]) -> None:
+        self.found.append(Found(name, code, marks))
+        for need in code.plan.needs:
             self._follow(need)
 
     def _is_new(self, service: object) -> bool:

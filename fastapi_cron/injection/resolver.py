@@ -18,7 +18,7 @@ from typing import Any
 from fastapi import BackgroundTasks, Request, Response
 from starlette.requests import HTTPConnection
 
-from fastapi_cron.context import Execution
+from fastapi_cron.attempt import BaseAttempt
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.injection.plan import Need, Plan, Plans, is_singleton
 from fastapi_cron.threads import Threads
@@ -29,7 +29,7 @@ STATE_KEY = "fastapi_cron"
 class Scope:
     """What a request is to routes: the lifetime, the cache and the request object of one run's dependencies."""
 
-    def __init__(self, injector: "Injector", stack: AsyncExitStack, context: Execution | None = None) -> None:
+    def __init__(self, injector: "Injector", stack: AsyncExitStack, context: BaseAttempt | None = None) -> None:
         self.stack, self.context = stack, context
         self.cache: dict[tuple[object, bool], Any] = {}
         self._injector = injector
@@ -141,10 +141,10 @@ class Injector:
 
     @asynccontextmanager
     async def _on_threads(
-        self, manager: AbstractContextManager[Any], execution: Execution | None
+        self, manager: AbstractContextManager[Any], attempt: BaseAttempt | None
     ) -> AsyncIterator[Any]:
         # Both halves share one context, so that `variable.reset(token)` works in the teardown.
-        run = partial(self.threads.run, execution=execution, context=copy_context())
+        run = partial(self.threads.run, attempt=attempt, context=copy_context())
         value = await run(manager.__enter__)
         try:
             yield value

@@ -45,7 +45,7 @@ class Policy:
 
 
 @dataclass(slots=True, eq=False)
-class Target:
+class Code:
     """The code behind a job."""
 
     function: Callable[..., Any]
@@ -63,7 +63,7 @@ class Job:
     """A registered job."""
 
     name: str
-    target: Target
+    code: Code
     policy: Policy
     arguments: Arguments
     lender: str = ""

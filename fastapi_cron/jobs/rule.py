@@ -1,10 +1,9 @@
 """A schedule with its options, as data that any node can act on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import TypeAdapter
@@ -12,8 +11,9 @@ from pydantic import TypeAdapter
 from fastapi_cron.clock import SECOND, to_datetime, to_instant, to_milliseconds
 from fastapi_cron.jobs import options
 from fastapi_cron.schedules import (
-    Duration,
+    Interval,
     Schedule,
+    ScheduleError,
     describe_duration,
     parse_instant,
     parse_schedule,
@@ -21,6 +21,7 @@ from fastapi_cron.schedules import (
 )
 
 Kind = Literal["cron", "interval", "timeout"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Rule:
         schedule, start = self.schedule, self.starts_at and self.instant(self.starts_at, origin)
         if schedule is None:
             return self.instant(self.expression, origin), start
-        return schedule if schedule.kind == "cron" else schedule.expression, start
+        return schedule.expression if isinstance(schedule, Interval) else schedule, start
 
     def instant(self, text: str, origin: int) -> int:
         """What `text` meant when the schedule was registered at `origin`."""
@@ -106,18 +107,24 @@ def write_expression(kind: Kind, when: Any, *, at: bool = False) -> str:
     if kind == "cron":
         parse_schedule(when)
         return " ".join(when.split())
-    if kind == "interval":
-        return f"every {describe_duration(options.period(when))}"
-    return options.instant(when) if at else f"in {describe_duration(to_milliseconds(when))}"
-
-
-def means_instant(when: datetime | Duration) -> bool:
-    """Whether a timeout was given an instant, not a delay."""
-    if not isinstance(when, str):
-        return isinstance(when, datetime)
+    if at:
+        return options.instant(when)
     try:
-        parse_instant(when)
-    except ValueError:
+        if kind == "interval":
+            return f"every {describe_duration(options.period(when))}"
+        return f"in {describe_duration(to_milliseconds(when))}"
+    except ScheduleError:
+        if kind == "timeout" and _reads(parse_instant, when):
+            raise ScheduleError(f"{str(when)!r} is an instant, not a duration. Use @timeout(at=...).") from None
+        if _reads(parse_schedule, when):
+            raise ScheduleError(f"{when!r} is a schedule, not a duration. Use @cron or add_cron.") from None
+        raise
+
+
+def _reads(parse: Callable[[Any], object], value: object) -> bool:
+    try:
+        parse(value)
+    except ScheduleError:
         return False
     return True
 
@@ -126,7 +133,7 @@ def make_rule(kind: Kind, expression: str, own: Mapping[str, Any], inherited: Ma
     """Combine checked options: a schedule's `own`, over those `inherited` ones that apply to it."""
     merged = {**inherited, **own, **more}
     rule = Rule(kind, expression, **{name: merged[name] for name in merged.keys() & Rule.__annotations__})
-    if not (rule.schedule and rule.schedule.kind == "interval"):
+    if not isinstance(rule.schedule, Interval):
         rule.immediately = rule.after_finish = False
     if "jitter" not in own and rule.jitter and rule.schedule:
         rule.jitter = min(rule.jitter, rule.schedule.shortest_gap - 1)

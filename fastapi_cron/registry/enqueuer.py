@@ -9,7 +9,7 @@ from uuid import UUID
 
 from fastapi_cron.clock import to_datetime, to_instant, to_milliseconds
 from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.errors import ArgumentError, ConfigurationError
 from fastapi_cron.jobs import options
 from fastapi_cron.jobs.job import Job
@@ -113,7 +113,7 @@ class Enqueuer(Bound):
 
     def _row(self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str) -> Row:
         now = node.clock.now()
-        run, using = RunState.new(job.name, job, now), self._using
+        run, using = RunData.new(job.name, job, now), self._using
         run.args = job.encode(kwargs, args)
         if job.policy.concurrency_key:
             run.group = job.group(run.args)

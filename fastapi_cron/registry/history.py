@@ -60,7 +60,7 @@ async def purge(node: Node, job: str | None, states: Sequence[State], since_by: 
         raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
     total, query = 0, Query(states, job, since_by=since_by)
     while job is None or is_name(job):
-        (count,) = await node.link.call(node.link.store.delete([query]), writes=True)
+        (count,) = await node.link.delete([query])
         total += count
         if count < query.limit:
             break

@@ -11,7 +11,7 @@ from fastapi_cron.engine import control, fires
 from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.firing import make_run
 from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.run import RunState
+from fastapi_cron.engine.run import RunData
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.jobs.job import Job
@@ -22,7 +22,7 @@ from fastapi_cron.registry.run import Run, result_of
 from fastapi_cron.stores.base import FINISHED, Query
 from fastapi_cron.text import printable
 
-JobKind = Kind | Literal["task"]
+JobKind = Literal[Kind, "task"]
 JobStatus = Literal["idle", "running", "stopped", "destroyed"]
 
 
@@ -129,7 +129,7 @@ class JobHandle(JobSnapshot):
     async def skips(self, limit: int = 100) -> list[Skip]:
         """The latest fires that were skipped or missed, newest first. Local schedules only log and emit theirs."""
         rows = await self._node.link.find(Query(["skipped"], self.name), check_limit(limit))
-        return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in map(RunState.load, rows)]
+        return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in map(RunData.load, rows)]
 
     async def runs_left(self) -> int | None:
         """How many scheduled runs remain; `None` if there is no cap."""
@@ -185,11 +185,11 @@ class JobHandle(JobSnapshot):
             raise JobNotFoundError(f"The job {self.name!r} has been removed.")
         return entry
 
-    async def _new_run(self) -> tuple[RunState, Job]:
+    async def _new_run(self) -> tuple[RunData, Job]:
         node = self._node
         if self._entry is None:
             job = node.catalog.jobs[self.name]
-            run = RunState.new(self.name, job, node.clock.now())
+            run = RunData.new(self.name, job, node.clock.now())
             run.group, run.declared = job.group(job.encode({})), True
         else:
             entry = await self._schedule()

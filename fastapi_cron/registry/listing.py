@@ -1,13 +1,15 @@
 """Listing jobs: those that this node declares, merged with those added to the store."""
 
+from typing import get_args
+
 from fastapi_cron.engine.entry import PREFIX, Entry
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.registry.job import JobHandle
+from fastapi_cron.registry.job import JobHandle, JobKind
 from fastapi_cron.stores.base import MAX_BATCH
 from fastapi_cron.text import clip, is_name
 
-KINDS = ("cron", "interval", "timeout", "task")
+KINDS = get_args(JobKind)
 
 
 async def list_jobs(
@@ -33,7 +35,7 @@ async def list_jobs(
     found = {name: entry for name, entry in found.items() if not entry or entry.cursor.halt != "removed"}
     position, size = PREFIX + after, min(max(limit, 100), MAX_BATCH)
     while kinds != ("task",) and added is not False:
-        records = await node.link.call(node.link.store.scan(PREFIX + prefix, position, size))
+        records = await node.link.scan(PREFIX + prefix, position, size)
         for record in records:
             entry = None if record.name.removeprefix(PREFIX) in known else timetable.added(record)
             if entry and entry.rule.kind in kinds:

@@ -15,7 +15,7 @@ from fastapi_cron.injection.plan import Ambient
 from fastapi_cron.injection.resolver import injector_for
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.options import ALL_OPTIONS, SCHEDULE_OPTIONS, ScheduleOptions
-from fastapi_cron.jobs.rule import Kind, means_instant, write_expression
+from fastapi_cron.jobs.rule import Kind, write_expression
 from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
@@ -23,8 +23,8 @@ from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
-from fastapi_cron.registry.run import Run, RunSnapshot, RunStateName
-from fastapi_cron.schedules import Duration, ScheduleError, parse_zone
+from fastapi_cron.registry.run import Run, RunSnapshot, RunState
+from fastapi_cron.schedules import Duration, ScheduleError, parse_when, parse_zone
 from fastapi_cron.stores.base import FINISHED, RUN_STATES
 from fastapi_cron.text import check_name, clip, printable, suggest
 
@@ -132,7 +132,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     async def runs(
         self,
         job: Named | None = None,
-        state: RunStateName | Sequence[RunStateName] | None = None,
+        state: RunState | Sequence[RunState] | None = None,
         limit: int = 100,
         after: str | RunSnapshot | None = None,
     ) -> list[Run[Any]]:
@@ -144,11 +144,11 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     async def counts(self) -> dict[str, int]:
         """The number of stored runs in each state."""
         link = self._node.link
-        counts = await link.call(link.store.count())
+        counts = await link.count()
         return {state: sum(total for (_, each), total in counts.items() if each == state) for state in RUN_STATES}
 
     async def purge(
-        self, job: Named | None = None, state: RunStateName | None = None, older_than: Duration | None = None
+        self, job: Named | None = None, state: RunState | None = None, older_than: Duration | None = None
     ) -> int:
         """Delete finished runs, or queued ones if `state` says so, and return how many."""
         node = self._node
@@ -197,7 +197,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
             raise ConfigurationError(f"{subject}: unknown option {strays[0]!r}.{hint}")
         try:
             parse_zone(options.get("timezone") or "UTC")
-            expression = write_expression(kind, when, at=kind == "timeout" and means_instant(when))
+            expression = write_expression(kind, when, at=kind == "timeout" and isinstance(parse_when(when), datetime))
         except ValueError as error:
             raise ScheduleError(f"{subject}: {error}") from None
         job = self._target(name, target, local=options.get("distributed") is False)
@@ -214,7 +214,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
             if not local:
                 raise JobNotFoundError(f"{error} Or pass distributed=False, for this process only.") from None
         job, audit = node.catalog.improvise(name, target), Audit(node.injector)
-        audit.job(printable(str(name)), job.target)
+        audit.job(printable(str(name)), job.code)
         if faults := audit.faults + job.arguments.faults:
             raise ConfigurationError(*faults)
         return job

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fastapi_cron.clock import to_datetime
 from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.run import Outcome, RunState
+from fastapi_cron.engine.run import Outcome, RunData
 from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
 from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.registry.base import Bound
@@ -20,7 +20,7 @@ from fastapi_cron.text import printable
 
 R = TypeVar("R", covariant=True)
 
-RunStateName = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+RunState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +40,13 @@ class AttemptInfo:
 class RunSnapshot(Bound):
     """A run as it was when it was read."""
 
-    def __init__(self, node: Node, run: RunState | Row) -> None:
+    def __init__(self, node: Node, run: RunData | Row) -> None:
         self._owner, self._source = node, run
         self.id: str = run.id
         self.job: str = run.job
         self.queue: str = run.queue
         self.priority: int = run.priority
-        self.state = cast(RunStateName, run.state)
+        self.state = cast(RunState, run.state)
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job!r}, {self.state}>"
@@ -57,8 +57,8 @@ class RunSnapshot(Bound):
         return ((name, getattr(self, name)) for name in names)
 
     @cached_property
-    def _run(self) -> RunState:
-        return RunState.load(self._source) if isinstance(self._source, Row) else self._source
+    def _run(self) -> RunData:
+        return RunData.load(self._source) if isinstance(self._source, Row) else self._source
 
     @property
     def kwargs(self) -> dict[str, Any]:
@@ -165,7 +165,7 @@ class Run(RunSnapshot, Generic[R]):
         return await self.refresh()
 
 
-def result_of(node: Node, run: RunState) -> Any:
+def result_of(node: Node, run: RunData) -> Any:
     """The stored result of a finished run, or the error that stands for its end."""
     if run.state == "failed":
         raise RunFailedError(f"{printable(run.job)}: run {run.id} failed: {run.error}")

@@ -61,7 +61,7 @@ async def health(node: Node) -> Health:
     alive = not link.closed and not node.stopping
     if not link.closed:
         try:
-            unknown = await node.fleet.unknown_jobs(await link.call(link.store.heads()))
+            unknown = await node.fleet.unknown_jobs(await link.heads())
             # A locked or full store can still be read. A node's heartbeat finds out whether it can be written.
             error = node.reach.error if node.running else None
         except StoreError as failure:
@@ -83,7 +83,7 @@ async def nodes(node: Node) -> list[NodeInfo]:
 async def queues(node: Node) -> list[QueueInfo]:
     """The queues, by name."""
     link = node.link
-    counts, heads = await link.call(link.store.count()), await link.call(link.store.heads())
+    counts, heads = await link.count(), await link.heads()
     paused = {lane.removeprefix(PAUSED) for lane in heads if lane.startswith(PAUSED)}
     due: dict[str, int] = {}
     for name, head in heads.items():

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from datetime import datetime
-from typing import ClassVar, Literal
 from zoneinfo import ZoneInfo
 
 from fastapi_cron.schedules.durations import MILLISECOND
@@ -13,7 +12,6 @@ class Schedule(ABC):
     """An immutable series of instants, called fires. Integer instants are epoch milliseconds."""
 
     __slots__ = ("_expression", "_zone")
-    kind: ClassVar[Literal["cron", "interval"]]
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         self._expression = expression

@@ -22,7 +22,6 @@ class Cron(Schedule):
     """Five cron fields, or six with seconds first. Make one with `parse_schedule`."""
 
     __slots__ = ("_days", "_fixed", "_hours", "_last", "_minutes", "_per_day", "_seconds")
-    kind = "cron"
 
     def __init__(self, expression: str, zone: ZoneInfo) -> None:
         fields = expression.upper().split()

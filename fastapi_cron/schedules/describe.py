@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import groupby, product
 
 from fastapi_cron.schedules.base import Schedule
+from fastapi_cron.schedules.cron import Cron
 from fastapi_cron.schedules.fields import DAY_OF_MONTH, HOUR, MINUTE, MONTH, SECOND, WEEKDAY, Field, expand
 
 _MOST_TIMES = 6
@@ -16,7 +17,7 @@ _RANKS = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth"
 def describe_schedule(schedule: Schedule) -> str:
     """Say when a schedule fires, such as "At 09:00 on Monday to Friday". Times are those of its zone."""
     text = schedule.expression
-    if schedule.kind == "cron":
+    if isinstance(schedule, Cron):
         seconds, minutes, hours, dates, months, weekdays = ["0", *text.replace("?", "*").split()][-6:]
         times = _times(expand(HOUR, hours), expand(MINUTE, minutes), expand(SECOND, seconds))
         days = _days(dates, months, weekdays)

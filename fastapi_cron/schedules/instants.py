@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
-from fastapi_cron.schedules.durations import read_duration
+from fastapi_cron.schedules.durations import Duration, parse_duration, read_duration
 from fastapi_cron.schedules.text import ScheduleError, clean, quote, refusal
 from fastapi_cron.schedules.words import DATE, WEEKDAY, WEEKDAYS, month_and_day, split_times
 from fastapi_cron.schedules.zones import parse_zone, require_aware, resolve
@@ -24,13 +24,38 @@ def parse_instant(text: str | datetime, *, now: datetime | None = None, timezone
     if isinstance(text, datetime):
         return require_aware(text)
     words = clean("instant", text)
+    try:
+        return _read_instant(words, now, zone)
+    except ScheduleError as reason:
+        raise refusal("instant", text, reason) from None
+
+
+def parse_when(
+    value: datetime | Duration, *, now: datetime | None = None, timezone: str | tzinfo = "UTC"
+) -> timedelta | datetime:
+    """Read what may be a delay, such as "5 minutes", or an instant, such as "tomorrow at 5pm"."""
+    if not isinstance(value, str):
+        return require_aware(value) if isinstance(value, datetime) else parse_duration(value)
+    words, zone = clean("time", value), parse_zone(timezone)
+    try:
+        return read_duration(words)
+    except ScheduleError as as_delay:
+        try:
+            return _read_instant(words, now, zone)
+        except ScheduleError as as_instant:
+            reason = f"it is neither a delay nor an instant. As a delay, {as_delay} As an instant, {as_instant}"
+            raise refusal("time", value, reason) from None
+
+
+def _read_instant(words: str, now: datetime | None, zone: ZoneInfo) -> datetime:
+    """Read cleaned text. An error gives only the reason, for the caller to put in context."""
     now = datetime.now(UTC) if now is None else require_aware(now).astimezone(UTC)
     try:
         return _read(words.removesuffix("."), now, zone).astimezone(zone)
-    except ScheduleError as reason:
-        raise refusal("instant", text, reason) from None
+    except ScheduleError:
+        raise
     except (ValueError, OverflowError) as reason:
-        raise refusal("instant", text, f"there is no such date or time ({reason}). Check the numbers.") from None
+        raise ScheduleError(f"there is no such date or time ({reason}). Check the numbers.") from None
 
 
 def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:

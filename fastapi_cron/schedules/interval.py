@@ -11,7 +11,6 @@ class Interval(Schedule):
     """Fires `period` milliseconds of real time apart, counted from the instant that each method is given."""
 
     __slots__ = ("_period",)
-    kind = "interval"
 
     def __init__(self, period: int, zone: ZoneInfo) -> None:
         if type(period) is not int or not 1 <= period <= LONGEST_DURATION // MILLISECOND:

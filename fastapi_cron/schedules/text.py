@@ -1,10 +1,12 @@
 """Cleaning the user's text, and quoting it in errors."""
 
+from fastapi_cron.root_error import SchedulerError
+
 _LONGEST_TEXT = 1000
 _LONGEST_QUOTE = 100
 
 
-class ScheduleError(ValueError):
+class ScheduleError(SchedulerError, ValueError):
     """A schedule, duration, instant or time zone was not understood."""
 
 

@@ -1,7 +1,7 @@
 """A clock that moves only when told to."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,7 @@ class VirtualClock(Clock):
     def now(self) -> int:
         return self._now
 
-    async def follow(self, reading: Coroutine[Any, Any, int]) -> None:
+    async def follow(self, reading: Awaitable[int]) -> None:
         await reading
 
     def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
@@ -76,18 +76,18 @@ class VirtualClock(Clock):
         """Move on without running anything, as when the machine sleeps or the app is down."""
         self._now += milliseconds
 
-    async def advance(self, milliseconds: int, *, every_chore: bool = False, stop: Callable[[], object] = bool) -> None:
+    async def advance(self, milliseconds: int, *, stop: Callable[[], object] = bool) -> None:
         """Move on through each instant at which work is due, or until `stop()` is true at one of them.
 
-        Upkeep is done once at each stop. It has stops of its own with `every_chore`, or while a run is asleep and so
-        needs its lease renewed.
+        Upkeep is done once at each stop. It has stops of its own only while a run is asleep, and so needs its
+        lease renewed.
         """
         until = self._now + milliseconds
         while True:
             await self._settle()
             if self._now >= until or stop():
                 return
-            stops = (call.instant for call in self._calls if every_chore or self.asleep or not call.chore)
+            stops = (call.instant for call in self._calls if self.asleep or not call.chore)
             self._now = min(until, min(stops, default=until))
 
     async def _settle(self) -> None:

@@ -5,21 +5,21 @@ from contextvars import Token
 from datetime import datetime
 from typing import Any, Self
 
+from fastapi_cron.attempt import BaseAttempt
 from fastapi_cron.clock import to_datetime, wall_time
-from fastapi_cron.context import Execution, current
+from fastapi_cron.context import current
 from fastapi_cron.engine.run import new_id
-from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.schedules import parse_instant
 
 
-class FakeJobContext(Execution):
+class FakeJobContext(BaseAttempt):
     """Checks what a job reports as a real context does, and keeps it. Inside `with`, it is `current_job()` too."""
 
     job = run_id = ""
     attempt = 1
     last_attempt = scheduled = True
     scheduled_at = to_datetime(0)
-    _token: Token[Execution]
+    _token: Token[BaseAttempt]
 
     def __init__(self) -> None:
         self.reports: list[tuple[float, str | None]] = []
@@ -29,10 +29,6 @@ class FakeJobContext(Execution):
     def rescheduled_to(self) -> datetime | None:
         """The instant last given to `reschedule`."""
         return None if self.next_fire is None else to_datetime(self.next_fire)
-
-    def cancel(self) -> None:
-        """Tell the job to stop, as `run.cancel()` does."""
-        self.interrupt(RunCancelledError("The run was cancelled."))
 
     def now(self) -> datetime:
         return self.scheduled_at

@@ -9,8 +9,8 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fastapi_cron.clock import to_datetime
-from fastapi_cron.context import current, resolve_when
+from fastapi_cron.clock import resolve_when, to_datetime
+from fastapi_cron.context import current
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError
 from fastapi_cron.events import Event, EventInfo
@@ -90,8 +90,7 @@ class Stage:
         node, now = self.node, self.clock.now()
         if crash:
             # The node winds up against an empty store, so the real one hears nothing more from it.
-            await node.link.store.close()
-            node.link.store = await MemoryStore(self.clock.now).connect(node.settings.namespace)
+            await node.link.divert(MemoryStore(self.clock.now), node.settings.namespace)
             for attempt in node.claims.held.values():
                 self.clock.call_at(now + node.lease_of(attempt.run) + 1, bool)  # A stop, for the rescue.
             node.events.heard.clear()

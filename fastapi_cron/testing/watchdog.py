@@ -39,7 +39,7 @@ class Watchdog:
             )
 
     def _limit(self, attempt: Attempt, spent: float) -> None:
-        own = attempt.target.policy.time_limit
+        own = attempt.target_job.policy.time_limit
         limit = min(own or self._patience, self._patience)
         if spent > limit:
             what = "its time limit" if limit == own else "FakeTime's patience"

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fastapi_cron.schedules import ScheduleError, parse_schedule
+from fastapi_cron.schedules import Cron, ScheduleError, parse_schedule
 
 DAY = 86_400_000
 
@@ -68,7 +68,7 @@ def test_wildcard_that_the_zone_always_skips_is_refused():
 def test_equal_schedules_share_one_immutable_object():
     schedule = parse_schedule("0 9 * * mon", "Europe/Berlin")
     assert schedule is parse_schedule(" 0\t9  * * MON\n", " europe/berlin")
-    assert (schedule.kind, schedule.expression, schedule.zone.key) == ("cron", "0 9 * * MON", "Europe/Berlin")
+    assert (type(schedule), schedule.expression, schedule.zone.key) == (Cron, "0 9 * * MON", "Europe/Berlin")
     assert schedule != parse_schedule("0 9 * * mon")
     assert parse_schedule("@daily") is parse_schedule("every day") is parse_schedule("0 0 * * *")
     with pytest.raises(AttributeError):

@@ -16,7 +16,7 @@ def test_fires_keep_the_phase_of_the_instant_given():
 
 def test_interval_equals_its_text():
     schedule = Interval(5_400_000, ZoneInfo("UTC"))
-    assert (schedule.kind, schedule.expression) == ("interval", "every 1 hour 30 minutes")
+    assert (type(schedule), schedule.expression) == (Interval, "every 1 hour 30 minutes")
     assert schedule.period == schedule.shortest_gap == 5_400_000
     assert {schedule} == {parse_schedule("90m"), parse_schedule(schedule.expression)}
 

@@ -9,10 +9,11 @@ from contextvars import Context
 from functools import partial
 from typing import Generic, TypeVar
 
-from fastapi_cron.executors.process.child import HURRY, RETIRE, Child
 from fastapi_cron.executors.process.forking import ForkServer
+from fastapi_cron.executors.process.handle import HURRY, RETIRE, Child
 from fastapi_cron.executors.process.spawning import Spawner
-from fastapi_cron.text import describe_error, logger, printable
+from fastapi_cron.log import logger
+from fastapi_cron.text import describe_error, printable
 
 C = TypeVar("C", bound=Child)
 

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
-from fastapi_cron.clock import Clock, to_datetime
-from fastapi_cron.context import Execution
+from fastapi_cron.attempt import BaseAttempt
+from fastapi_cron.clock import Clock, in_zone
 from fastapi_cron.executors.process.pipe import Message
-from fastapi_cron.schedules import Duration, parse_zone
-from fastapi_cron.text import logger, printable
+from fastapi_cron.schedules import Duration
 
 WINDOW, REPORTS = 0.25, 100
 """Past so many reports in so many seconds, only the latest is sent, when the time is up."""
@@ -35,24 +34,16 @@ class Order(NamedTuple):
     clock_offset: int
 
 
-class ChildClock(Clock):
-    """The parent's clock. Processes share the monotonic one, so its offset is all that they need."""
-
-    def agree(self, offset: int) -> None:
-        """Take up the parent's offset."""
-        self._offset = offset
-
-
 class Surroundings(NamedTuple):
-    """What the executions in one child have in common."""
+    """What the attempts in one child have in common."""
 
     send: Callable[[Message], None]
     loop: asyncio.AbstractEventLoop
-    clock: ChildClock
+    clock: Clock
     timezone: str
 
 
-class ChildExecution(Execution):
+class ChildAttempt(BaseAttempt):
     """Passes whatever the job reports on to the parent's attempt."""
 
     _held: Message | None = None
@@ -82,14 +73,14 @@ class ChildExecution(Execution):
 
     @property
     def scheduled_at(self) -> datetime:
-        return to_datetime(self.order.ready, parse_zone(self.order.zone or "UTC"))
+        return in_zone(self.order.ready, self.order.zone)
 
     @property
     def scheduled(self) -> bool:
         return self.order.scheduled
 
     def now(self) -> datetime:
-        return to_datetime(self._around.clock.now(), parse_zone(self.order.zone or self._around.timezone))
+        return in_zone(self._around.clock.now(), self.order.zone or self._around.timezone)
 
     def reschedule(self, when: datetime | Duration) -> None:
         super().reschedule(when)
@@ -116,10 +107,7 @@ class ChildExecution(Execution):
         if self._held:
             self._flush()
         if self._data is not None:
-            try:
-                self.save_data()
-            except ValueError as error:
-                logger.warning("%s: run %s: %s", printable(self.job), self.run_id, error)
+            self.save_last_data()
             self._tell(("saved", self.saved))
         self._concluded = True
 
