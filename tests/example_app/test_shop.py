@@ -54,6 +54,7 @@ def test_a_receipt_is_retried_while_the_database_is_busy(time, client, monkeypat
         raise sqlite3.OperationalError("database is locked")
 
     time.registry.get("expire-carts").stop()
+    time.registry.get("sales-report").stop()
     receipt = client.post("/orders", json=ITEM).json()["receipt"]
     with monkeypatch.context() as patch:
         patch.setitem(app.dependency_overrides, get_db, busy)
