@@ -1,14 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := .venvs/oldest
+EXTRAS := hiredis postgresql mysql mongodb opentelemetry prometheus
 
-.PHONY: run test check servers chaos bench
+.PHONY: run test test-oldest test-mysql installs check servers chaos bench
 
 run: $(VENV)/.base
 	$(BIN)/uvicorn example_app:app $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+# Python 3.11, with the lowest version that pyproject.toml allows of each dependency. The test tools stay current.
+# It leaves out slow tests that say little about those versions.
+test-oldest: $(OLDEST)/.dev
+	$(OLDEST)/bin/pytest -n 4 --dist worksteal --ignore tests/chaos --ignore tests/typing \
+		-k 'not (browser or test_drain.py or (fleet and mongodb))' $(ARGS)
+
+# MySQL itself, where the other targets use MariaDB. One process, as the server is slow to start when it is emulated.
+test-mysql: $(VENV)/.dev
+	bash scripts/install-servers mysql
+	MYSQL_FLAVOUR=mysql $(BIN)/pytest tests/stores/test_conformance.py tests/stored -k mysql $(ARGS)
+
+installs: $(VENV)/.dev
+	$(BIN)/pytest tests/install $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,4 +55,11 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 $(VENV)/.bench: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev,bench]'
+	touch $@
+
+$(OLDEST)/.dev: pyproject.toml | $(VENV)/.dev
+	$(BIN)/uv venv -q --clear --python 3.11 $(OLDEST)
+	$(BIN)/uv pip compile -q --python $(OLDEST) --resolution lowest-direct --no-deps $(EXTRAS:%=--extra %) \
+		pyproject.toml -o $(OLDEST)/floors.txt
+	$(BIN)/uv pip install -q --python $(OLDEST) --compile-bytecode -c $(OLDEST)/floors.txt -e '.[dev]'
 	touch $@

@@ -6,6 +6,8 @@ import pytest
 from tests.servers import shared_servers
 from tests.support import a_world
 
+collect_ignore = ["install"]  # These need a package index. `make installs` runs them.
+
 
 @pytest.fixture
 def anyio_backend():

@@ -39,10 +39,10 @@ class Served:
 
 
 @contextmanager
-def launched(arguments, folder, ready, env=None):
+def launched(arguments, folder, ready, env=None, python=sys.executable):
     """Run Python in `folder` with `arguments(port)`, and wait until `ready(served)`."""
     port, log = free_port(), folder / "server.log"
-    command, environment = [sys.executable, *arguments(port)], {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+    command, environment = [python, *arguments(port)], {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     with log.open("w") as output:
         process = subprocess.Popen(
             command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
@@ -62,7 +62,7 @@ def launched(arguments, folder, ready, env=None):
         process.wait()
 
 
-def uvicorn(target, folder, *arguments, workers=1, env=None):
+def uvicorn(target, folder, *arguments, workers=1, env=None, python=sys.executable):
     """Serve `target` from `folder`, and wait until every worker has started."""
     command = ["-m", "uvicorn", target, "--no-access-log", *arguments]
     command += ["--workers", str(workers), "--timeout-worker-healthcheck", "60"] if workers > 1 else []
@@ -70,4 +70,4 @@ def uvicorn(target, folder, *arguments, workers=1, env=None):
     def ready(served):
         return served.log.count("startup complete") >= workers and "Uvicorn running" in served.log
 
-    return launched(lambda port: [*command, "--port", str(port)], folder, ready, env)
+    return launched(lambda port: [*command, "--port", str(port)], folder, ready, env, python)

@@ -1,29 +1,17 @@
 """A standalone MongoDB: the `mongod` on PATH, or the one that `make servers` installs."""
 
-import os
-import platform
 import shutil
 from contextlib import suppress
-from pathlib import Path
 
 from pymongo import MongoClient
 from pymongo.errors import PyMongoError
 
-from tests.servers import Server, missing
-
-INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fastapi-cron" / "mongodb"
+from tests.servers import Server
+from tests.servers.conda import installed
 
 
 def mongod():
-    if found := shutil.which("mongod"):
-        return [found]
-    program = INSTALLED / "bin" / "mongod"
-    if not program.exists():
-        missing("MongoDB")
-    if platform.machine() == "x86_64":
-        return [program]
-    emulator = shutil.which("qemu-x86_64") or missing("qemu-user")
-    return [emulator, "-cpu", "max", "-L", INSTALLED / "x86_64-conda-linux-gnu" / "sysroot", program]
+    return [found] if (found := shutil.which("mongod")) else installed("mongodb", "mongod")
 
 
 class Main(Server):
