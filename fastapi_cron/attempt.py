@@ -42,6 +42,8 @@ class BaseAttempt(JobContext):
     """The instant given to `reschedule`."""
     _data: dict[str, Any] | None = None
     _finished = False
+    _noticed = False
+    """Whether the job's own code may have learnt of the interruption."""
 
     @property
     @abstractmethod
@@ -59,11 +61,23 @@ class BaseAttempt(JobContext):
         elif self.interruption is None:
             self.interruption = cause
             if self.task and not self.shielded:
+                self._noticed = True
                 self.task.cancel()
 
     def cancel(self) -> None:
         """Tell the attempt to stop, as `run.cancel()` does."""
         self.interrupt(RunCancelledError("The run was cancelled."))
+
+    def accept_return(self) -> None:
+        """Raise the interruption of a job that has returned; but not a shutdown that it never noticed.
+
+        Such a job has done all its work, which would be done twice if the run were handed back.
+        """
+        if (cause := self.interruption) is not None:
+            if self._noticed or not isinstance(cause, Shutdown):
+                raise cause
+            self.interruption, self.returned = None, True
+            self._bound_teardown(cause)
 
     def tear_down(self) -> None:
         """Note that the job's own code has ended, and that its dependencies are about to close."""
@@ -121,10 +135,14 @@ class BaseAttempt(JobContext):
 
     @property
     def cancelled(self) -> bool:
-        return self.interruption is not None
+        if self.interruption is None:
+            return False
+        self._noticed = True
+        return True
 
     def raise_if_cancelled(self) -> None:
         if self.interruption is not None:
+            self._noticed = True
             raise self.interruption
 
     def progress(self, percent: float, message: str | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -9,13 +10,14 @@ from pydantic import ValidationError
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.injection.discovery import Found
 from fastapi_cron.injection.plan import Plan, Plans
-from fastapi_cron.jobs.arguments import Arguments
+from fastapi_cron.jobs.arguments import Arguments, explain
 from fastapi_cron.jobs.job import Code, Definition, Job, Policy, default_name
 from fastapi_cron.jobs.marks import Mark, marks_of, underlying
 from fastapi_cron.jobs.options import SCHEDULE_OPTIONS, check_options, refuse_unknown
 from fastapi_cron.jobs.rule import Kind, Rule, contradictions, make_rule
 from fastapi_cron.jobs.spec import ScheduleSpec
-from fastapi_cron.text import MAX_NAME, check_name, clip, printable, suggest
+from fastapi_cron.schedules import ScheduleError
+from fastapi_cron.text import MAX_NAME, check_name, clip, label, printable, suggest
 
 LIMITS = ("concurrency", "concurrency_key", "rate_limit")
 
@@ -38,6 +40,8 @@ class Catalog:
         self.jobs: dict[str, Job] = {}
         self.schedules: dict[str, Definition] = {}
         self.faults: list[str] = []
+        self.exclude: Callable[[datetime], bool] | None = defaults.get("exclude")
+        """The default `exclude`, for the schedules that are added to the store."""
         self._defaults, self._now = defaults, now
         self._by_function: dict[int, list[Job]] = {}
         self._options: dict[object, _Options] = {}
@@ -61,7 +65,15 @@ class Catalog:
             jobs.insert(
                 0, next((job for job in jobs if job.name == stem), None) or self._declare(stem, found.code, task, {})
             )
-        self._by_function.setdefault(id(underlying(found.code.function)), []).append(jobs[0])
+        if sum(not mark.kind for mark in found.marks) > 1:
+            self.faults.append(f"{label(stem)}: it has two @task decorators. Merge their options.")
+        self._index(jobs[0])
+
+    def add(self, name: str, code: Code, policy: Policy, *, primary: bool) -> None:
+        """Add a job that was checked in another process. Its function stands for it if it is `primary`."""
+        self.jobs[name] = Job(name, code, policy, self._arguments_of(code.plan))
+        if primary:
+            self._index(self.jobs[name])
 
     def declare_specs(self, specs: Iterable[ScheduleSpec | Mapping[str, Any]]) -> None:
         """Add the schedules that come from settings."""
@@ -76,8 +88,7 @@ class Catalog:
                 options = {"timezone": spec.timezone, **(spec.model_extra or {})}
                 definition = self.define(name, kind, expression, job, args, options, added=False)
             except ValidationError as error:
-                problems = (" ".join([*map(str, each["loc"][:1]), each["msg"]]) for each in error.errors())
-                self.faults.append(f"schedules[{index}]: {'; '.join(problems)}.")
+                self.faults.append(f"schedules[{index}]: {explain(error)}")
             except (ValueError, JobNotFoundError) as error:
                 self.faults.append(f"schedules[{index}]: {error}")
             else:
@@ -90,11 +101,17 @@ class Catalog:
         """A schedule that is not on a decorator. Raises `ConfigurationError`."""
         faults: list[str] = []
         check_options({"name": name}, faults)
-        subject = printable(clip(str(name), MAX_NAME))
+        subject = label(name)
         refuse_unknown(subject, options, SCHEDULE_OPTIONS)
         own = check_options(options, faults)
         inherited = {key: value for key, value in self._defaults.items() if key != "distributed" or not added}
-        rule = make_rule(kind, expression, own, inherited, target=job.name, args=args, added=added)
+        heeds = not (added and "exclude" in own)
+        try:
+            rule = make_rule(
+                kind, expression, own, inherited, target=job.name, args=args, added=added, heeds_exclude=heeds
+            )
+        except ScheduleError as error:
+            raise ConfigurationError(*(f"{subject}: {fault}" for fault in (*faults, error))) from None
         definition = self._definition(name, job, rule, own, {} if added and rule.distributed else inherited)
         faults += contradictions(rule, own, self._now()) + self._fleet_faults(definition, own)
         if added and rule.distributed:
@@ -112,6 +129,11 @@ class Catalog:
         if isinstance(job, str):
             if job in self.jobs:
                 return self.jobs[job]
+            if job in self.schedules:
+                target = self.schedules[job].job.name
+                raise JobNotFoundError(
+                    f"{job!r} is a schedule of the job {target!r}. Pass {target!r}, or call trigger() on the schedule."
+                )
             raise self.missing(job)
         if not callable(job):
             if inspect.iscoroutine(job):
@@ -138,15 +160,28 @@ class Catalog:
         return name in self.jobs and name not in self.schedules
 
     def missing(self, name: str) -> JobNotFoundError:
-        """The error for a name that no job has."""
+        """The error for a name under which nothing was found."""
+        if name in self.schedules:
+            return self.removed(name)
         name = clip(str(name), MAX_NAME)
         return JobNotFoundError(f"There is no job named {name!r}.{suggest(name, [*self.jobs, *self.schedules][:2000])}")
 
+    def removed(self, name: str) -> JobNotFoundError:
+        """The error for a schedule that was there."""
+        remedy = "It is back at the next startup" if name in self.schedules else "Add it again"
+        return JobNotFoundError(f"The job {name!r} has been removed. {remedy}.")
+
     def improvise(self, name: str, function: Callable[..., Any]) -> Job:
-        """A job for any callable, which only this process can run."""
+        """A job for any callable, which only this process can run. Raises `ConfigurationError`."""
         plan = Plans().of(function)
         policy = Policy.pick({**self._defaults, "background": False})
-        return Job(name, Code(function, plan), policy, Arguments(plan.plain, plan.injected, plan.returns))
+        job = Job(name, Code(function, plan), policy, Arguments(plan.plain, plan.injected, plan.returns))
+        if faults := job.arguments.faults + _code_faults(job):
+            raise ConfigurationError(*(f"{label(name)}: {fault}" for fault in faults))
+        return job
+
+    def _index(self, job: Job) -> None:
+        self._by_function.setdefault(id(underlying(job.code.function)), []).append(job)
 
     def _declare(self, name: str, code: Code, mark: Mark, base: Mapping[str, Any]) -> Job:
         options = self._checked(mark.options, base)
@@ -162,7 +197,11 @@ class Catalog:
         if mark.kind:
             key = mark.kind, mark.expression
             if key not in options.rules:
-                rule = make_rule(*key, options.own, options.inherited)
+                try:
+                    rule = make_rule(*key, options.own, options.inherited)
+                except ScheduleError as error:  # The decorator has checked the text, but not in this zone.
+                    self.faults += [f"{printable(name)}: {fault}" for fault in (*faults, error)]
+                    return job
                 options.rules[key] = rule, contradictions(rule, options.own, self._now())
             rule, conflicts = options.rules[key]
             definition = self._definition(name, job, rule, options.own, options.inherited)

@@ -61,7 +61,7 @@ class EventInfo:
     error: BaseException | None = None
     reason: str | None = None
     count: int | None = None
-    """How many fires were missed."""
+    """How many fires were missed, or dropped while they waited."""
     progress: float | None = None
     message: str | None = None
     target: str | None = None
@@ -71,6 +71,8 @@ class EventInfo:
     """At a run's first start, the seconds since it was due."""
     duration: float | None = None
     """At an attempt's end, the seconds that it took."""
+    state: str | None = None
+    """The run's state after the event. A node that has lost its claim on the run does not know it."""
 
 
 Listener = Callable[[EventInfo], object]

@@ -5,8 +5,12 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from fastapi import params
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fastapi_cron.errors import NotRunningError
+from fastapi_cron.injection.resolver import injector_for
+from fastapi_cron.log import logger
 from fastapi_cron.runtime import Blueprint, Runtime
 
 
@@ -15,8 +19,13 @@ class LifespanMiddleware:
 
     def __init__(self, app: ASGIApp, prepare: Callable[[Any], tuple[Blueprint, Runtime]]) -> None:
         self._app, self._prepare = app, prepare
+        self._fresh = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._fresh:
+            self._fresh = False
+            if scope["type"] != "lifespan":
+                _check_started(scope)
         if scope["type"] != "lifespan":
             await self._app(scope, receive, send)
             return
@@ -52,6 +61,14 @@ class LifespanMiddleware:
                 await self._app(scope, receive_and_stop, send_once_started)
         finally:
             remove_captures()
+
+
+def _check_started(scope: Scope) -> None:
+    """Say so if a request comes to an app whose lifespan has never run, and so whose jobs do not either."""
+    try:
+        injector_for(HTTPConnection(scope))
+    except NotRunningError as error:
+        logger.error("%s", error)
 
 
 def _capture(dependency: Any, into: dict[object, Any]) -> params.Depends:

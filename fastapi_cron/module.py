@@ -1,7 +1,7 @@
 """The object that users add to their app."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Unpack
 
@@ -10,10 +10,11 @@ from starlette.applications import Starlette
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
+from fastapi_cron.injection.lifespans import event_handlers, lifespans_of
 from fastapi_cron.jobs.options import refuse_unknown
 from fastapi_cron.middleware import LifespanMiddleware
 from fastapi_cron.registry import SchedulerRegistry
-from fastapi_cron.runtime import Blueprint, Runtime
+from fastapi_cron.runtime import TWICE, Blueprint, Runtime
 from fastapi_cron.settings import LISTS, ModuleOptions, listed
 
 
@@ -33,17 +34,17 @@ class ScheduleModule:
 
     @asynccontextmanager
     async def __call__(self, app: Any) -> AsyncIterator[Mapping[str, Any]]:
-        """The lifespan."""
+        """The lifespan. Unless it was given one of the app's, the app's `on_event` handlers stand in for that."""
         blueprint, runtime = self._prepare(app)
         runtime.out_of_reach = blueprint.discovery.route_scoped
         state: dict[str, Any] = {}
-        async with runtime.node(state):
+        async with nullcontext() if blueprint.settings.lifespan else event_handlers(app), runtime.node(state):
             yield state
 
     def install(self, app: Starlette) -> None:
         """Add the module to an app that exists. Jobs start after every lifespan of the app, and stop before any."""
-        if LifespanMiddleware in list[object](middleware.cls for middleware in app.user_middleware):
-            raise ConfigurationError("This app already has a ScheduleModule. List all the services in one.")
+        if _is_installed(app):
+            raise ConfigurationError(TWICE)
         app.add_middleware(LifespanMiddleware, prepare=self._prepare)
         self._app = app
 
@@ -79,7 +80,8 @@ class ScheduleModule:
 
     def configure(self, **options: Unpack[ModuleOptions]) -> None:
         """Replace these options, for the nodes that start from now on."""
-        refuse_unknown("ScheduleModule", options, frozenset(ModuleOptions.__annotations__))
+        elsewhere = '{0} is an option of jobs. Set it on a decorator, or for every job with defaults={{"{0}": ...}}.'
+        refuse_unknown("ScheduleModule", options, frozenset(ModuleOptions.__annotations__), elsewhere=elsewhere)
         self._options |= {name: listed(value) if name in LISTS else value for name, value in options.items()}
 
     def extend(self, *, dependencies: Iterable[Any] = (), propagate: Iterable[ContextVar[Any]] = ()) -> None:
@@ -89,4 +91,15 @@ class ScheduleModule:
 
     def _prepare(self, app: Any) -> tuple[Blueprint, Runtime]:
         blueprint = Blueprint(self._options, app)
-        return blueprint, Runtime(blueprint, self._listeners, self._hooks)
+        runtime = Runtime(blueprint, self._listeners, self._hooks)
+        runtime.mounted = [(path, inner) for path, inner in blueprint.discovery.mounted if self._has_another(inner)]
+        return blueprint, runtime
+
+    def _has_another(self, app: Starlette) -> bool:
+        if _is_installed(app):
+            return app is not self._app
+        return any(isinstance(each, ScheduleModule) and each is not self for each in lifespans_of(app))
+
+
+def _is_installed(app: Starlette) -> bool:
+    return LifespanMiddleware in list[object](middleware.cls for middleware in app.user_middleware)

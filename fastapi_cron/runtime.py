@@ -19,16 +19,18 @@ from fastapi_cron.errors import ConfigurationError, StoreError
 from fastapi_cron.events import Listener
 from fastapi_cron.injection.audit import Audit
 from fastapi_cron.injection.discovery import Discovery
-from fastapi_cron.injection.plan import Need, Plans, read_marker
+from fastapi_cron.injection.lifespans import as_context
+from fastapi_cron.injection.plan import Plans, read_marker
 from fastapi_cron.injection.resolver import STATE_KEY, Injector
 from fastapi_cron.log import logger
 from fastapi_cron.registry import SchedulerRegistry
-from fastapi_cron.settings import as_context, read_settings
+from fastapi_cron.settings import read_settings
 from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
 from fastapi_cron.text import printable
 
 HARNESS = "fastapi_cron_harness"
+TWICE = "This app already has a ScheduleModule. Add one module, as the lifespan or with install(), and not both."
 
 
 @dataclass
@@ -73,6 +75,8 @@ class Runtime:
         """Lifespan-scoped dependencies that FastAPI has built, by dependency."""
         self.out_of_reach: Collection[object] = ()
         """Those that it has built and will not hand over."""
+        self.mounted: Collection[tuple[str, Any]] = ()
+        """The mounted apps that have a module of their own, with their paths."""
         self._blueprint, self._listeners, self._hooks = blueprint, listeners, hooks
         self._faults = list(blueprint.faults)
 
@@ -81,8 +85,17 @@ class Runtime:
         """A running node. `state` gains what the user's lifespan yields, and what routes need to find the node."""
         refuse_in_child()
         blueprint = self._blueprint
+        # The state may be left over from an earlier lifespan, and the router may have another test client's node.
+        if (other := state.get(STATE_KEY)) and other.app is blueprint.app and other.shared[Node].running:
+            raise ConfigurationError(TWICE)
         async with AsyncExitStack() as stack:
             injector = await self._injector(stack, state, enter_lifespan=True)
+            self._faults += [
+                f"The app mounted at {path!r} has a ScheduleModule, which never starts, as a mounted app's lifespan "
+                "does not run. List its services in the outermost app's module."
+                for path, app in self.mounted
+                if not hasattr(app.router, STATE_KEY)
+            ]
             manifest = self._survey(injector)
             audit = self._audit(injector, has_children=manifest is not None)
             node = await self._connect(stack, injector, client=False)
@@ -101,7 +114,7 @@ class Runtime:
             # Not on the stack, where a singleton built later would be closed before it.
             patience = blueprint.settings.shutdown_timeout / 1000
             try:
-                _announce(node)
+                _log_startup(node)
                 for hook in self._hooks:
                     hook(SchedulerRegistry._of(node))
                 yield node
@@ -142,11 +155,11 @@ class Runtime:
             audit.need("dependencies", need)
         for job in blueprint.catalog.jobs.values():
             (abroad if has_children and job.policy.background else audit).job(printable(job.name), job.code)
-        singletons = [need for need in blueprint.discovery.singletons if _key(need) not in abroad.lasting]
+        singletons = [need for need in blueprint.discovery.singletons if need.key not in abroad.lasting]
         if abroad.lasting:
             singletons += Discovery((), blueprint.app, (), blueprint.plans).singletons
         for need in singletons:
-            if _key(need) not in audit.lasting and not (audit.faults or abroad.faults):
+            if need.key not in audit.lasting and not (audit.faults or abroad.faults):
                 audit.need("A route", need)
         self._faults += audit.faults + abroad.faults
         return audit
@@ -190,7 +203,10 @@ class Runtime:
                 entry.coordinator = made[id(marker)]
                 if not isinstance(entry.coordinator, RunCoordinator):
                     kind = type(entry.coordinator).__name__
-                    raise ConfigurationError(f"coordinator: its dependency gave a {kind}, not a RunCoordinator.")
+                    raise ConfigurationError(
+                        f"coordinator: its dependency gave a {kind}, not a RunCoordinator. "
+                        "Return an object with should_run and on_complete."
+                    )
 
     async def _resolve(self, subject: str, value: object, injector: Injector) -> object:
         """`value`, or what it stands for if it is a `Depends`."""
@@ -210,16 +226,12 @@ def default_store() -> Store:
     return store_from_url(DEFAULT_URL)
 
 
-def _key(need: Need) -> object:
-    return need.dependency, need.marker.scope
-
-
 def _forget(router: Any, injector: Injector) -> None:
     if getattr(router, STATE_KEY, None) is injector:
         delattr(router, STATE_KEY)
 
 
-def _announce(node: Node) -> None:
+def _log_startup(node: Node) -> None:
     """Log what has started. Until the app configures logging, only uvicorn's logger shows such lines."""
     log = logger if logger.hasHandlers() else logging.getLogger("uvicorn.error")
     count = len(node.catalog.jobs.keys() | node.catalog.schedules.keys())
@@ -228,9 +240,9 @@ def _announce(node: Node) -> None:
         log.warning("fastapi_cron found no jobs. List them in ScheduleModule(services=...).")
     entries = node.timetable.entries.values()
     for words, names in (
-        ("stopped", [entry.name for entry in entries if entry.cursor.halt]),
-        ("exhausted, with no fire left", [entry.name for entry in entries if entry.cursor.spent]),
-        ("paused queues", sorted(node.worker.paused)),
+        ("These jobs are stopped until start()", [entry.name for entry in entries if entry.cursor.halt]),
+        ("These jobs are exhausted, with no fire left", [entry.name for entry in entries if entry.cursor.spent]),
+        ("These queues are paused", sorted(node.worker.paused)),
     ):
         if names:
             more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""

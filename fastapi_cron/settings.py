@@ -1,10 +1,9 @@
 """The module's options: from arguments, then the environment, then the defaults."""
 
-import inspect
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -17,14 +16,20 @@ from starlette.types import Lifespan
 
 from fastapi_cron.clock import SECOND, to_milliseconds
 from fastapi_cron.coordinators import RunCoordinator
-from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.injection.plan import Need, read_marker
 from fastapi_cron.jobs import options
-from fastapi_cron.jobs.options import ScheduledJobOptions, check_options, expected, optional, refuse_unknown
+from fastapi_cron.jobs.options import (
+    ScheduledJobOptions,
+    check_options,
+    expected,
+    optional,
+    unknown_options,
+)
 from fastapi_cron.jobs.spec import ScheduleSpec
 from fastapi_cron.log import logger
 from fastapi_cron.schedules import Duration
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.urls import SCHEMES
 from fastapi_cron.text import check_name, suggest
 
 PREFIX = "FASTAPI_CRON_"
@@ -66,8 +71,20 @@ def _usable_cpus() -> int:
     return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 4)
 
 
+class Workplace:
+    """The base of whatever says which queues a node works on."""
+
+    __slots__ = ()
+    work: bool
+    queues: Collection[str] | None
+
+    def works_on(self, queue: str) -> bool:
+        """Whether the node takes this queue's runs from the store."""
+        return self.work and (self.queues is None or queue in self.queues)
+
+
 @dataclass(frozen=True)
-class Settings:
+class Settings(Workplace):
     """Checked module options. Durations are in milliseconds."""
 
     services: Sequence[object] = ()
@@ -98,10 +115,6 @@ class Settings:
         """Whether this kind of schedule is switched on."""
         return {"cron": self.cron_jobs, "interval": self.intervals, "timeout": self.timeouts}[kind]
 
-    def works_on(self, queue: str) -> bool:
-        """Whether this node takes this queue's runs from the store."""
-        return self.work and (self.queues is None or queue in self.queues)
-
     def slots(self, queue: str) -> int:
         """How many of this queue's enqueued runs the node executes at once."""
         most = self.concurrency
@@ -119,32 +132,40 @@ def listed(value: object) -> object:
     )
 
 
-def as_context(lifespan: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A lifespan as a context manager, whether or not it was decorated as one."""
-    return asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
-
-
 def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
     """Check the options. A bad one takes its default, and adds a sentence to `faults`."""
     checked = check_options(given, faults, _CHECKS)
-    for variable, text in os.environ.items():
-        name = variable.removeprefix(PREFIX).lower()
-        if not variable.startswith(PREFIX) or not text.strip() or given.get(name) is not None:
-            continue
-        if name in _FROM_TEXT:
-            try:
-                checked[name] = _CHECKS[name](_FROM_TEXT[name](text.strip()))
-            except ValueError as error:
-                faults.append(f"{variable}: {error}")
-        else:
-            # Not a fault: Kubernetes sets variables like these for a service named fastapi-cron.
-            hint = suggest(variable, (PREFIX + known.upper() for known in _FROM_TEXT))
-            logger.warning("%s is not a setting, and is ignored.%s", variable, hint)
+    checked |= _read_environment(given, faults)
     if "defaults" in checked:
         problems: list[str] = []
         checked["defaults"] = check_options(checked["defaults"], problems)
         faults += [f"defaults: {problem}" for problem in problems]
     return Settings(**checked)
+
+
+def _read_environment(given: Mapping[str, Any], faults: list[str]) -> dict[str, Any]:
+    """The options that variables set and arguments do not. A slip that would split the fleet is a fault."""
+    checked = {}
+    has_store = given.get("store") is not None or f"{PREFIX}STORE" in os.environ
+    for variable, value in os.environ.items():
+        name, text = variable.removeprefix(PREFIX).lower(), value.strip()
+        if not variable.startswith(PREFIX) or given.get(name) is not None:
+            continue
+        if not text:
+            if name in ("store", "namespace"):
+                faults.append(f"{variable} is empty. Give it a value, or unset it to use the default {name}.")
+        elif name in _FROM_TEXT:
+            try:
+                checked[name] = _CHECKS[name](_FROM_TEXT[name](text))
+            except ValueError as error:
+                faults.append(f"{variable}: {error}")
+        elif not has_store and re.match(rf"(?i)({'|'.join(['sqlite', *SCHEMES])})(\+\w+)?://", text):
+            faults.append(f"{variable} holds a store's URL, but is not a setting. Rename it to {PREFIX}STORE.")
+        else:
+            # Not a fault: Kubernetes sets variables like these for a service named fastapi-cron.
+            hint = suggest(variable, (PREFIX + known.upper() for known in _FROM_TEXT))
+            logger.warning("%s is not a setting, and is ignored.%s", variable, hint)
+    return checked
 
 
 def _store(value: object) -> object:
@@ -159,10 +180,9 @@ def _store(value: object) -> object:
 def _defaults(value: object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise expected("a dict of job options", value)
-    try:
-        refuse_unknown("", value, options.ALL_OPTIONS - {"name", "concurrency_key"})
-    except ConfigurationError as error:
-        raise ValueError(" ".join(fault.removeprefix(": ") for fault in error.faults)) from None
+    elsewhere = "{0} cannot be a default. Set it on each job's decorator."
+    if sentences := unknown_options(value, options.ALL_OPTIONS - {"name", "concurrency_key"}, elsewhere=elsewhere):
+        raise ValueError(" ".join(sentences))
     return value
 
 

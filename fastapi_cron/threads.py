@@ -1,5 +1,6 @@
 """Running blocking code on a thread, on behalf of a job."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from contextvars import Context, copy_context
@@ -10,6 +11,14 @@ from anyio import CapacityLimiter, to_thread
 from fastapi_cron.attempt import BaseAttempt
 
 T = TypeVar("T")
+
+
+def is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether the caller is on this loop, and so must not block for it."""
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
 
 
 class Threads:

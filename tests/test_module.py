@@ -7,7 +7,7 @@ import threading
 from contextlib import asynccontextmanager
 
 import pytest
-from fastapi import APIRouter, Depends, FastAPI, Request, WebSocket
+from fastapi import APIRouter, Depends, FastAPI, Header, Request, WebSocket
 from fastapi.testclient import TestClient
 from httpx import ASGITransport, AsyncClient
 from starlette.applications import Starlette
@@ -189,7 +189,7 @@ async def test_the_environment_sets_what_arguments_do_not(monkeypatch, sqlite_ur
     }.items():
         monkeypatch.setenv(f"FASTAPI_CRON_{name}", value)
     monkeypatch.setenv("FASTAPI_CRON_QUEUES", "mail, default")
-    monkeypatch.setenv("FASTAPI_CRON_NAMESPACE", "")
+    monkeypatch.setenv("FASTAPI_CRON_PROCESSES", "")
     job = cron("@daily", name="job")(lambda: None)
     async with ScheduleModule(services=[job]).run() as first, ScheduleModule(work=True, queues="mail").run():
         assert (await first.get("job")).timezone == "Asia/Tokyo"
@@ -257,7 +257,7 @@ async def test_startup_logs_the_store_and_what_will_not_fire(sqlite_url, tmp_pat
         async with running(*jobs, double, store=sqlite_url):
             pass
     assert f"started with 3 jobs on sqlite:///{tmp_path}/jobs.db (this host only)" in caplog.text
-    assert "stopped: off" in caplog.text
+    assert "stopped until start(): off" in caplog.text
     assert "exhausted, with no fire left: over" in caplog.text
 
 
@@ -305,7 +305,7 @@ async def test_a_run_whose_thread_is_stuck_is_left_to_its_lease(caplog):
     release.set()
     async with ScheduleModule(store=store).connect() as registry:
         assert [run.state for run in await registry.runs()] == ["running"]
-    assert "is left to its lease" in caplog.text
+    assert "once its lease ends" in caplog.text
 
 
 async def test_a_cancelled_lifespan_does_not_wait_for_runs():
@@ -389,3 +389,104 @@ def test_install_keeps_on_event_handlers_around_the_jobs():
     with TestClient(app):
         wait_until(lambda: "job" in story)
     assert story == ["startup", "job", "shutdown"]
+
+
+def test_a_module_that_is_the_lifespan_and_is_installed_too_is_refused():
+    app = FastAPI(lifespan=(module := ScheduleModule(services=[double], store="memory://")))
+    module.install(app)
+    with pytest.raises(ConfigurationError, match="already has a ScheduleModule"), TestClient(app):
+        pass
+
+
+def test_an_installed_module_starts_again_under_the_same_test_client():
+    app, started = FastAPI(), []
+    (module := ScheduleModule(services=[double], store="memory://")).install(app)
+    module.on_start(started.append)
+    client = TestClient(app)
+    for _ in range(2):
+        with client:
+            pass
+    assert len(started) == 2
+
+
+@asynccontextmanager
+async def idle_lifespan(app):
+    yield
+
+
+@pytest.mark.parametrize("own", [None, idle_lifespan], ids=["alone", "with a lifespan"])
+def test_on_event_handlers_run_once_each_unless_the_app_has_a_lifespan_of_its_own(own):
+    story = []
+
+    def handlers(name):
+        return {
+            "on_startup": [lambda: story.append(f"{name} up")],
+            "on_shutdown": [lambda: story.append(f"{name} down")],
+        }
+
+    async def later():
+        story.append("async up")
+
+    module = ScheduleModule(services=[double], store="memory://", lifespan=own)
+    module.on_start(lambda _: story.append("jobs up"))
+    module.on("scheduler:stopped", lambda _: story.append("jobs down"))
+    app = FastAPI(lifespan=module, **handlers("app"))
+    app.router.add_event_handler("startup", later)
+    app.include_router(APIRouter(**handlers("plain")))
+    app.include_router(APIRouter(lifespan=idle_lifespan, **handlers("other")))
+    with TestClient(app):
+        pass
+    inner = ["jobs up", "plain up", "plain down", "jobs down"]
+    assert story == (inner if own else ["app up", "async up", "other up", *inner, "app down", "other down"])
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_module_on_a_mounted_app_stops_the_outer_one_from_starting(installed):
+    module = ScheduleModule(services=[double])
+    inner, app = FastAPI(lifespan=None if installed else module), FastAPI(lifespan=ScheduleModule(store="memory://"))
+    if installed:
+        module.install(inner)
+    app.mount("/shop", inner)
+    with pytest.raises(ConfigurationError, match="mounted at '/shop' has a ScheduleModule"), TestClient(app):
+        pass
+
+
+def test_an_installed_module_that_never_started_says_so_at_the_first_request(caplog):
+    served, app = FastAPI(), FastAPI()
+    ScheduleModule(services=[double], store="memory://").install(served)
+    with TestClient(served) as client:
+        client.get("/")
+    assert "No ScheduleModule has started" not in caplog.text
+    ScheduleModule(services=[double]).install(other := FastAPI())
+    app.mount("/other", other)
+    with TestClient(app) as client:
+        client.get("/other/")
+        client.get("/other/")
+    assert caplog.text.count("No ScheduleModule has started") == 1
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("STORE", " "), ("NAMESPACE", ""), ("STORE_URL", "redis://:secret@cache"), ("DB", "sqlite:////data/jobs.db")],
+)
+async def test_a_blank_or_misspelt_store_variable_stops_startup(monkeypatch, tmp_path, variable, value):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(f"FASTAPI_CRON_{variable}", value)
+    with pytest.raises(ConfigurationError, match=f"^FASTAPI_CRON_{variable}") as caught:
+        async with ScheduleModule(services=[double]).run():
+            pass
+    assert "secret" not in str(caught.value)
+    async with running(double, namespace="given") as registry:
+        assert (await registry.health()).ok
+
+
+async def test_faults_outside_any_job_have_a_remedy_that_fits_and_a_failed_import_has_its_line(tmp_path, monkeypatch):
+    def tenant(name: str = Header()): ...
+
+    (tmp_path / "unimportable.py").write_text("\n1 / 0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ConfigurationError) as caught:
+        async with running("unimportable", dependencies=[Depends(tenant)]):
+            pass
+    assert caught.value.faults[0].endswith("unimportable.py, line 2.")
+    assert caught.value.faults[1].endswith("use a dependency that needs no request.")

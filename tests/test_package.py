@@ -21,3 +21,9 @@ def test_no_driver_is_imported_until_it_is_used():
     program = "import sys; from fastapi_cron import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert {"redis", "sqlalchemy", "pymongo", "prometheus_client", "pytest"}.isdisjoint(loaded)
+
+
+def test_a_missing_driver_is_named_with_its_extra():
+    program = "import sys; sys.modules['pymongo'] = None; from fastapi_cron.stores import MongoStore"
+    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "its mongodb extra" in error

@@ -10,7 +10,7 @@ from fastapi_cron.admin.guards import Registry
 from fastapi_cron.admin.jobs import JobPage
 from fastapi_cron.admin.models import Model, Page, describe_job
 from fastapi_cron.registry import JobHandle, SchedulerRegistry
-from fastapi_cron.registry.run import RunState
+from fastapi_cron.stores.base import RunState
 
 reads = APIRouter()
 

@@ -108,10 +108,8 @@ async def start_job(job: NamedJob, registry: Registry) -> JobSummary:
 
 @writes.post("/job/run", status_code=202)
 async def run_job(job: NamedJob, registry: Registry, body: RunRequest | None = None) -> RunSummary:
-    """Start a run now, off schedule, without waiting for it. With `kwargs`, a run of the job's target is enqueued."""
-    if body and body.kwargs:
-        return RunSummary.of(await registry.enqueue(job.target, **job.parse_kwargs(body.kwargs)))
-    return RunSummary.of(await job.trigger())
+    """Start a run now, off schedule, without waiting for it. `kwargs` are laid over the schedule's own."""
+    return RunSummary.of(await job.trigger(**job.parse_kwargs(body.kwargs if body else {})))
 
 
 @writes.put("/schedule", responses=refusals(409))

@@ -13,8 +13,8 @@ from pydantic_core import from_json, to_json
 from fastapi_cron.events import Event
 from fastapi_cron.registry import AttemptInfo, Health, JobHandle, NodeInfo, QueueInfo, Run, SchedulerRegistry, Skip
 from fastapi_cron.registry.job import JobKind, JobStatus
-from fastapi_cron.registry.run import RunState
 from fastapi_cron.schedules import describe_schedule, parse_schedule
+from fastapi_cron.stores.base import RunState
 
 T = TypeVar("T")
 
@@ -92,6 +92,8 @@ class RunDetail(RunSummary):
     kwargs: dict[str, Any] | None = None
     data: dict[str, Any] | None = None
     result: Any = None
+    result_error: str | None = None
+    """Why the result of a run that succeeded was not kept."""
 
     @classmethod
     async def read(cls, run: Run[Any], *, public: bool = False) -> Self:
@@ -101,6 +103,7 @@ class RunDetail(RunSummary):
         if not public:
             detail.kwargs, detail.data = _plain(run.kwargs), _plain(run.data)
             detail.result = _plain(await run.result()) if run.state == "succeeded" else None
+            detail.result_error = run.result_error
         return detail
 
 
@@ -252,7 +255,7 @@ class HealthModel(Model):
     node: str
     running: int
     unknown_jobs: list[str]
-    """Jobs with queued runs or added schedules that no live node can take."""
+    """Jobs with queued runs, added schedules or an overdue declared schedule that no live node can take."""
     error: str | None
 
     @classmethod

@@ -12,7 +12,7 @@ from fastapi_cron.admin.models import Model, Page, RunCounts, RunDetail, RunSumm
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.errors import RunNotFoundError, RunStateError
 from fastapi_cron.registry import Run, SchedulerRegistry
-from fastapi_cron.registry.run import RunState
+from fastapi_cron.stores.base import RunState
 
 reads = APIRouter()
 writes = APIRouter()
@@ -79,7 +79,7 @@ async def get_run(run: NamedRun, public: Public) -> RunDetail:
 @writes.post("/runs/{run_id}/cancel", responses=refusals(404, 409))
 async def cancel_run(run: NamedRun) -> RunSummary:
     """Cancel an unfinished run. A running one is `cancelled` once its attempt ends."""
-    await _cancel(run)
+    await cancel_unfinished(run)
     return RunSummary.of(await run.refresh())
 
 
@@ -92,7 +92,7 @@ async def retry_run(run: NamedRun) -> RunSummary:
 @writes.post("/runs/cancel")
 async def cancel_runs(body: RunIds, registry: Registry) -> BulkOutcome:
     """Cancel several runs. One that is refused does not hold up the others."""
-    return await _in_bulk(registry, body.ids, _cancel)
+    return await _in_bulk(registry, body.ids, cancel_unfinished)
 
 
 @writes.post("/runs/retry")
@@ -101,7 +101,8 @@ async def retry_runs(body: RunIds, registry: Registry) -> BulkOutcome:
     return await _in_bulk(registry, body.ids, Run.retry)
 
 
-async def _cancel(run: Run[Any]) -> None:
+async def cancel_unfinished(run: Run[Any]) -> None:
+    """Cancel a run, or raise `RunStateError` if it has finished."""
     if not await run.cancel():
         raise RunStateError(f"Run {run.id} has finished, so there is nothing to cancel.")
 

@@ -28,9 +28,9 @@ from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.events import Event
 from fastapi_cron.executors.process.pipe import BlockingPipe, Message, Pipe
 from fastapi_cron.executors.process.spawning import signal_group
+from fastapi_cron.injection.lifespans import as_context
 from fastapi_cron.injection.resolver import STATE_KEY, Injector
 from fastapi_cron.log import logger
-from fastapi_cron.settings import as_context
 from fastapi_cron.taskset import TaskSet
 
 

@@ -71,6 +71,8 @@ class Manifest:
     lifespan: Reference | None
     jobs: list[Listed]
     schedules: list[Scheduled]
+    exclude: Reference | None
+    """The default one."""
 
 
 class Survey:
@@ -108,6 +110,7 @@ class Survey:
                 )
                 for name, each in catalog.schedules.items()
             ],
+            references.to(catalog.exclude) if catalog.exclude else None,
         )
         for job in catalog.jobs.values() if not self.manifest.app else ():
             for dependency in _overridden(job, injector) if job.policy.background else ():

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from fastapi_cron.attempt import BaseAttempt, Shutdown
+from fastapi_cron.attempt import Shutdown
 from fastapi_cron.background import logs
 from fastapi_cron.background.child import Welcome
 from fastapi_cron.background.manifest import Manifest, overrides_for
@@ -17,12 +17,12 @@ from fastapi_cron.background.parcels import Failure, unpickle_parts
 from fastapi_cron.background.store import operate
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.node import FAREWELL, Node
-from fastapi_cron.errors import StoreError
+from fastapi_cron.errors import ArgumentError, StoreError
 from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.executors.base import Encoded
 from fastapi_cron.executors.process.handle import HURRY, INTERRUPT, RETIRE, Child
 from fastapi_cron.executors.process.pipe import Message
 from fastapi_cron.executors.process.pool import Pool
-from fastapi_cron.jobs.job import Job
 from fastapi_cron.log import logger
 from fastapi_cron.taskset import TaskSet
 from fastapi_cron.text import describe_error, printable
@@ -112,10 +112,9 @@ class Processes(Pool[JobChild]):
         await super().close()
         await self._node.events.close(FAREWELL)
 
-    async def execute(self, job: Job, given: BaseAttempt, args: str, context: str, begin: Callable[[], None]) -> Any:
-        """Return the job's result, or raise its exception."""
-        node, attempt = self._node, cast(Attempt, given)
-        run, child = attempt.run, await self.acquire()
+    async def execute(self, attempt: Attempt, context: str, begin: Callable[[], None]) -> tuple[Any, Encoded]:
+        """See `Background.execute`."""
+        node, run, job, child = self._node, attempt.run, attempt.target_job, await self.acquire()
         child.attempt, child.context = attempt, copy_context()
         try:
             if child.overrides != (overrides := getattr(node.injector.app, "dependency_overrides", child.overrides)):
@@ -127,13 +126,18 @@ class Processes(Pool[JobChild]):
             # The fields of an `Order`. A plain tuple is pickled several times faster.
             order = (
                 *(job.name, run.job, run.id, attempt.attempt, attempt.last_attempt, attempt.scheduled),
-                *(run.ready, run.zone, attempt.saved, args, context, node.clock.offset),
+                *(run.ready, run.zone, attempt.saved, run.args, context, node.clock.offset),
             )
             answer = child.ask(("run", order), thread=child.loaded[job.name])
             begin()
             failure, packed, outgrown = await answer
         except asyncio.CancelledError as error:
-            await self._interrupt(child, attempt, error)
+            if not await self._interrupt(child, attempt, error):
+                raise
+            failure, packed, _ = child.answer
+        except ChildProcessError as error:
+            if await child.was_swept():
+                raise Shutdown("SIGTERM was sent to all of the node's processes.") from error
             raise
         else:
             attempt.finish()
@@ -147,14 +151,17 @@ class Processes(Pool[JobChild]):
                 self.release(child)
         if failure:
             raise self._explain(failure.rebuild())
-        return packed and await self._unpack(attempt, parts, *packed)
+        return await self._unpack(attempt, parts, *packed) if packed else (None, None)
 
     def _explain(self, error: BaseException) -> BaseException:
-        """Name the likely cause of the errors that come of using a global which the app's lifespan fills in."""
+        """Name a possible cause of the errors that come of using a global which the app's lifespan fills in."""
         settings = self._node.settings
         unset = type(error) in (KeyError, NameError) or (type(error) is AttributeError and "'NoneType'" in str(error))
         if unset and settings.lifespan and not settings.child_lifespan:
-            error.add_note("The app's lifespan does not run in a background process. Use child_lifespan for its setup.")
+            error.add_note(
+                "If this comes of a global that the app's lifespan sets, note that the lifespan does not run in a "
+                "background process. Use child_lifespan for its setup."
+            )
         return error
 
     async def _set_up(self, child: JobChild, message: Message, *, thread: bool = False) -> Any:
@@ -163,16 +170,24 @@ class Processes(Pool[JobChild]):
                 answer = await child.ask(message, thread=thread)
         except TimeoutError:
             child.stop(HURRY)
-            raise ChildProcessError(f"The background process {child.pid} was not ready in {START_LIMIT:g} s.") from None
+            raise ChildProcessError(
+                f"The background process {child.pid} was not ready in {START_LIMIT:g} s. "
+                "Look for slow work at import, in child_lifespan or in a singleton."
+            ) from None
         if isinstance(answer, Failure):
             error = answer.rebuild()
             if isinstance(error, Exception):
                 raise error
-            raise ChildProcessError(f"The background process {child.pid} met {describe_error(error)}.") from error
+            raise ChildProcessError(
+                f"The background process {child.pid} exited while starting: {describe_error(error)}."
+            ) from error
         return answer
 
-    async def _interrupt(self, child: JobChild, attempt: Attempt, error: BaseException) -> None:
-        """The child exits even if the job stops when told, as nothing else would end what the job has started."""
+    async def _interrupt(self, child: JobChild, attempt: Attempt, error: BaseException) -> bool:
+        """Stop the job, and say whether it succeeded first.
+
+        The child exits even if the job stops when told, as nothing else would end what the job has started.
+        """
         cause = attempt.interruption
         child.stop(HURRY if cause is None or isinstance(cause, Shutdown) else INTERRUPT, cause)
         await asyncio.wait([child.gone])
@@ -181,9 +196,17 @@ class Processes(Pool[JobChild]):
                 error.__cause__ = failure.rebuild().__cause__
             case None:
                 error.__cause__ = ChildProcessError(child.gone.result())
+            case None, _, _ if isinstance(cause, Shutdown) and attempt.task:
+                attempt.task.uncancel()
+                attempt.interruption = None
+                attempt.finish()
+                return True
+        return False
 
-    async def _unpack(self, attempt: Attempt, parts: list[bytes], text: str | None, problem: str, data: bytes) -> Any:
-        """Keep a result's JSON for the store, and return the result itself for callers and listeners here."""
+    async def _unpack(
+        self, attempt: Attempt, parts: list[bytes], text: str | None, problem: str, data: bytes
+    ) -> tuple[Any, Encoded]:
+        """The result itself, for callers and listeners here, and its JSON, for the store."""
         run, result = attempt.run, None
         try:
             if parts:
@@ -195,11 +218,7 @@ class Processes(Pool[JobChild]):
         except Exception as error:
             words = "%s: run %s succeeded, but its result cannot be unpickled: %s"
             logger.warning(words, printable(run.job), run.id, describe_error(error))
-        if text:
-            run.result = text
-        elif not attempt.run.home:
-            logger.warning("%s: run %s succeeded, but its result is not kept: %s", printable(run.job), run.id, problem)
-        return result
+        return result, text or ArgumentError(problem)
 
     def _exited(self, child: JobChild, gone: "asyncio.Future[str]") -> None:
         run = child.attempt and child.attempt.run

@@ -52,10 +52,7 @@ class Performer:
         except BaseException as error:
             self._around.send(("answer", self._failure(error)))
         else:
-            plan = code.plan
-            alone = not (code.provider or injector.around or plan.needs or plan.defaults)
-            alone &= all(given == "context" for _, given in plan.given)
-            self._around.send(("answer", alone and plan.style == "sync"))
+            self._around.send(("answer", code.bare and not injector.around and code.plan.style == "sync"))
 
     async def perform(self, order: tuple[Any, ...]) -> None:
         """Execute an attempt on the event loop, as the parent would."""
@@ -115,6 +112,11 @@ class Performer:
 
     def _answer(self, attempt: ChildAttempt, job: Job, result: Any, error: BaseException | None) -> None:
         attempt.conclude()
+        if error is None and attempt.interruption:
+            try:
+                attempt.accept_return()
+            except Exception as cause:
+                result, error = None, cause
         failure = None if error is None else self._failure(error)
         packed = None if result is None else self._pack(attempt, job, result)
         most = self._node.settings.max_process_memory

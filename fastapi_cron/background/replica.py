@@ -14,8 +14,7 @@ from fastapi_cron.clock import Clock
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.injection.discovery import Discovery
 from fastapi_cron.injection.plan import Need, Plan, Plans
-from fastapi_cron.jobs.job import Code, Definition, Job
-from fastapi_cron.jobs.marks import underlying
+from fastapi_cron.jobs.job import Code, Definition
 from fastapi_cron.jobs.rule import load_rule
 
 
@@ -36,11 +35,11 @@ class Replica(Catalog):
             child_lifespan=manifest.lifespan and _load(manifest.lifespan),
         )
         for listed in manifest.jobs:
-            self._add(listed)
+            self._load_job(listed)
         for name, job, rule, exclude, coordinated in manifest.schedules:
             self.schedules[name] = Definition(name, self.jobs[job], load_rule(rule), coordinator=coordinated or None)
-            with suppress(Exception):  # Only `next_runs` would use it here.
-                self.schedules[name].exclude = exclude and exclude.load()
+            self.schedules[name].exclude = _load_exclude(exclude)
+        self.exclude = _load_exclude(manifest.exclude)
         self._at_import = dict(self._overrides)
 
     def overriding(self, overrides: list[Override]) -> dict[Any, Any]:
@@ -58,15 +57,13 @@ class Replica(Catalog):
                 )
         return chosen | {old: new for old, new in self._overrides.items() if self._at_import.get(old) is not new}
 
-    def _add(self, listed: Listed) -> None:
+    def _load_job(self, listed: Listed) -> None:
         try:
             code = self._import(listed.location) if listed.location else self._stand_in(listed)
         except Exception as error:
             self.unloaded[listed.name] = error
             code = self._stand_in(listed)
-        job = self.jobs[listed.name] = Job(listed.name, code, listed.policy, self._arguments_of(code.plan))
-        if listed.primary:
-            self._by_function.setdefault(id(underlying(code.function)), []).append(job)
+        self.add(listed.name, code, listed.policy, primary=listed.primary)
 
     def _import(self, location: Location) -> Code:
         found = Discovery([_load(location.holder)], None, (), self.plans).found
@@ -90,6 +87,11 @@ def _load(reference: Reference) -> Any:
         return reference.load()
     except (AttributeError, KeyError):
         raise _missing(reference) from None
+
+
+def _load_exclude(reference: Reference | None) -> Any:
+    with suppress(Exception):  # Only `next_runs` would use it here.
+        return reference and reference.load()
 
 
 def _missing(reference: Reference) -> ConfigurationError:

@@ -82,6 +82,6 @@ async def operate(node: Node, operation: str, args: Sequence[Any]) -> Any:
             return await getattr(link, f"{operation}_many")(*args)
         case "update":
             done, held = await link.update_many(*args), node.claims.held
-            node.outbox.doubt([held[row.id] for _, row in args[0] if row.id in held])  # It may have cancelled them.
+            node.claims.doubt([held[row.id] for _, row in args[0] if row.id in held])  # It may have cancelled them.
             return done
     return await getattr(link, operation)(*args)

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from fastapi_cron.admin.models import HealthModel, JobDetail, JobSummary, NodeModel, QueueModel, RunDetail, RunSummary
+from fastapi_cron.admin.runs import cancel_unfinished
 from fastapi_cron.cli import views
 from fastapi_cron.cli.exits import Exit, Refusal, reporting
 from fastapi_cron.cli.output import Answer, cell
@@ -67,18 +68,13 @@ async def run(
 ) -> Answer:
     """Queue a run for the fleet, and perhaps follow it to its end."""
     job = await registry.get(name)
-    if arguments or job.kind == "task":
-        try:
-            kwargs = job.parse_kwargs({**job.kwargs, **arguments})
-        except ArgumentError as error:
-            as_json = [
-                key for key, value in arguments.items() if isinstance(value, str) and value.startswith(("[", "{"))
-            ]
-            raise Refusal(f"{error}{f' For JSON, write {as_json[0]}:=...' if as_json else ''}", Exit.USAGE) from error
-        made = await registry.enqueue(job.target, **kwargs)
-    else:
-        made = await job.trigger()
-    if not any(node.work and made.queue in (node.queues or [made.queue]) for node in await registry.nodes()):
+    try:
+        kwargs = job.parse_kwargs(arguments)
+    except ArgumentError as error:
+        as_json = [key for key, value in arguments.items() if isinstance(value, str) and value.startswith(("[", "{"))]
+        raise Refusal(f"{error}{f' For JSON, write {as_json[0]}:=...' if as_json else ''}", Exit.USAGE) from error
+    made = await job.trigger(**kwargs)
+    if not any(node.works_on(made.queue) for node in await registry.nodes()):
         _tell(f"No live node works on the queue {cell(made.queue)}. The run waits for one.")
     if not wait and timeout is None:
         return Answer(await RunDetail.read(made), made.id)
@@ -101,12 +97,7 @@ async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) ->
 
 async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
     """Cancel runs."""
-
-    async def act(run: Run[Any]) -> None:
-        if not await run.cancel():
-            raise RunStateError(f"Run {run.id} has already finished.")
-
-    return await _each(registry, run_ids, act)
+    return await _each(registry, run_ids, cancel_unfinished)
 
 
 async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:

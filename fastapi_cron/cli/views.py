@@ -48,9 +48,7 @@ def run(model: RunDetail) -> str:
 
 def health(model: HealthModel, problems: list[str], nodes: Sequence[NodeModel], queues: Sequence[QueueModel]) -> str:
     """The verdict, then the nodes and the queues."""
-    node_rows = (
-        (node.id, node.seen_at, node.running, ",".join(node.queues or ["all"]) if node.work else None) for node in nodes
-    )
+    node_rows = ((node.id, node.seen_at, node.running, _queues(node)) for node in nodes)
     queue_rows = (
         (queue.name, queue.paused, queue.counts.queued, queue.counts.running, queue.counts.failed, queue.next_due_at)
         for queue in queues
@@ -61,6 +59,12 @@ def health(model: HealthModel, problems: list[str], nodes: Sequence[NodeModel], 
         table(["node", "seen", "running", "queues"], node_rows),
         table(["queue", "paused", "queued", "running", "failed", "next due"], queue_rows),
     )
+
+
+def _queues(node: NodeModel) -> str | None:
+    if not node.work:
+        return None
+    return "all" if node.queues is None else ",".join(node.queues) or None
 
 
 def _took(run: RunSummary) -> str | None:

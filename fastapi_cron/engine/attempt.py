@@ -63,7 +63,7 @@ class Attempt(BaseAttempt):
     def concerns_schedule(self) -> bool:
         """Whether the way it ended may move its schedule, or depends on that still being there."""
         run = self.run
-        return run.follows or self.next_fire is not None or (run.state == "queued" and run.fire is not None)
+        return run.follows or self.next_fire is not None or (run.state == "queued" and run.zone is not None)
 
     def now(self) -> datetime:
         return in_zone(self.node.clock.now(), self.run.zone or self.node.settings.timezone)

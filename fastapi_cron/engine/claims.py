@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fastapi_cron.attempt import ClaimLost
+from fastapi_cron.clock import NEVER
 from fastapi_cron.engine.attempt import Attempt
+from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.link import Link
+from fastapi_cron.engine.outcomes import LOST
 from fastapi_cron.engine.run import CANCEL, RunData
 from fastapi_cron.errors import StoreError
 from fastapi_cron.jobs.job import Job
@@ -16,45 +19,48 @@ from fastapi_cron.stores.base import Query, Row
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
-LOST = "its lease ran out, so the fleet has taken the run back and this attempt's outcome is refused"
 
+class Claims(Duty):
+    """Read by the heartbeat's thread, and changed only on the node's loop. As a duty, it looks into doubts."""
 
-class Claims:
-    """Read by the heartbeat's thread, and changed only on the node's loop."""
+    doing = "Checking claims"
 
     def __init__(self, node: "Node") -> None:
+        super().__init__(node)
         self.held: dict[str, Attempt] = {}
         """By run id, from the claim until the outcome is stored."""
         self.in_flight: dict[str, int] = {}
         """The tokens of claims whose answer has not been read yet, and when each was sent."""
         self.doubtful: set[str] = set()
         """The tokens of claims whose answer never came."""
-        self._node = node
+        self._doubted: list[Attempt] = []
 
     @contextmanager
     def claiming(self) -> Iterator[str]:
         """A new token, watched over while the block claims runs with it and takes them."""
-        token = self._node.token()
-        self.in_flight[token] = self._node.clock.now()
+        token = self.node.token()
+        self.in_flight[token] = self.node.clock.now()
         try:
             yield token
         except StoreError:
             self.doubtful.add(token)
-            self._node.worker.wake()
+            self.node.worker.wake()
             raise
         finally:
             del self.in_flight[token]
 
     def preclaim(self, run: RunData, job: Job, token: str) -> None:
-        """Mark a run that is about to be stored as claimed, if this node could start it at once."""
-        node, policy = self._node, job.policy
+        """Mark a run that is about to be stored, and needs no slot, as claimed, if this node could start it at once."""
+        node, policy = self.node, job.policy
         held_up = policy.limited or node.stopping or policy.queue in node.worker.paused
         if node.running and node.settings.works_on(policy.queue) and not held_up:
             run.state, run.token, run.due = "running", token, run.created + node.lease_of(run)
+            if run.lease and run.lease < node.shortest_lease:
+                node.heartbeat.hurry(run.lease)
 
     def take(self, run: RunData) -> Attempt:
         """Start executing a run that has just been claimed."""
-        node = self._node
+        node = self.node
         if earlier := self.held.get(run.id):
             self._lose(earlier)
         attempt = self.held[run.id] = Attempt(node, run, node.catalog.jobs[run.target])
@@ -68,14 +74,26 @@ class Claims:
 
     async def recover(self) -> list[Row]:
         """The rows that doubtful claims did get, with their leases renewed."""
-        node, tokens = self._node, set(self.doubtful)
+        node, tokens = self.node, set(self.doubtful)
         rows = await renew_by_token(node.link, tokens, node.clock.now() + node.settings.lease)
         self.doubtful -= tokens
         return [row for row in rows if row.id not in self.held]
 
+    def doubt(self, attempts: Sequence[Attempt]) -> None:
+        """Verify these claims soon, however long the store is away."""
+        if attempts:
+            self._doubted += attempts
+            self.wake()
+
+    async def step(self) -> int:
+        doubted = self._doubted[:]
+        await self.verify(doubted)
+        del self._doubted[: len(doubted)]
+        return NEVER
+
     async def verify(self, attempts: Sequence[Attempt]) -> None:
         """Learn why the store refused a write for each of these, and tell those still executing to stop."""
-        rows = await self._node.link.fetch_many([attempt.run.id for attempt in attempts])
+        rows = await self.node.link.fetch_many([attempt.run.id for attempt in attempts])
         for attempt in attempts:
             run, row = attempt.run, rows.get(attempt.run.id)
             if attempt.ending or (row and row.token == run.token):
@@ -88,7 +106,7 @@ class Claims:
 
     def _lose(self, attempt: Attempt) -> None:
         self.drop(attempt)
-        attempt.interrupt(ClaimLost(LOST))
+        attempt.interrupt(ClaimLost(LOST.reason))
 
 
 async def renew_by_token(link: Link, tokens: Collection[str], until: int) -> list[Row]:

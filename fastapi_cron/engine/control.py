@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from fastapi_cron.clock import DAY, NEVER
+from fastapi_cron.clock import NEVER
 from fastapi_cron.engine import fires
-from fastapi_cron.engine.entry import PREFIX, Entry
+from fastapi_cron.engine.entry import PREFIX, Entry, from_record
 from fastapi_cron.engine.fires import Cursor, Halt
+from fastapi_cron.engine.firing import report_dropped
 from fastapi_cron.engine.lanes import PAUSED
+from fastapi_cron.engine.retention import AFTERLIFE
 from fastapi_cron.engine.timetable import Stored
 from fastapi_cron.errors import DuplicateJobError, NotRunningError
 from fastapi_cron.events import Event, EventInfo
@@ -58,7 +60,9 @@ async def add(node: "Node", definition: Definition, replace: bool) -> Entry:
                 raise DuplicateJobError(f"{name!r} is declared in the code of another node. Choose another name.")
             before, after = await node.timetable.edit(name, define)
         assert after
-        entry = Entry(name, definition.job, *after)
+        entry = node.timetable.added_entry(name, *after)
+    if before:
+        await report_dropped(node, entry, before[1], entry.cursor)
     if before != (entry.rule, entry.cursor) and not entry.cursor.halt:
         node.events.emit(EventInfo(Event.JOB_STARTED, name))
     return entry
@@ -69,11 +73,11 @@ async def remove(node: "Node", name: str) -> bool:
     entry = node.timetable.entries.get(name)
     if entry and entry.rule.added:
         node.timetable.discard(entry)
+        await report_dropped(node, entry, entry.cursor, None)
         existed = True
     elif entry:
         existed = await _set_halt(node, entry, "removed")
-    elif is_name(name) and await node.link.read(PREFIX + name):
-        await node.timetable.edit(name, lambda stored: None)
+    elif is_name(name) and await _remove_stored(node, name):
         await _expire_history(node, name)
         existed = True
     else:
@@ -122,7 +126,7 @@ async def _set_halt(node: "Node", entry: Entry, halt: Halt) -> bool:
             raise node.catalog.missing(entry.name)
         rule, cursor = stored
         if halt:
-            return rule, cursor._replace(halt=halt, waiting=() if rule.schedule else cursor.waiting)
+            return rule, fires.stop(rule, cursor, halt)
         return rule, fires.resume(rule, cursor, now) if cursor.halt else cursor
 
     if entry.local and entry.rule.added:
@@ -132,12 +136,33 @@ async def _set_halt(node: "Node", entry: Entry, halt: Halt) -> bool:
         before, after = await node.timetable.edit(entry.name, edit)
         if after and entry.rule.added:
             entry.rule, entry.cursor = after
+    if before:
+        await report_dropped(node, entry, before[1], entry.cursor)
     was = before[1].halt if before else ""
     return was != halt and (was, halt) != ("disabled", "stopped")
+
+
+async def _remove_stored(node: "Node", name: str) -> bool:
+    """Delete a schedule that this node does not declare, unless another live node does. Says if this call did."""
+    link = node.link
+    while record := await link.read(PREFIX + name):
+        stored = from_record(record)
+        if not (stored and stored[0].added) and await node.fleet.declares(name):
+            return False
+        # A store cannot say which of two deletions came first, so the record is blanked before it is deleted.
+        blank = Record(record.name, node.token())
+        if record.value and await link.swap(Change(record.version, blank)) != "applied":
+            continue
+        await link.swap(Change(blank.version if record.value else record.version, Record(record.name, "")))
+        node.announce()
+        if stored:
+            await report_dropped(node, node.timetable.added_entry(name, *stored), stored[1], None)
+        return bool(record.value)
+    return False
 
 
 async def _expire_history(node: "Node", name: str) -> None:
     """Successes that were kept by number would otherwise outlive their schedule for ever."""
     link = node.link
     while rows := await link.find(Query(["succeeded"], job=name, due_from=NEVER), MAX_BATCH):
-        await link.update_many([(row.token, row._replace(due=node.clock.now() + DAY)) for row in rows])
+        await link.update_many([(row.token, row._replace(due=node.clock.now() + AFTERLIFE)) for row in rows])

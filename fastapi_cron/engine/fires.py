@@ -7,7 +7,8 @@ from datetime import datetime
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from fastapi_cron.clock import DAY, NEVER, SECOND, to_datetime
+from fastapi_cron.clock import NEVER, SECOND, to_datetime
+from fastapi_cron.engine.retention import AFTERLIFE
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.rule import Rule
 from fastapi_cron.schedules import Interval
@@ -18,13 +19,17 @@ LOOKAHEAD = 10_000
 """How many excluded fires in a row are searched for one that is not."""
 LEAST_GRACE = 25
 """No timer is more punctual than this."""
+_OVERLAP = {
+    "skip": 'skipped, as the previous run has not finished. Set overlap="queue" or "allow" to run such fires',
+    "queue": 'skipped, as the previous run has not finished and a fire is waiting. Set overlap="allow" to run both',
+}
 
 Halt = Literal["", "stopped", "disabled", "removed"]
 Exclude = Callable[[datetime], bool] | None
 
 
 class Cursor(NamedTuple):
-    """How far a schedule has got."""
+    """How far a schedule has got. It is stored as a list: never add a field, as earlier releases would start afresh."""
 
     origin: int
     """When it was registered. Relative text in the rule counts from here."""
@@ -100,6 +105,21 @@ def redefine(old: Rule, cursor: Cursor, new: Rule, now: int) -> Cursor:
     return cursor._replace(origin=now, due=NEVER if ended else due, runs=runs)
 
 
+def stop(rule: Rule, cursor: Cursor, halt: Halt) -> Cursor:
+    """The cursor of a schedule that is stopped or removed. Only a timeout keeps a fire that was waiting."""
+    return cursor._replace(halt=halt, waiting=() if rule.schedule else cursor.waiting)
+
+
+def dropped(before: Cursor, after: Cursor | None) -> Note | None:
+    """The note for the waiting fires that a stop, a removal or a change has dropped, if there were any."""
+    if not before.waiting or (after and after.waiting):
+        return None
+    count, halt = len(before.waiting), after.halt if after else "removed"
+    fires = "1 waiting fire was" if count == 1 else f"{count:,} waiting fires were"
+    reason = f"{fires} dropped, as the schedule was {halt or 'changed'}"
+    return Note(Event.EXECUTION_SKIPPED, before.waiting[0], reason, count)
+
+
 def resume(rule: Rule, cursor: Cursor, now: int) -> Cursor:
     """The cursor of a stopped schedule that is started. Only a timeout is still owed its fire."""
     due = cursor.due
@@ -165,14 +185,14 @@ def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude
         elif fresh and len(waiting) < 2 - busy and (rule.overlap == "queue" or cursor.moved or not rule.schedule):
             waiting = (*waiting, fresh[0])
         elif fresh:
-            notes.append(Note(Event.EXECUTION_OVERLAP, fresh[0], "skipped, as the previous run has not finished"))
+            notes.append(Note(Event.EXECUTION_OVERLAP, fresh[0], _OVERLAP[rule.overlap]))
     if start is None and waiting and not busy:
         start, waiting = waiting[0], waiting[1:]
     runs = cursor.runs + (start is not None and rule.max_executions is not None)
     if start is not None and runs == rule.max_executions:
         due, waiting = NEVER, ()
         notes.append(Note(Event.EXECUTION_MAX_REACHED, start, f"this is the last of its {runs} runs"))
-    look = now + SECOND if waiting else now + DAY if due == NEVER and rule.added and not rule.schedule else NEVER
+    look = now + SECOND if waiting else now + AFTERLIFE if due == NEVER and rule.added and not rule.schedule else NEVER
     moved = cursor.moved and due == cursor.due
     return Decision(Cursor(cursor.origin, due, last, runs, waiting, look, moved), start, exclusive, tuple(notes))
 

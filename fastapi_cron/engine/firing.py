@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from fastapi_cron.clock import DAY
 from fastapi_cron.engine import fires
 from fastapi_cron.engine.entry import Entry, to_record
 from fastapi_cron.engine.fires import Cursor, Decision
+from fastapi_cron.engine.retention import retire
 from fastapi_cron.engine.run import RunData
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event
@@ -38,10 +38,11 @@ class Decider:
         return last[3]
 
 
-def make_run(entry: Entry, job: Job, fire: int | None, now: int) -> RunData:
-    """A queued run of a schedule: for a fire, or off schedule."""
-    run, rule = RunData.new(entry.name, job, now), entry.rule
-    run.fire, run.zone, run.args, run.declared = fire, rule.timezone, rule.args, not rule.added
+def make_run(entry: Entry, job: Job, fire: int | None, now: int, args: str = "", context: str = "") -> RunData:
+    """A queued run of a schedule: for a fire, or off schedule. It has the schedule's arguments unless given others."""
+    rule = entry.rule
+    run = RunData.new(entry.name, job, now, args or rule.args, context)
+    run.fire, run.zone, run.bypass = fire, rule.timezone, "" if rule.added else rule.kind
     if entry.local:
         run.home = entry
     if rule.lease:
@@ -49,8 +50,6 @@ def make_run(entry: Entry, job: Job, fire: int | None, now: int) -> RunData:
     if rule.follows_runs:
         run.follows = True
         run.brief = rule.added and not rule.schedule
-    if job.policy.concurrency_key:
-        run.group = job.group(rule.args)
     return run
 
 
@@ -64,22 +63,27 @@ async def advance(node: "Node", entries: Sequence[Entry], as_of: int) -> list[En
 
     Lateness is judged `as_of` when the node came to this round of fires, so that a long round does not miss its own.
     """
-    stale: list[Entry] = []
     # Assume that no earlier run is unfinished. Where the store says that one is, decide again.
-    for busy in (False, True):
-        if not entries:
-            break
-        if busy:
-            # This node may know that the run has ended, and not have said so yet.
-            await node.outbox.flush()
-            entries, lost = await _try(node, entries, as_of, False)
-            stale += lost
-        entries, lost = await _try(node, entries, as_of, busy)
+    taken, stale = await _try(node, entries, as_of, busy=False)
+    if taken:
+        # This node may know that the run has ended, and not have said so yet.
+        await node.outbox.flush()
+        taken, lost = await _try(node, taken, as_of, busy=False)
         stale += lost
+    if taken:
+        stale += (await _try(node, taken, as_of, busy=True))[1]
     return stale
 
 
-async def _try(node: "Node", entries: Sequence[Entry], as_of: int, busy: bool) -> tuple[list[Entry], list[Entry]]:
+async def report_dropped(node: "Node", entry: Entry, before: Cursor, after: Cursor | None) -> None:
+    """Log, emit and keep a note of the waiting fires that went when a schedule's cursor was replaced."""
+    if note := fires.dropped(before, after):
+        node.reporter.note(entry.name, entry.rule, note)
+        if entry.job and not entry.local:
+            await _keep_skips(node, [_skip_row(node, entry, entry.job, note, node.clock.now())])
+
+
+async def _try(node: "Node", entries: Sequence[Entry], as_of: int, *, busy: bool) -> tuple[list[Entry], list[Entry]]:
     """Returns the entries whose overlap key was taken, and those that were stale."""
     now, jitter = node.clock.now(), node.clock.real
     decider, taken, stale, skips = Decider(as_of, jitter), list[Entry](), list[Entry](), list[Row]()
@@ -106,8 +110,8 @@ async def _try(node: "Node", entries: Sequence[Entry], as_of: int, busy: bool) -
                 node.reporter.note(entry.name, entry.rule, note)
                 if note.event is not Event.EXECUTION_MAX_REACHED and entry.job:
                     skips.append(_skip_row(node, entry, entry.job, note, now))
-    with suppress(StoreError):  # They have been logged and emitted, and are not worth holding a schedule for.
-        await node.link.insert_many(skips)
+    if skips:
+        await _keep_skips(node, skips)
     return taken, stale
 
 
@@ -118,14 +122,19 @@ def _stored_run(node: "Node", entry: Entry, decision: Decision, now: int, token:
     run.due = min(decision.fire, now)
     if decision.exclusive:
         run.key = run.unique = overlap_key(entry.name)
-    if run.declared:
+    if run.bypass:
         node.claims.preclaim(run, entry.job, token)
     return run
 
 
 def _skip_row(node: "Node", entry: Entry, job: Job, note: fires.Note, now: int) -> Row:
-    skip = make_run(entry, job, note.fire, now)
-    skip.state, skip.args, skip.due = "skipped", "{}", now + (job.policy.keep or 30 * DAY)
+    skip = make_run(entry, job, note.fire, now, "{}")
+    retire(skip, job.policy, now, "skipped")
     skip.error, skip.message = note.reason, note.event
     node.pruner.watch(skip)
     return skip.row("new")
+
+
+async def _keep_skips(node: "Node", skips: Sequence[Row]) -> None:
+    with suppress(StoreError):  # They have been logged and emitted, and are not worth holding a schedule for.
+        await node.link.insert_many(skips)

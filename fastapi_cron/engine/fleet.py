@@ -3,8 +3,7 @@
 import os
 import socket
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,9 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 from fastapi_cron.clock import MINUTE
 from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.entry import PREFIX, Entry
-from fastapi_cron.engine.lanes import read_added_lane, read_lane
 from fastapi_cron.engine.registration import register
-from fastapi_cron.jobs.rule import Rule, load_rule
+from fastapi_cron.jobs.rule import KINDS, Rule, load_rule
+from fastapi_cron.settings import Workplace
 from fastapi_cron.stores.base import Change, Record
 from fastapi_cron.text import digest
 
@@ -26,7 +25,7 @@ NODES, INVENTORIES = "node/", "inventory/"
 
 
 @dataclass
-class Member:
+class Member(Workplace):
     """What a node says about itself at each heartbeat."""
 
     id: str
@@ -40,6 +39,8 @@ class Member:
     running: int
     digest: str
     """A digest of its inventory."""
+    off: list[str] = field(default_factory=list)
+    """The kinds of schedule that are switched off on it."""
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Inventory:
     """Names by queue."""
     rules: dict[str, list[str]]
     """The names of the schedules that fire from the store, by rule."""
+    local: list[str] = field(default_factory=list)
+    """The names of the other schedules, unless they are among `jobs`."""
 
 
 _MEMBER, _INVENTORY = TypeAdapter(Member), TypeAdapter(Inventory)
@@ -93,6 +96,7 @@ class Fleet(Duty):
             queues=None if settings.queues is None else sorted(settings.queues),
             running=len(node.runner.active),
             digest=self._digest,
+            off=[kind for kind in KINDS if not settings.fires(kind)],
         )
         values = {INVENTORIES: self._inventory_text} if introduce else {}
         values[NODES] = _MEMBER.dump_json(member).decode()
@@ -112,29 +116,15 @@ class Fleet(Duty):
                 continue
         return sorted(members, key=lambda member: (member.started, member.id), reverse=True)
 
-    async def unknown_jobs(self, lanes: Iterable[str]) -> list[str]:
-        """The jobs whose queued runs or added schedules no live node can take."""
-        wanted: set[tuple[str, str | None]] = set()
-        for name in lanes:
-            if lane := read_lane(name):
-                wanted.add((lane.target, lane.queue))
-            elif added := read_added_lane(name):
-                wanted.add((added[1], None))
-        for member in await self.members() if wanted else ():
-            if member.work and member.expires > self.clock.now() and (inventory := await self._inventory_of(member)):
-                homes = {job: queue for queue, jobs in inventory.jobs.items() for job in jobs}
-                wanted = {
-                    (job, queue)
-                    for job, queue in wanted
-                    if job not in homes or (member.queues is not None and (queue or homes[job]) not in member.queues)
-                }
-        return sorted({job for job, _ in wanted})
+    async def live(self) -> list[Member]:
+        """The nodes that are alive, most recently started first."""
+        return self._alive(await self.members())
 
     async def declares(self, name: str) -> bool:
-        """Whether the code of any live node declares a schedule of this name."""
-        for member in await self.members():
-            inventory = await self._inventory_of(member) if member.expires > self.clock.now() else None
-            if inventory and any(name in names for names in (*inventory.jobs.values(), *inventory.rules.values())):
+        """Whether the code of any live node declares a job or a schedule of this name."""
+        for member in await self.live():
+            found = await self.inventory_of(member)
+            if found and any(name in names for names in (*found.jobs.values(), *found.rules.values(), found.local)):
                 return True
         return False
 
@@ -149,11 +139,15 @@ class Fleet(Duty):
             )
         return now + node.settings.lease // 4
 
+    def _alive(self, members: list[Member]) -> list[Member]:
+        now = self.clock.now()
+        return [member for member in members if member.expires > now]
+
     def _summarise(self, members: list[Member]) -> object:
         """Something that changes whenever the definitions in force might."""
         if all(member.digest == self._digest for member in members):
             return ()
-        return [(member.id, member.expires > self.clock.now()) for member in members]
+        return [member.id for member in members], [member.id for member in self._alive(members)]
 
     async def _reconcile(self, entries: list[Entry], *, boot: bool) -> None:
         while True:
@@ -168,11 +162,10 @@ class Fleet(Duty):
 
     async def _newer_rules(self, members: list[Member]) -> dict[str, Rule]:
         """The definitions of live nodes that started after this one. The newest prevails."""
-        later = [each for each in members if (each.started, each.id) > (self.started, self.node.id)]
-        later = [member for member in later if member.expires > self.clock.now()]
+        later = [each for each in self._alive(members) if (each.started, each.id) > (self.started, self.node.id)]
         rules: dict[str, Rule] = {}
         for member in reversed(later) if any(each.digest != self._digest for each in later) else ():
-            inventory = await self._inventory_of(member)
+            inventory = await self.inventory_of(member)
             for text, names in inventory.rules.items() if inventory else ():
                 try:
                     rules.update(dict.fromkeys(names, load_rule(text)))
@@ -180,7 +173,8 @@ class Fleet(Duty):
                     continue
         return rules
 
-    async def _inventory_of(self, member: Member) -> Inventory | None:
+    async def inventory_of(self, member: Member) -> Inventory | None:
+        """What a node's code declares, unless that cannot be read."""
         if member.digest not in self._inventories and (record := await self.node.link.read(INVENTORIES + member.id)):
             try:
                 inventory = _INVENTORY.validate_json(record.value)
@@ -197,6 +191,8 @@ class Fleet(Duty):
         for name, definition in self.node.catalog.schedules.items():
             if not definition.local:
                 inventory.rules.setdefault(definition.rule.json, []).append(name)
+            elif name not in self.node.catalog.jobs:
+                inventory.local.append(name)
         return _INVENTORY.dump_json(inventory).decode()
 
     @cached_property

@@ -31,13 +31,17 @@ class Heartbeat(Duty):
 
     def __init__(self, node: "Node") -> None:
         super().__init__(node)
-        self._interval = min(SECOND, node.shortest_lease // 4)
         self._link: Link | None = node.link
         self._present = self.clock.now()
         self._loop_seen = time.monotonic()
         self._thread: threading.Thread | None = None
         self._quit = threading.Event()
-        self._end_thread: Callable[[], None] = lambda: None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._ended = asyncio.Event()
+
+    @property
+    def _interval(self) -> int:
+        return min(SECOND, self.node.shortest_lease // 4)
 
     def begin(self) -> None:
         """Start beating."""
@@ -56,9 +60,16 @@ class Heartbeat(Duty):
             await wind_down([self], LAST_BEAT)
             return
         self._quit.set()
-        with suppress(RuntimeError):  # Its loop has already closed.
-            self._end_thread()
+        self._call_on_thread(self._ended.set)
         await self.node.injector.threads.run(partial(self._thread.join, 2 * LAST_BEAT), None)
+
+    def hurry(self, lease: int) -> None:
+        """Beat now, and from now on often enough for this lease."""
+        self.node.shortest_lease = min(self.node.shortest_lease, lease)
+        if self._thread:
+            self._call_on_thread(self.wake)
+        else:
+            self.wake()
 
     async def step(self) -> int:
         node, clock = self.node, self.clock
@@ -85,10 +96,16 @@ class Heartbeat(Duty):
         for lease, attempts in by_lease.items():
             kept = await link.renew_many([(attempt.run.id, attempt.run.token) for attempt in attempts], now + lease)
             if refused := [each for each, held in zip(attempts, kept, strict=True) if not held and not each.ending]:
-                node.call_soon(node.outbox.doubt, refused)
+                node.call_soon(node.claims.doubt, refused)
         # A blocked loop cannot read the answer to its last claim, yet will execute those runs.
         if slow := {token for token, sent in node.claims.in_flight.copy().items() if now - sent >= self._interval}:
             await renew_by_token(link, slow, now + node.settings.lease)
+
+    def _call_on_thread(self, callback: Callable[[], object]) -> None:
+        """Before the thread has its loop there is no need, as it then reads the latest state for itself."""
+        if self._loop:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(callback)
 
     def _see_loop(self) -> None:
         self._loop_seen = time.monotonic()
@@ -105,15 +122,10 @@ class Heartbeat(Duty):
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-        def end() -> None:
-            loop.call_soon_threadsafe(ended.set)
-
-        self._end_thread = end
+        self._loop = asyncio.get_running_loop()
         self.start(self._present + self._interval)
         if not self._quit.is_set():
-            await ended.wait()
+            await self._ended.wait()
         await wind_down([self], LAST_BEAT)
         if self._link:
             with suppress(StoreError):

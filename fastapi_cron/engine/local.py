@@ -1,6 +1,7 @@
 """Keeping the runs that never touch the store: their retries, history and coordinator."""
 
 import asyncio
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from fastapi_cron.engine.outcomes import SUCCESS, Ending
 from fastapi_cron.engine.run import CANCEL, RunData, local_runs
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Job
+from fastapi_cron.schedules import describe_duration
 from fastapi_cron.stores.base import FINISHED
 from fastapi_cron.taskset import TaskSet
 from fastapi_cron.text import describe_error
@@ -54,18 +56,16 @@ class LocalRuns:
         node, run = self._node, attempt.run
         if ending is not SUCCESS:
             if run.state == "queued" and node.stopping:
-                ending = self._abandon(attempt.target_job, run)
-            elif entry.cursor.halt == "removed":
-                ending = outcomes.orphan(run, attempt.target_job.policy, node.clock.now()) or ending
+                ending = attempt.ending = self._abandon(attempt.target_job, run)
             node.reporter.log(run, ending)
-        if run.follows or attempt.next_fire is not None:
+        if run.follows or attempt.next_fire is not None or run.state == "queued":
             node.timetable.settle_local(entry, attempt)
         if run.state == "queued":
             self._wait(entry, attempt.target_job, run)
         else:
-            self._end(entry, run, attempt)
-        if node.events.heard:
-            node.reporter.ending(run, ending, attempt.attempt, attempt.result)
+            self._end(entry, run)
+        if node.events.heard or node.runs.waiters:
+            node.report_ending(run, attempt.ending or ending, attempt)
 
     def find(self, run_id: str) -> tuple[Entry, RunData] | None:
         """A local run that is still remembered."""
@@ -81,8 +81,8 @@ class LocalRuns:
             stopping, node = self._node.stopping, self._node
             ending = self._abandon(job, run) if stopping else outcomes.cancel(run, job.policy, node.clock.now())
             node.reporter.log(run, ending)
-            self._end(entry, run, None)
-            node.reporter.ending(run, ending)
+            self._end(entry, run)
+            node.report_ending(run, ending, None)
             return True
         for attempt in self._node.runner.active:
             if attempt.run is run:
@@ -105,6 +105,18 @@ class LocalRuns:
             entry.active += 1
         self._wait(entry, job, run)
 
+    def expire(self, now: int) -> None:
+        """Forget the finished runs that are older than their job's `keep`."""
+        for entry in self._node.timetable.entries.values():
+            if entry.history and entry.job and entry.job.policy.keep:
+                self.forget(entry, lambda run: run.due <= now)
+
+    def forget(self, entry: Entry, unwanted: Callable[[RunData], bool]) -> int:
+        """Drop some of a schedule's finished runs, and return how many."""
+        before = len(entry.history)
+        entry.history[:] = [run for run in entry.history if not (run.state in FINISHED and unwanted(run))]
+        return before - len(entry.history)
+
     async def close(self, seconds: float) -> None:
         """Let coordinators hear of the last runs."""
         await self._gates.close(seconds)
@@ -123,7 +135,7 @@ class LocalRuns:
     def _abandon(self, job: Job, run: RunData) -> Ending:
         return outcomes.cancel(run, job.policy, self._node.clock.now(), "the process that it belongs to is stopping")
 
-    def _end(self, entry: Entry, run: RunData, attempt: Attempt | None) -> None:
+    def _end(self, entry: Entry, run: RunData) -> None:
         node, history = self._node, entry.history
         entry.active -= 1
         oldest = 0
@@ -136,8 +148,6 @@ class LocalRuns:
             node.timetable.poke_local(entry)
         if entry.coordinator is not None and run.fire is not None:
             self._gates.add(node.clock.spawn(self._complete(entry, run.fire)))
-        if node.runs.waiters and "id" in vars(run):
-            node.runs.tell(run, attempt)
 
     def _key(self, entry: Entry, fire: int) -> str:
         return f"{self._node.settings.namespace}:{entry.name}:{to_datetime(fire).isoformat()}"
@@ -147,11 +157,13 @@ class LocalRuns:
         lease = timedelta(milliseconds=node.lease_of(run))
         note = Note(Event.EXECUTION_SKIPPED, fire, "skipped, as the coordinator gave it to another node")
         try:
-            async with asyncio.timeout(lease.total_seconds()):
+            async with asyncio.timeout(lease.total_seconds()) as limit:
                 chosen = await entry.coordinator.should_run(self._key(entry, fire), lease)
         except Exception as error:
             chosen = False
-            note = note._replace(reason=f"skipped, as the coordinator raised {describe_error(error)}", error=error)
+            late = f"did not answer within the lease of {describe_duration(node.lease_of(run))}"
+            problem = late if limit.expired() else f"raised {describe_error(error)}"
+            note = note._replace(reason=f"skipped, as the coordinator {problem}", error=error)
         if chosen:
             entry.history.append(run)
             self._start(job, run, node.clock.now())

@@ -12,15 +12,17 @@ from typing import Any
 
 from fastapi_cron.catalog import Catalog
 from fastapi_cron.clock import Clock
-from fastapi_cron.engine import pruner
+from fastapi_cron.engine import coverage, pruner
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.claims import Claims
+from fastapi_cron.engine.coverage import Coverage
 from fastapi_cron.engine.duty import wind_down
 from fastapi_cron.engine.fleet import Fleet
 from fastapi_cron.engine.heartbeat import Heartbeat
 from fastapi_cron.engine.link import Link
 from fastapi_cron.engine.local import LocalRuns
 from fastapi_cron.engine.outbox import Outbox
+from fastapi_cron.engine.outcomes import Ending
 from fastapi_cron.engine.poller import Poller
 from fastapi_cron.engine.reach import Reach
 from fastapi_cron.engine.reporter import Reporter
@@ -64,13 +66,14 @@ class Node:
         self.shortest_lease = min(
             [settings.lease, *(each.rule.lease for each in catalog.schedules.values() if each.rule.lease)]
         )
+        """Among the declared leases and those of the runs claimed so far. It sets the heartbeat's pace."""
         self._serial = itertools.count(1)
         self._announcing: asyncio.Task[None] | None = None
         self._unannounced = False
 
         self.propagation = Propagation(settings.propagate)
         self.events = Emitter()
-        self.reporter = Reporter(self.events)
+        self.reporter = Reporter(self.events, self.propagation)
         self.reach = Reach(self)
         self.link = Link(store, clock, self.reach.observe)
         self.claims = Claims(self)
@@ -86,9 +89,10 @@ class Node:
         self.link.on_queued = self.worker.hint
         self.poller = Poller(self)
         self.fleet = Fleet(self)
+        self.coverage = Coverage(self)
         self.pruner = pruner.Pruner(self)
         self._rescuer = Rescuer(self)
-        self._heartbeat = Heartbeat(self)
+        self.heartbeat = Heartbeat(self)
 
     async def open(self) -> None:
         """Connect to the store, and take up its clock."""
@@ -116,20 +120,28 @@ class Node:
         next_poll, now = await self.poller.step(), self.clock.now()
         self.timetable.start(now)
         self.running = True
-        self._heartbeat.begin()
+        self.heartbeat.begin()
         self.loop.call_soon(self.events.emit, EventInfo(Event.SCHEDULER_STARTED))
-        for duty in (self.local_ticker, self.declared_ticker, self.added_ticker, self.worker, self._rescuer):
+        for duty in (
+            self.local_ticker,
+            self.declared_ticker,
+            self.added_ticker,
+            self.worker,
+            self.claims,
+            self._rescuer,
+        ):
             duty.start()
         self.poller.start(next_poll)
         self.fleet.start(now + self.settings.lease // 4)
         self.pruner.start(now + pruner.INTERVAL)
+        self.coverage.start(now + coverage.INTERVAL)
 
     async def stop(self, patience: float) -> None:
         """Stop firing, give runs `patience` seconds, and hand back the rest."""
         self.stopping = True
         deadline = self.loop.time() + patience
         tickers = self.local_ticker, self.declared_ticker, self.added_ticker
-        duties = *tickers, self.worker, self.poller, self.fleet, self.pruner, self._rescuer
+        duties = *tickers, self.worker, self.poller, self.fleet, self.coverage, self.pruner, self._rescuer
         self.local.cancel_waiting()
         try:
             await wind_down(duties, max(patience, FAREWELL))
@@ -142,14 +154,15 @@ class Node:
         self.runner.interrupt_all()
         await self.runner.wait(UNWIND)
         for attempt in self.runner.active:
-            fate = "ends with the process" if attempt.run.home else "is left to its lease"
-            logger.warning(
-                "%s: run %s did not stop when told to, and %s.", printable(attempt.job), attempt.run_id, fate
-            )
+            fate = "It ends with the process" if attempt.run.home else "Another node runs it again once its lease ends"
+            logger.warning("%s: run %s did not stop when told to. %s.", printable(attempt.job), attempt.run_id, fate)
         if unwritten := await self.outbox.close(FAREWELL if self.reach.error else 5):
-            logger.error("%d outcomes could not be written. Their runs are left to their leases.", unwritten)
+            logger.error(
+                "%d outcomes could not be written. Another node runs each again once its lease ends.", unwritten
+            )
         await self.local.close(FAREWELL)
-        await self._heartbeat.end()
+        await self.heartbeat.end()
+        await wind_down([self.claims], 0)
         self.running = False
         if not self.reach.error:
             with suppress(StoreError):
@@ -162,20 +175,25 @@ class Node:
         return f"{self.id}:{next(self._serial)}"
 
     def lease_of(self, run: RunData) -> int:
-        """How long each renewal of this run's claim lasts. It is never too short for the heartbeat."""
-        return max(run.lease, self.shortest_lease) if run.lease else self.settings.lease
+        """How long each renewal of this run's claim lasts."""
+        return run.lease or self.settings.lease
 
     def policy_of(self, run: RunData) -> Policy:
         """The options of a run's job, or the defaults if this node does not have it."""
         job = self.catalog.jobs.get(run.target)
         return job.policy if job else Policy()
 
-    def ended(self, run: RunData, attempt: Attempt | None) -> None:
-        """Tell whoever cares that the store now has this run as finished."""
-        self.pruner.watch(run)
-        if attempt.pokes if attempt else run.follows:
-            self.timetable.poke(run)
-        if self.runs.waiters:
+    def report_ending(self, run: RunData, ending: Ending, attempt: Attempt | None) -> None:
+        """Tell whoever cares about an outcome, once it is kept: in the store, or in a local schedule's history."""
+        if self.events.heard:
+            self.reporter.ending(run, ending, attempt)
+        if run.state == "queued":
+            return
+        if not run.home:
+            self.pruner.watch(run)
+            if attempt.pokes if attempt else run.follows:
+                self.timetable.poke(run)
+        if self.runs.waiters and "id" in vars(run):  # Nobody waits for a local run that was never asked for its id.
             self.runs.tell(run, attempt)
 
     def announce(self) -> None:

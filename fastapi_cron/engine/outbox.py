@@ -2,19 +2,16 @@
 
 import asyncio
 from contextlib import suppress
-from contextvars import Context
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import NEVER
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
-from fastapi_cron.engine.claims import LOST
 from fastapi_cron.engine.duty import RETRY
-from fastapi_cron.engine.outcomes import Ending
+from fastapi_cron.engine.outcomes import LOST
 from fastapi_cron.engine.run import CANCEL, RunData
 from fastapi_cron.errors import StoreError
-from fastapi_cron.events import Event
 from fastapi_cron.stores.base import Row
 from fastapi_cron.taskset import finish_within
 
@@ -34,7 +31,6 @@ class Outbox:
     def __init__(self, node: "Node") -> None:
         self._node = node
         self._waiting: dict[Attempt, None] = {}
-        self._doubted: list[Attempt] = []
         self._task: asyncio.Task[None] | None = None
         self._saved_at = 0
         self._marks: list[tuple[set[Attempt], asyncio.Future[None]]] = []
@@ -45,7 +41,7 @@ class Outbox:
             self._waiting[attempt] = None
             self._begin()
         elif attempt.ending:
-            self._done(attempt, Ending(Event.EXECUTION_CANCELLED, LOST), stored=False)
+            self._refused(attempt)
 
     def save(self, attempt: Attempt, *, soon: bool) -> None:
         """Write an attempt's progress before long. Call it from any thread."""
@@ -55,11 +51,6 @@ class Outbox:
         if due < attempt.save_by:
             attempt.save_by = due
             node.call_soon(node.loop.call_later, (due - now) / 1000, self._save, attempt)
-
-    def doubt(self, attempts: list[Attempt]) -> None:
-        """Find out why the store would not renew these claims."""
-        self._doubted += attempts
-        self._begin()
 
     async def flush(self) -> None:
         """Wait until the outcomes that are waiting now have been written."""
@@ -84,7 +75,7 @@ class Outbox:
 
     async def _drain(self) -> None:
         try:
-            while self._waiting or self._doubted:
+            while self._waiting:
                 try:
                     await self._write(list(islice(self._waiting, BATCH)))
                 except Exception as error:
@@ -106,9 +97,6 @@ class Outbox:
 
     async def _write(self, attempts: list[Attempt]) -> None:
         node = self._node
-        if doubted := self._doubted[:]:
-            await node.claims.verify(doubted)
-            del self._doubted[: len(doubted)]
         # A schedule is moved while its run still holds the overlap key, so that it cannot fire in between.
         endings = [attempt.ending for attempt in attempts]
         if moving := [each for each in attempts if each.ending and each.concerns_schedule]:
@@ -127,7 +115,7 @@ class Outbox:
                 self._resolve(attempt, ok, found.get(row.id))
             elif not attempt.ending:
                 if not ok:
-                    self._doubted.append(attempt)
+                    node.claims.doubt([attempt])
                 del self._waiting[attempt]
                 if attempt.save_by != NEVER:  # More was reported during the write.
                     node.loop.call_later(CHECKPOINT_GAP / 1000, self._save, attempt)
@@ -150,21 +138,14 @@ class Outbox:
         node.claims.drop(attempt)
         # If the reply to this write was lost, another node may have claimed the run again before it was repeated.
         if attempt.ending and (ok or (stored and run.log and run.log[-1] in RunData.load(stored).log)):
-            self._done(attempt, attempt.ending, stored=True)
+            del self._waiting[attempt]
+            node.worker.recorded(attempt)
+            node.report_ending(run, attempt.ending, attempt)
         else:
-            node.reporter.log(run, lost := Ending(Event.EXECUTION_CANCELLED, LOST))
-            self._done(attempt, lost, stored=False)
+            node.reporter.log(run, LOST)
+            self._refused(attempt)
 
-    def _done(self, attempt: Attempt, ending: Ending, *, stored: bool) -> None:
-        node, run = self._node, attempt.run
+    def _refused(self, attempt: Attempt) -> None:
         self._waiting.pop(attempt, None)
-        node.worker.recorded(attempt)
-        if node.events.heard:
-            # Listeners see the run's propagated variables, as they do at its start.
-            context = Context()
-            if run.context and not run.damaged:
-                with suppress(ValueError):
-                    context.run(node.propagation.restore, run.context)
-            context.run(node.reporter.ending, run, ending, attempt.attempt, attempt.result if stored else None)
-        if stored and run.state != "queued":
-            node.ended(run, attempt)
+        self._node.worker.recorded(attempt)
+        self._node.reporter.ending(attempt.run, LOST, attempt)

@@ -5,14 +5,14 @@ import traceback
 from typing import NamedTuple
 
 from fastapi_cron.attempt import Shutdown
-from fastapi_cron.clock import DAY, HOUR, MINUTE, NEVER, SECOND, to_milliseconds
+from fastapi_cron.clock import HOUR, MINUTE, NEVER, SECOND, to_milliseconds
+from fastapi_cron.engine.retention import AFTERLIFE, retire
 from fastapi_cron.engine.run import CANCEL, Logged, Outcome, RunData
 from fastapi_cron.errors import Retry, RunFailedError
 from fastapi_cron.events import Event
 from fastapi_cron.jobs.job import Policy
 from fastapi_cron.log import logger
 from fastapi_cron.schedules import describe_duration
-from fastapi_cron.stores.base import State
 from fastapi_cron.text import clip, describe_error
 
 MAX_LOSSES = 3
@@ -30,12 +30,19 @@ class Ending(NamedTuple):
 
 
 SUCCESS = Ending(Event.EXECUTION_FINISHED)
+CANCELLED = Ending(Event.EXECUTION_CANCELLED, "it was cancelled")
+LOST = Ending(
+    Event.EXECUTION_CANCELLED,
+    "its lease ran out, so the fleet has taken the run back and this attempt's outcome is refused. "
+    "Raise lease, or use background=True if the job blocks the event loop",
+)
+"""The end of an attempt only: what becomes of its run is up to another node."""
 
 
 def succeed(run: RunData, policy: Policy, now: int) -> Ending:
     """The job returned."""
     _log(run, now, "succeeded")
-    _end(run, policy, now, "succeeded")
+    retire(run, policy, now, "succeeded")
     if run.error is not None:
         run.error = None
     if run.progress is not None:
@@ -60,7 +67,7 @@ def raised(run: RunData, policy: Policy, now: int, error: BaseException, jitter:
     run.spent += 1
     run.failures += 1
     if run.failures > policy.retries or not isinstance(error, policy.retry_on):
-        _end(run, policy, now, "failed")
+        retire(run, policy, now, "failed")
         return Ending(Event.EXECUTION_FAILED, run.error, error)
     delay = _backoff(run, policy, jitter)
     _requeue(run, now, now + delay)
@@ -78,17 +85,17 @@ def orphan(run: RunData, policy: Policy, now: int) -> Ending | None:
     if run.state == "queued":
         return cancel(run, policy, now, "its schedule was removed")
     if run.due == NEVER:
-        run.due = now + DAY
+        run.due = now + AFTERLIFE
     return None
 
 
-def cancel(run: RunData, policy: Policy, now: int, reason: str = "it was cancelled") -> Ending:
+def cancel(run: RunData, policy: Policy, now: int, reason: str | None = None) -> Ending:
     """The run was cancelled: while queued, while running, or just as its attempt ended."""
     if run.state == "running":
         _log(run, now, "cancelled")
-    _end(run, policy, now, "cancelled")
-    run.result = None
-    return Ending(Event.EXECUTION_CANCELLED, reason)
+    retire(run, policy, now, "cancelled")
+    run.result = run.result_error = None
+    return Ending(Event.EXECUTION_CANCELLED, reason) if reason else CANCELLED
 
 
 def rescue(run: RunData, policy: Policy, now: int) -> Ending:
@@ -104,7 +111,10 @@ def rescue(run: RunData, policy: Policy, now: int) -> Ending:
     if policy.at_most_once or run.at_most_once:
         return fail(run, policy, now, f"{cause}, and it is at_most_once")
     if run.losses >= MAX_LOSSES:
-        return fail(run, policy, now, f"{cause}, for the third time. The run itself may be what kills them")
+        remedy = "Check its memory use, or use background=True"
+        return fail(
+            run, policy, now, f"it has lost its node three times, so it may be what kills the process. {remedy}"
+        )
     run.suspect = run.losses == MAX_LOSSES - 1
     _requeue(run, now, min(run.ready, now))
     return Ending(Event.EXECUTION_RESCUED, cause)
@@ -124,7 +134,7 @@ def misfit(run: RunData, policy: Policy, now: int, problem: str) -> Ending:
 def fail(run: RunData, policy: Policy, now: int, reason: str) -> Ending:
     """The run fails for good, through no exception of its own."""
     run.error = reason
-    _end(run, policy, now, "failed")
+    retire(run, policy, now, "failed")
     return Ending(Event.EXECUTION_FAILED, reason, RunFailedError(reason))
 
 
@@ -158,14 +168,3 @@ def _log(run: RunData, now: int, outcome: Outcome, error: str | None = None, tra
 
 def _requeue(run: RunData, now: int, due: int) -> None:
     run.state, run.since, run.due = "queued", now, due
-
-
-def _end(run: RunData, policy: Policy, now: int, state: State) -> None:
-    run.state, run.since, run.key = state, now, ""
-    if policy.keep:
-        run.due = now + policy.keep
-    elif state != "succeeded":
-        run.due = now + 30 * DAY
-    else:
-        # A schedule's successes are trimmed by number instead.
-        run.due = now + DAY if run.fire is None or run.brief else NEVER

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from fastapi_cron.clock import to_milliseconds
 from fastapi_cron.engine.duty import Duty
-from fastapi_cron.engine.lanes import FLAGGED, PAUSED
+from fastapi_cron.engine.lanes import flagged_schedules, paused_queues
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -43,12 +43,8 @@ class Poller(Duty):
         heads = await node.link.heads()
         self._behind = False
         if pauses == self._pauses:
-            node.worker.paused = set(_under(PAUSED, heads))
+            node.worker.paused = paused_queues(heads)
         node.worker.hint(heads, new=False)
         node.added_ticker.hint(heads)
-        await node.timetable.follow(_under(FLAGGED, heads))
+        await node.timetable.follow(flagged_schedules(heads))
         return self.clock.now() + self._interval
-
-
-def _under(prefix: str, heads: Mapping[str, int]) -> dict[str, int]:
-    return {lane.removeprefix(prefix): due for lane, due in heads.items() if lane.startswith(prefix)}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from fastapi_cron.engine import fires
 from fastapi_cron.engine.entry import PREFIX, Entry, from_record, to_record
 from fastapi_cron.engine.fires import Cursor
+from fastapi_cron.engine.firing import report_dropped
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.jobs.rule import Rule
 from fastapi_cron.stores.base import Change, Record
@@ -24,6 +25,7 @@ async def register(
     now, token, timetable = node.clock.now(), node.token(), node.timetable
     writes: list[tuple[Entry, Rule, Cursor]] = []
     changes, clashes, firsts = list[Change](), list[str](), dict[int, Cursor]()
+    waiting: dict[str, Cursor] = {}
     for entry in entries:
         record, own = records.get(PREFIX + entry.name), node.catalog.schedules[entry.name].rule
         if record is None and entry.local and not own.disabled:
@@ -38,6 +40,8 @@ async def register(
             rule, cursor = stored
         else:
             cursor = stored[1] if stored[0] == rule else fires.redefine(*stored, rule, now)
+        if stored and stored[1].waiting:
+            waiting[entry.name] = stored[1]
         if boot:
             cursor = fires.reboot(rule, cursor, now, own.disabled)
         if stored == (rule, cursor):
@@ -57,6 +61,8 @@ async def register(
         timetable.hold(entry, rule, cursor, change.record)
         if not boot:
             timetable.plan(entry)
+        if entry.name in waiting:
+            await report_dropped(node, entry, waiting[entry.name], cursor)
     if any(change.record.lane for change in changes):
         node.announce()
     return stale

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from fastapi_cron.clock import NEVER, in_zone
-from fastapi_cron.engine.lanes import Lane, lane_name, read_lane
+from fastapi_cron.engine.lanes import Bypass, Lane, lane_name, read_lane
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.stores.base import Row, State
 
@@ -24,7 +25,7 @@ Outcome = Literal["succeeded", "failed", "deferred", "cancelled", "released", "l
 
 
 class Logged(NamedTuple):
-    """An attempt that has ended."""
+    """An attempt that has ended. It is stored as a list: never add a field, as earlier releases would refuse it."""
 
     number: int
     node: str
@@ -55,11 +56,18 @@ class _Journal(TypedDict, total=False):
     message: str | None
     saved: str
     result: str | None
+    result_error: str | None
     error: str | None
     misfit: int | None
 
 
-_JOURNAL = TypeAdapter(_Journal)
+@with_config(ConfigDict(extra="forbid"))
+class _WholeJournal(_Journal, total=False):
+    """A body in which this release knows every key."""
+
+
+_JOURNAL, _WHOLE_JOURNAL = TypeAdapter(_Journal), TypeAdapter(_WholeJournal)
+DAMAGED = "the stored run is damaged, and cannot be read. Enqueue it again"
 
 
 class _Ids:
@@ -92,7 +100,7 @@ class RunData:
     priority = 0
     group = ""
     args = "{}"
-    declared = False
+    bypass: Bypass = ""
     suspect = False
     state: State = "queued"
     due = 0
@@ -103,6 +111,8 @@ class RunData:
     """The schedule that keeps it, if it is not in the store."""
     damaged = False
     """Its stored body could not be read."""
+    foreign: dict[str, Any] | None = None
+    """The keys of its body that come from a later release. They are written back as they are."""
 
     fire: int | None = None
     zone: str | None = None
@@ -124,16 +134,23 @@ class RunData:
     message: str | None = None
     saved = ""
     result: str | None = None
+    result_error: str | None = None
+    """Why its result was not kept."""
     error: str | None = None
     misfit: int | None = None
     """When a node first found that its arguments do not fit."""
 
     @classmethod
-    def new(cls, name: str, job: Job, now: int) -> "RunData":
-        """A queued run of `job`, due now."""
+    def new(cls, name: str, job: Job, now: int, args: str, context: str = "") -> "RunData":
+        """A queued run of `job`, due now. `args` and `context` are JSON."""
         run = cls()
         run.job, run.target, run.queue, run.priority = name, job.name, job.policy.queue, job.policy.priority
         run.created = run.due = run.since = now
+        run.args = args
+        if context:
+            run.context = context
+        if job.policy.concurrency_key:
+            run.group = job.group(args)
         if job.policy.at_most_once:
             run.at_most_once = True
         return run
@@ -144,13 +161,17 @@ class RunData:
         run = cls()
         run.id, run.job, run.queue, run.priority, run.group, run.args, lane = row[:7]
         run.state, run.due, run.since, run.token, run.key, body = row[7:]
-        run.target, _, run.declared, run.suspect = read_lane(lane) or Lane(row.job, row.queue)
+        run.target, _, run.bypass, run.suspect = read_lane(lane) or Lane(row.job, row.queue)
         try:
             run.created = min(int(row.id[:14], 16) // 1000, NEVER)
             if body != "{}":
-                run.__dict__.update(_JOURNAL.validator.validate_json(body))
-        except (ValidationError, ValueError):
-            run.created, run.damaged, run.error = row.since, True, "The stored run is damaged, and cannot be read."
+                try:
+                    run.__dict__.update(_WHOLE_JOURNAL.validator.validate_json(body))
+                except ValidationError:
+                    run.__dict__.update(known := _JOURNAL.validator.validate_json(body))
+                    run.foreign = {key: value for key, value in from_json(body).items() if key not in known}
+        except ValueError:
+            run.created, run.damaged, run.error = row.since, True, DAMAGED
         return run
 
     def snapshot(self) -> "RunData":
@@ -185,11 +206,13 @@ class RunData:
     @property
     def lane(self) -> str:
         """Where it waits while queued."""
-        return lane_name(self.target, self.queue, self.declared, self.suspect)
+        return lane_name(self.target, self.queue, self.bypass, self.suspect)
 
     def row(self, token: str) -> Row:
         """The stored form, under a new token or the same one."""
         attributes: Any = self.__dict__
         body = _JOURNAL.serializer.to_json(attributes, warnings=False).decode()
+        if self.foreign:
+            body = to_json(self.foreign | from_json(body)).decode()
         fixed = self.id, self.job, self.queue, self.priority, self.group, self.args
         return Row(*fixed, self.lane, self.state, self.due, self.since, token, self.key, body)

@@ -2,22 +2,21 @@
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastapi_cron.attempt import ClaimLost, Shutdown
 from fastapi_cron.clock import Timer
 from fastapi_cron.context import current
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
-from fastapi_cron.engine.outcomes import SUCCESS, Ending
-from fastapi_cron.engine.run import CANCEL
+from fastapi_cron.engine.outcomes import LOST, SUCCESS, Ending
+from fastapi_cron.engine.run import CANCEL, DAMAGED
 from fastapi_cron.errors import ArgumentError
-from fastapi_cron.events import Event
+from fastapi_cron.executors.base import Encoded
 from fastapi_cron.executors.local import call
 from fastapi_cron.jobs.arguments import json_object
-from fastapi_cron.log import logger
 from fastapi_cron.schedules import describe_duration
-from fastapi_cron.text import describe_error, printable
+from fastapi_cron.text import clip, describe_error
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
@@ -58,7 +57,7 @@ class Runner:
             if run.context:
                 node.propagation.restore(run.context)
             if run.damaged:
-                raise ValueError("its history is not valid")
+                raise ValueError(DAMAGED)
         except Exception as error:
             self._conclude(attempt, self._refuse(attempt, error))
             return
@@ -66,12 +65,13 @@ class Runner:
             node.reporter.started(attempt)
         current.set(attempt)
         failure: BaseException | None = None
+        encoded: Encoded = None
         try:
             if attempt.interruption is None:
                 attempt.shielded = False
                 if job.policy.background and node.background:
                     context, begin = node.propagation.capture(), partial(self._limit, attempt)
-                    attempt.result = await node.background.execute(job, attempt, run.args, context, begin)
+                    attempt.result, encoded = await node.background.execute(attempt, context, begin)
                 else:
                     if job.policy.time_limit:
                         self._limit(attempt)
@@ -86,7 +86,7 @@ class Runner:
         if node.link.closed:
             return
         try:
-            ending = self._judge(attempt, failure)
+            ending = self._judge(attempt, failure, encoded)
         except Exception as error:
             node.report_error(error, f"The outcome of {run.job!r} could not be worked out.")
             ending = outcomes.fail(run, job.policy, node.clock.now(), describe_error(error))
@@ -103,16 +103,16 @@ class Runner:
         run, policy, now = attempt.run, attempt.target_job.policy, self._node.clock.now()
         if isinstance(error, ArgumentError) and not run.damaged and json_object(run.args) is not None:
             return outcomes.misfit(run, policy, now, str(error))
-        return outcomes.fail(run, policy, now, f"the stored run cannot be read: {error}")
+        return outcomes.fail(run, policy, now, DAMAGED)
 
-    def _judge(self, attempt: Attempt, failure: BaseException | None) -> Ending:
+    def _judge(self, attempt: Attempt, failure: BaseException | None, encoded: Encoded) -> Ending:
         run, policy, clock = attempt.run, attempt.target_job.policy, self._node.clock
         attempt.save_last_data()
         if attempt.saved:
             run.saved = attempt.saved
         if (cause := attempt.interruption) is not None:
             if isinstance(cause, ClaimLost):
-                return Ending(Event.EXECUTION_CANCELLED, str(cause))
+                return LOST
             if failure is not cause:
                 cause.__cause__ = failure
             failure = cause
@@ -120,19 +120,22 @@ class Runner:
             return outcomes.cancel(run, policy, clock.now())
         if failure is not None:
             return outcomes.raised(run, policy, clock.now(), failure, jitter=clock.real)
-        if attempt.result is not None and not (policy.background and self._node.background):  # A child encodes its own.
-            self._keep_result(attempt, attempt.result)
+        if encoded or attempt.result is not None:
+            self._keep_result(attempt, encoded)
         return outcomes.succeed(run, policy, clock.now())
 
-    def _keep_result(self, attempt: Attempt, result: Any) -> None:
+    def _keep_result(self, attempt: Attempt, encoded: Encoded) -> None:
         run = attempt.run
         try:
-            run.result = attempt.target_job.arguments.encode_result(result)
+            encoded = encoded or attempt.target_job.arguments.encode_result(attempt.result)
         except Exception as error:
-            if not attempt.run.home:
-                logger.warning(
-                    "%s: run %s succeeded, but its result is not kept: %s", printable(run.job), run.id, error
-                )
+            encoded = error
+        if isinstance(encoded, str):
+            run.result = encoded
+            return
+        run.result_error = clip(str(encoded), 2000)
+        if not run.home:
+            self._node.reporter.result_not_kept(run)
 
     def _conclude(self, attempt: Attempt, ending: Ending) -> None:
         node = self._node

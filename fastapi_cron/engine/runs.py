@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from fastapi_cron.clock import NEVER
 from fastapi_cron.engine import outcomes
 from fastapi_cron.engine.attempt import Attempt
 from fastapi_cron.engine.entry import Entry
@@ -16,7 +17,7 @@ from fastapi_cron.engine.outcomes import Ending
 from fastapi_cron.engine.run import CANCEL, RunData
 from fastapi_cron.errors import NotRunningError, RunNotFoundError, RunStateError, StoreError
 from fastapi_cron.jobs.job import Job, Policy
-from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row
+from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row, State
 from fastapi_cron.text import clip
 
 if TYPE_CHECKING:
@@ -40,8 +41,8 @@ class Runs:
     async def enqueue(self, rows: Sequence[Row], session: object = None) -> Sequence[Row]:
         """Store new runs. Where one's key is held, the run that holds it is returned in its place."""
         link, ids, deadline = self._node.link, [row.id for row in rows], 0.0
-        try:
-            while True:
+        while True:
+            try:
                 if session is not None:
                     holders = await link.insert_within(session, rows)
                 else:
@@ -51,18 +52,21 @@ class Runs:
                 if all(holders):
                     found = await link.fetch_many(list(set(holders).difference(ids)))
                     break
-                deadline = deadline or time.monotonic() + KEY_PATIENCE
-                if time.monotonic() > deadline:
-                    raise StoreError("An open transaction holds this unique key. Commit it or roll it back")
-                await asyncio.sleep(0.02)
-        except StoreError as error:
-            message = f"{error}. The run may or may not have been stored: look up its run_id before enqueuing again."
-            raise StoreError(message, ids) from error.__cause__
+            except StoreError as error:
+                doubt = "The run may or may not have been stored: look up its run_id before enqueuing again."
+                raise StoreError(f"{error}. {doubt}", ids) from error.__cause__
+            deadline = deadline or time.monotonic() + KEY_PATIENCE
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    "An open transaction holds this unique key, so the run was not stored. Commit it or roll it back.",
+                    ids,
+                )
+            await asyncio.sleep(0.02)
         # A holder that cannot be read is uncommitted, or was purged this instant. Its id is what matters.
         return [found.get(holder) or row._replace(id=holder) for row, holder in zip(rows, holders, strict=True)]
 
     async def trigger(self, run: RunData, job: Job, entry: Entry | None) -> None:
-        """Start a run now, off the schedule that `entry` may be, and on this node if it can."""
+        """Make a run due now, off the schedule that `entry` may be. One that needs no slot starts here if it can."""
         node = self._node
         if entry and entry.local and not node.client:
             node.local.launch(entry, job, run)
@@ -80,7 +84,8 @@ class Runs:
         """Store a run, claimed if this node can start it at once. Says whether its key was free."""
         node = self._node
         with node.claims.claiming() as token:
-            node.claims.preclaim(run, job, token)
+            if run.bypass:
+                node.claims.preclaim(run, job, token)
             row = run.row(run.token)
             if await node.link.insert(row) != run.id:
                 return False
@@ -102,32 +107,39 @@ class Runs:
 
     async def wait(self, run_id: str, seconds: float | None, first: Awaitable[None] | None = None) -> Ended:
         """Wait for a run to finish, here or on another node. `first` is awaited once no ending can be missed."""
-        loop = self._node.loop
-        future: asyncio.Future[Ended] = loop.create_future()
+        future: asyncio.Future[Ended] = self._node.loop.create_future()
         self.waiters.setdefault(run_id, []).append(future)
         try:
             if first:
                 await first
-            if seconds is None and (local := self._node.local.find(run_id)) and local[1].state not in FINISHED:
-                return await future  # It can end only here, so there is nothing to poll.
-            pause, deadline = 0.005, loop.time() + (math.inf if seconds is None else seconds)
-            while not future.done():
-                self._node.link.check()
-                with suppress(StoreError, TimeoutError):
-                    async with asyncio.timeout(None if seconds is None else max(deadline - loop.time(), FIRST_LOOK)):
-                        run = await self.get(run_id)
-                    # A run that is held here is about to be told of, with more than the store knows.
-                    if run.state in FINISHED and run_id not in self._node.claims.held and not future.done():
-                        return run, None
-                if loop.time() >= deadline and not future.done():
-                    raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s. It goes on.")
-                pause = min(pause * 1.5, 0.25)
-                await asyncio.wait([future], timeout=min(pause, deadline - loop.time()))
-            return future.result()
+            return await self._see_to_end(run_id, future, seconds)
         finally:
             future.cancel()
             if others := [each for each in self.waiters.pop(run_id, ()) if each is not future]:
                 self.waiters[run_id] = others
+
+    async def _see_to_end(self, run_id: str, future: "asyncio.Future[Ended]", seconds: float | None) -> Ended:
+        """Let time pass until `future` has the ending, or the store has."""
+        if seconds is None and (local := self._node.local.find(run_id)) and local[1].state not in FINISHED:
+            return await future  # It can end only here, so there is nothing to poll.
+        loop = self._node.loop
+        pause, deadline = 0.005, loop.time() + (math.inf if seconds is None else seconds)
+        while not future.done():
+            self._node.link.check()
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(None if seconds is None else max(deadline - loop.time(), FIRST_LOOK)):
+                    run = await self.get(run_id)
+                if self._ended_unheard(run, future):
+                    return run, None
+            if loop.time() >= deadline and not future.done():
+                raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s. It goes on.")
+            pause = min(pause * 1.5, 0.25)
+            await asyncio.wait([future], timeout=min(pause, deadline - loop.time()))
+        return future.result()
+
+    def _ended_unheard(self, run: RunData, future: "asyncio.Future[Ended]") -> bool:
+        # A run that is held here is about to be told of, with more than the store knows.
+        return run.state in FINISHED and run.id not in self._node.claims.held and not future.done()
 
     def tell(self, run: RunData, attempt: Attempt | None) -> None:
         """Wake those who are waiting for a run that has finished."""
@@ -184,8 +196,26 @@ class Runs:
                 return
             if (await self.get(run_id)).token == run.token:
                 raise RunStateError(
-                    f"Run {run.id} would share a unique key, or overlap, with an unfinished run. Wait for that."
+                    f"Run {run.id} would share a unique key, or overlap, with an unfinished run. "
+                    "Retry it when that run has finished."
                 )
+
+    async def purge(self, job: str | None, states: Sequence[State], since_by: int | None) -> int:
+        """Delete runs, and return how many. Finished local ones are among them if `job` names their schedule."""
+        count = await self.delete([Query(states, job, since_by=since_by)])
+        if entry := self._node.timetable.entries.get(job or ""):
+            latest = NEVER if since_by is None else since_by
+            count += self._node.local.forget(entry, lambda run: run.state in states and run.since <= latest)
+        return count
+
+    async def delete(self, queries: Sequence[Query], *, chore: bool = False) -> int:
+        """Delete every matching row, a query's limit at a time, and return how many. A `chore` yields to shutdown."""
+        total = 0
+        while queries and not (chore and self._node.stopping):
+            counts = await self._node.link.delete(queries)
+            total += sum(counts)
+            queries = [query for query, count in zip(queries, counts, strict=True) if count == query.limit]
+        return total
 
     async def conclude(self, runs: Sequence[RunData], outcome: Callable[[RunData, Policy, int], Ending]) -> int:
         """Apply an outcome to stored runs that this node does not hold. Returns how many had not changed meanwhile."""
@@ -196,7 +226,5 @@ class Runs:
         for run, ending, written in zip(runs, endings, done, strict=True):
             if written:
                 node.reporter.log(run, ending)
-                node.reporter.ending(run, ending, run.log[-1].number if run.log else None)
-                if run.state != "queued":
-                    node.ended(run, None)
+                node.report_ending(run, ending, None)
         return sum(done)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fastapi_cron.clock import HOUR, NEVER
 from fastapi_cron.engine.agenda import Agenda
 from fastapi_cron.engine.duty import Duty
-from fastapi_cron.engine.entry import PREFIX, Entry, from_record
+from fastapi_cron.engine.entry import PREFIX, from_record
 from fastapi_cron.engine.firing import Decider, advance, make_run
 from fastapi_cron.engine.lanes import read_added_lane
 from fastapi_cron.log import logger
@@ -97,13 +97,14 @@ class AddedTicker(Duty):
             name, stored = record.name.removeprefix(PREFIX), from_record(record)
             later = record._replace(version=node.token(), due=now + HOUR)
             if stored is None or stored[0].target not in node.catalog.jobs:
-                logger.error("%s: its stored schedule cannot be read. Replace or remove it.", printable(name))
+                problem = f"targets {stored[0].target!r}, which is not a job here" if stored else "cannot be read"
+                logger.error("%s: its stored schedule %s. Replace or remove it.", printable(name), problem)
                 tidied.append(Change(record.version, later))
             elif stored[1].spent:  # A timeout that fired a day ago, and whose run's end has not cleared it away.
                 unfinished = await link.find(Query(["queued", "running"], name), 1)
                 tidied.append(Change(record.version, later if unfinished else Record(record.name, "")))
             else:
-                entries.append(Entry(name, node.catalog.jobs[stored[0].target], *stored, record.version))
+                entries.append(node.timetable.added_entry(name, *stored, record.version))
         await link.swap_many(tidied)
         await advance(node, entries, now)
         return len(records)

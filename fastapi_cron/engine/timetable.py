@@ -93,7 +93,9 @@ class Timetable:
                 entry.job = self._node.catalog.jobs.get(rule.target or entry.name)
             entry.rule, entry.cursor = rule, cursor
         elif cursor.halt:
-            entry.cursor = entry.cursor._replace(halt=cursor.halt)
+            before, entry.cursor = entry.cursor, fires.stop(entry.rule, entry.cursor, cursor.halt)
+            if note := fires.dropped(before, entry.cursor):
+                self._node.reporter.note(entry.name, entry.rule, note)
         elif entry.cursor.halt:
             entry.cursor = fires.resume(entry.rule, entry.cursor, self._node.clock.now())
 
@@ -124,20 +126,39 @@ class Timetable:
         """The schedule with this name, fresh from the store if it is kept there."""
         entry = self.entries.get(name)
         if entry is None:
-            return self.added(await self._node.link.read(PREFIX + name)) if is_name(name) else None
+            return self._added(await self._node.link.read(PREFIX + name)) if is_name(name) else None
         if not entry.local or self._node.client:
             await self.refresh([entry])
         return None if entry.cursor.halt == "removed" else entry
 
-    def added(self, record: Record | None) -> Entry | None:
-        """The added schedule in a record, if it holds one."""
+    async def recheck(self, entry: Entry) -> Entry | None:
+        """Look a schedule up again. An added one that has gone is marked as removed, so that it shows no next fire."""
+        fresh = await self.lookup(entry.name)
+        if fresh is None and entry.rule.added:
+            entry.cursor = entry.cursor._replace(halt="removed")
+        return fresh
+
+    async def added_page(self, prefix: str, after: str, size: int) -> tuple[list[Entry], str | None]:
+        """The added schedules among the next `size` stored ones by name, and the `after` of any next page."""
+        records = await self._node.link.scan(PREFIX + prefix, PREFIX + after, size)
+        entries = [entry for record in records if (entry := self._added(record))]
+        return entries, records[-1].name.removeprefix(PREFIX) if len(records) == size else None
+
+    def added_entry(self, name: str, rule: Rule, cursor: Cursor, version: str = "") -> Entry:
+        """The entry for a schedule that was added to the store, with this node's code for it."""
+        catalog = self._node.catalog
+        entry = Entry(name, catalog.jobs.get(rule.target), rule, cursor, version)
+        if rule.heeds_exclude:
+            entry.exclude = catalog.exclude
+        return entry
+
+    def _added(self, record: Record | None) -> Entry | None:
         stored = from_record(record)
         if not record or not stored or not stored[0].added:
             return None
-        job = self._node.catalog.jobs.get(stored[0].target)
-        return Entry(record.name.removeprefix(PREFIX), job, *stored, record.version)
+        return self.added_entry(record.name.removeprefix(PREFIX), *stored, record.version)
 
-    async def edit(self, name: str, edit: Edit, *, announce: bool = True) -> tuple[Stored, Stored]:
+    async def edit(self, name: str, edit: Edit) -> tuple[Stored, Stored]:
         """Change a stored schedule, trying again if it changes meanwhile. Returns what it was, and what it is."""
         node = self._node
         while True:
@@ -149,8 +170,7 @@ class Timetable:
                 break
             record = to_record(name, *after, node.token(), node.clock.real) if after else Record(PREFIX + name, "")
             if await node.link.swap(Change(old.version if old else "", record)) == "applied":
-                if announce:
-                    node.announce()
+                node.announce()
                 break
         if name in node.catalog.schedules:
             self.adopt(self.entries[name], record)
@@ -160,22 +180,34 @@ class Timetable:
         """Move the schedules of stored attempts that have ended."""
 
         async def settle(attempt: Attempt) -> None:
-            node, run = self._node, attempt.run
-            before, after = await self.edit(run.job, lambda stored: stored and _settled(*stored, attempt))
+            entry = self.entries.get(attempt.run.job)
+            if entry and entry.local and not entry.rule.added:
+                self.settle_local(entry, attempt)
+                return
+            before, after = await self.edit(attempt.run.job, lambda stored: stored and _settled(*stored, attempt))
             attempt.pokes = attempt.next_fire is not None or bool(after and after[1].waiting)
-            removed = before[1].halt == "removed" if before else not run.declared
-            if removed and (ending := outcomes.orphan(run, attempt.target_job.policy, node.clock.now())):
-                attempt.ending = ending
-                node.reporter.log(run, ending)
+            self._orphan(attempt, before[1] if before else None)
 
         await _each([settle(attempt) for attempt in attempts])
 
     def settle_local(self, entry: Entry, attempt: Attempt) -> None:
-        """Move the schedule of a local attempt that has ended."""
+        """Move the schedule of an attempt that has ended, where that fires from this process's timer."""
+        cursor = entry.cursor
         if settled := _settled(entry.rule, entry.cursor, attempt):
             self.set_local(entry, settled[1])
         else:
             self.discard(entry)
+        if cursor.halt:
+            self._orphan(attempt, cursor)
+
+    def _orphan(self, attempt: Attempt, cursor: Cursor | None) -> None:
+        """End the retries of a schedule's run if the schedule has been removed. An added one leaves no cursor."""
+        node, run = self._node, attempt.run
+        added = run.job != run.target and run.job not in node.catalog.schedules
+        removed = run.zone is not None and (cursor.halt == "removed" if cursor else added)
+        if removed and (ending := outcomes.orphan(run, attempt.target_job.policy, node.clock.now())):
+            attempt.ending = ending
+            node.reporter.log(run, ending)
 
     def poke(self, run: RunData) -> None:
         """Start the fire that may be waiting for a run that has just ended. Failing that, it starts within a second."""

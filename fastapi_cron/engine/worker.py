@@ -11,6 +11,7 @@ from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.lanes import Lane, read_lane
 from fastapi_cron.engine.run import RunData
 from fastapi_cron.jobs.job import Job
+from fastapi_cron.jobs.rule import KINDS
 from fastapi_cron.stores.base import Row, in_turn
 
 if TYPE_CHECKING:
@@ -47,6 +48,11 @@ class Worker(Duty):
         self._lanes: dict[str, _Waiting] = {}
         self._busy: Counter[str] = Counter()
         self._has_suspect = False
+        self._leases: dict[tuple[str, str], int] = {}
+        """The longest lease among the declared schedules of each job and kind. Their lane is claimed for that long."""
+        for each in node.catalog.schedules.values():
+            key = each.job.name, each.rule.kind
+            self._leases[key] = max(each.rule.lease or node.settings.lease, self._leases.get(key, 0))
 
     def hint(self, heads: Mapping[str, int], *, new: bool = True) -> None:
         """Note lanes that have queued runs. `new` runs may be within a limit that holds up the older ones."""
@@ -66,8 +72,7 @@ class Worker(Duty):
         node = self.node
         if node.client or lane.target not in node.catalog.jobs or not node.settings.works_on(lane.queue):
             return False
-        definition = node.catalog.schedules.get(lane.target) if lane.declared else None
-        return definition is None or node.settings.fires(definition.rule.kind)
+        return lane.bypass not in KINDS or node.settings.fires(lane.bypass)
 
     def release(self, attempt: Attempt) -> None:
         """Free the slot of an attempt that has ended."""
@@ -89,7 +94,7 @@ class Worker(Duty):
 
     async def step(self) -> int:
         if self.node.claims.doubtful:
-            self._start(await self.node.claims.recover())
+            self._start(await self.node.claims.recover(), self.node.settings.lease)
         # Without a pause, so that the store works on the next claim while the loop executes the last.
         while (due := min(map(self._ready_at, self._lanes.values()), default=NEVER)) <= (now := self.clock.now()):
             await self._take_from_each_group(now)
@@ -116,7 +121,7 @@ class Worker(Duty):
         try:
             with self.node.claims.claiming() as token:
                 rows = await link.claim(names, now, room, token, now + group.lease)
-                self._start(rows)
+                self._start(rows, group.lease)
         finally:
             if rows is None or len(rows) == room:
                 self.hint(before, new=False)
@@ -145,26 +150,28 @@ class Worker(Duty):
         for offer in offers:
             if chosen := [row for row in offer.rows if row.id in first]:
                 with self.node.claims.claiming() as token:
-                    self._start(await limits.admit(self.node, offer, chosen, token, group.lease))
+                    self._start(await limits.admit(self.node, offer, chosen, token, group.lease), group.lease)
 
     def _look_again(self, *, found: bool) -> None:
         """Ask the store when drained lanes are next due. The pause stops a row that cannot be claimed from spinning."""
         self.node.poller.wake(0 if found or not self.clock.real else self.clock.now() + 2)
 
-    def _start(self, rows: Sequence[Row]) -> None:
+    def _start(self, rows: Sequence[Row], lease: int) -> None:
+        """Execute rows that were claimed for `lease`. A run with another lease has its claim renewed at once."""
         for row in rows:
             run = RunData.load(row)
             attempt = self.node.claims.take(run)
             if run.suspect:
                 attempt.alone = self._has_suspect = True
-            if not run.declared:
+            if run.lease and run.lease != lease:
+                self.node.heartbeat.hurry(run.lease)
+            if not run.bypass:
                 attempt.slotted = True
                 self._busy[run.queue] += 1
 
     def _group(self, lane: Lane) -> _Group:
-        definition = self.node.catalog.schedules.get(lane.target) if lane.declared else None
-        lease = (definition and definition.rule.lease) or self.node.settings.lease
-        return _Group(lane.suspect, not lane.declared, lane.queue, lease)
+        lease = self._leases.get((lane.target, lane.bypass), self.node.settings.lease)
+        return _Group(lane.suspect, not lane.bypass, lane.queue, lease)
 
     def _room(self, group: _Group) -> int:
         if group.queue in self.paused or self.node.stopping or (group.suspect and self._has_suspect):

@@ -1,20 +1,21 @@
 """What the engine asks of the executor that runs background jobs."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from fastapi_cron.attempt import BaseAttempt
-from fastapi_cron.jobs.job import Job
+if TYPE_CHECKING:
+    from fastapi_cron.engine.attempt import Attempt
+
+Encoded = str | Exception | None
+"""A result's JSON, or why it has none; `None` where no encoding was tried."""
 
 
 class Background(Protocol):
     """Runs jobs in other processes."""
 
-    async def execute(
-        self, job: Job, attempt: BaseAttempt, args: str, context: str, begin: Callable[[], None]
-    ) -> Any:
-        """Return the job's result, or raise its exception.
+    async def execute(self, attempt: "Attempt", context: str, begin: Callable[[], None]) -> tuple[Any, Encoded]:
+        """Return the job's result, as itself and as the child encoded it; or raise the job's exception.
 
-        `args` and `context` are JSON for `Arguments.decode` and `Propagation.restore`. `begin` starts the time limit.
-        When this is cancelled, it stops the job, and raises `CancelledError` only once the job has ended.
+        `context` is JSON for `Propagation.restore`, and `begin` starts the time limit.
+        When this is cancelled, it stops the job, and ends only once the job has.
         """

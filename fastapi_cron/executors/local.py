@@ -16,7 +16,7 @@ from fastapi_cron.jobs.job import Code
 def call(code: Code, injector: Injector, attempt: BaseAttempt, kwargs: dict[str, Any]) -> Awaitable[Any]:
     """The job's result. `kwargs` is consumed. An interruption may surface as `CancelledError`."""
     plan = code.plan
-    if code.provider or injector.around or not plan.direct:
+    if injector.around or not (code.bare and plan.coroutine):
         return _call_in_scope(code, injector, attempt, kwargs)
     for name, _ in plan.given:
         kwargs[name] = attempt
@@ -29,7 +29,7 @@ async def _call_in_scope(code: Code, injector: Injector, attempt: BaseAttempt, k
     async with AsyncExitStack() as stack:
         try:
             result = await _resolve_and_call(code, injector, Scope(injector, stack, attempt), attempt, kwargs)
-            attempt.raise_if_cancelled()
+            attempt.accept_return()
         except BaseException as error:
             # Teardown sees why the job was stopped, and cannot turn a failure into a success.
             stopped = attempt.interruption if isinstance(error, asyncio.CancelledError) else None

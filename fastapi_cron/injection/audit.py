@@ -21,12 +21,15 @@ class Audit:
         """Singletons and lifespan-scoped dependencies."""
         self._injector, self._out_of_reach = injector, out_of_reach
         self._sound: set[tuple[int, bool]] = set()
+        self._in_job = False
 
     def job(self, name: str, code: Code) -> None:
         """Check a job's parameters, and the class that it is a method of."""
+        self._in_job = True
         if code.provider:
             self.need(name, Need(code.provider))
         self._walk(name, code.plan, (), lasting=False)
+        self._in_job = False
 
     def need(self, subject: str, need: Need, path: tuple[Callable[..., Any], ...] = (), lasting: bool = False) -> None:
         """Check one dependency and all that it depends on. A `lasting` one outlives any run."""
@@ -39,10 +42,10 @@ class Audit:
             remedy = "Call module.install(app) instead of passing the module as the app's lifespan."
             self._fault(subject, path, "", f', which routes use with scope="lifespan". {remedy}')
         elif isinstance(call, SecurityBase) and getattr(call, "auto_error", True):
-            self._refuse(subject, path, "credentials")
+            self._refuse(subject, path, "credentials", lasting)
         elif need.marker.scope == "lifespan" or is_singleton(call):
             self._walk(subject, self._injector.plans.of(call), path, lasting=True)
-            self.lasting.setdefault((need.dependency, need.marker.scope), need)
+            self.lasting.setdefault(need.key, need)
         else:
             self._walk(subject, self._injector.plans.of(call), path, lasting)
 
@@ -53,7 +56,7 @@ class Audit:
         for fault in plan.faults:
             self._fault(subject, path, "", f": {fault}")
         for wanted in plan.http_only:
-            self._refuse(subject, path, wanted)
+            self._refuse(subject, path, wanted, lasting)
         for name, parameter in plan.plain.items() if path else ():
             if parameter.default is Parameter.empty and parameter.kind is not Parameter.VAR_KEYWORD:
                 problem = ", which has no value outside a request. Give it a Depends(...) or a default."
@@ -65,8 +68,10 @@ class Audit:
         if len(self.faults) == known:
             self._sound.add((id(plan), lasting))
 
-    def _refuse(self, subject: str, path: tuple[Callable[..., Any], ...], wanted: str) -> None:
-        remedy = "Pass the value as a job argument."
+    def _refuse(self, subject: str, path: tuple[Callable[..., Any], ...], wanted: str, lasting: bool) -> None:
+        remedy = "Give it a default, or use a dependency that needs no request."
+        if self._in_job and not lasting:
+            remedy = "Pass the value as a job argument."
         self._fault(subject, path, wanted, f", which only an HTTP request has. {remedy}")
 
     def _fault(self, subject: str, path: tuple[Callable[..., Any], ...], last: str, problem: str) -> None:

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from fastapi import params
 from fastapi.routing import iter_route_contexts
+from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
 from fastapi_cron.injection.plan import Need, Plans, is_singleton
@@ -35,6 +37,8 @@ class Discovery:
         self.faults: list[str] = []
         self.singletons: list[Need] = []
         """Every singleton that was met, with or without jobs."""
+        self.mounted: list[tuple[str, Starlette]] = []
+        """The apps that are mounted in this one, with their paths or hosts."""
         self._lifespan_scoped: set[object] = set()
         self._plans = plans
         self._listed: dict[int, object] = {}
@@ -74,7 +78,12 @@ class Discovery:
         try:
             module = importlib.import_module(name)
         except Exception as error:
-            self.faults.append(f"services: {name!r} cannot be imported ({describe_error(error)}).")
+            frames = traceback.extract_tb(error.__traceback__)
+            # The innermost line at the top level of a module. A module that was not found has none.
+            places = [f" at {each.filename}, line {each.lineno}" for each in frames if each.name == "<module>"]
+            self.faults.append(
+                f"services: {name!r} cannot be imported ({describe_error(error)}){''.join(places[-1:])}."
+            )
         else:
             self._scan_module(module)
 
@@ -128,6 +137,11 @@ class Discovery:
                 for each in dependant.dependencies:
                     self._follow(Need(each.call, params.Depends(scope=each.scope)))
             else:
+                inner = getattr(route, "app", None)
+                while inner is not None and not isinstance(inner, Starlette):  # There may be middleware around it.
+                    inner = inspect.getattr_static(inner, "app", None)
+                if inner is not None:
+                    self.mounted.append((getattr(route, "host", None) or route.path or "/", inner))
                 self._scan_routes(getattr(route, "routes", ()))
 
     def _follow(self, need: Need) -> None:

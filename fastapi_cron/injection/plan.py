@@ -50,6 +50,11 @@ class Need(NamedTuple):
     name: str = ""
     annotation: Any = None
 
+    @property
+    def key(self) -> object:
+        """What is equal for needs that share one value when that lasts as long as the node."""
+        return self.dependency, self.marker.scope
+
 
 @dataclass(slots=True, eq=False)
 class Plan:
@@ -65,8 +70,10 @@ class Plan:
     """A job's arguments. To a dependency they are query parameters."""
     http_only: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    direct: bool = False
-    """An `async def` that takes nothing injected but the `JobContext`, and so needs no scope."""
+    only_context: bool = True
+    """It takes nothing injected but the `JobContext`."""
+    coroutine: bool = False
+    """It is itself an `async def`, not a wrapper around one."""
 
     @property
     def injected(self) -> frozenset[str]:
@@ -130,8 +137,8 @@ def _read(call: Callable[..., Any], method: bool) -> Plan:
     for parameter in parameters[1 if skip else 0 :]:
         if parameter.kind is not Parameter.VAR_POSITIONAL:
             _place(plan, parameter, signed)
-    only_context = not plan.needs and not plan.defaults and all(given == "context" for _, given in plan.given)
-    plan.direct = only_context and inspect.iscoroutinefunction(call)
+    plan.only_context = not plan.needs and not plan.defaults and all(given == "context" for _, given in plan.given)
+    plan.coroutine = inspect.iscoroutinefunction(call)
     return plan
 
 

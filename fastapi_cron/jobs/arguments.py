@@ -77,7 +77,7 @@ class Arguments:
         try:
             valid = self._adapter.validator.validate_python(kwargs, by_name=True)
         except ValidationError as error:
-            raise ArgumentError(_explain(error)) from None
+            raise ArgumentError(explain(error)) from None
         return _pack(self._adapter, valid, valid if coerce else kwargs)
 
     def decode(self, text: str) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class Arguments:
         try:
             kwargs = _unpack(self._adapter, text)
         except ValidationError as error:
-            raise ArgumentError(_explain(error)) from None
+            raise ArgumentError(explain(error)) from None
         if not kwargs.keys() >= self.required:
             self.check_names(kwargs)
         return kwargs
@@ -101,10 +101,19 @@ class Arguments:
         return digest(_canonical(kwargs if name is None else kwargs.get(name, self.parameters[name].default)))
 
     def encode_result(self, value: object) -> str:
-        """JSON for a job's return value. Raises `ArgumentError` if it cannot be stored."""
-        wrapped = {"result": value}
-        # Without an annotation to rebuild it from, a result is kept in its plain JSON form.
-        return _pack(self._result_adapter, wrapped, None if self._result_type is Any else wrapped)
+        """JSON for a job's return value, converted as for a response model. Raises `ArgumentError` if that fails."""
+        adapter, wrapped = self._result_adapter, {"result": value}
+        if self._result_type is Any:  # Without an annotation to rebuild it from, it is kept in its plain JSON form.
+            return _pack(adapter, wrapped, None)
+        if type(value) is not self._result_type:
+            wrapped = _convert(adapter, wrapped)
+        try:
+            return _pack(adapter, wrapped, wrapped)
+        except ArgumentError:
+            # Validation lets a subclass of a model through. Going by way of plain data leaves the annotated fields.
+            plain = adapter.serializer.to_python(wrapped, by_alias=False, round_trip=True, warnings=False)
+            wrapped = _convert(adapter, plain)
+            return _pack(adapter, wrapped, wrapped)
 
     def decode_result(self, text: str) -> Any:
         """The value in `text`. Raises `ValidationError` if the job's return annotation no longer fits it."""
@@ -138,6 +147,14 @@ def _travels(annotation: Any) -> bool:
     except (PydanticUserError, TypeError):
         return False
     return True
+
+
+def _convert(adapter: TypeAdapter[dict[str, Any]], wrapped: dict[str, Any]) -> dict[str, Any]:
+    try:
+        values: dict[str, Any] = adapter.validator.validate_python(wrapped, from_attributes=True, by_name=True)
+    except ValidationError as error:
+        raise ArgumentError(f"{explain(error)} Return what the job's annotation says, or correct that.") from None
+    return values
 
 
 def _unpack(adapter: TypeAdapter[dict[str, Any]], text: str | bytes) -> dict[str, Any]:
@@ -219,8 +236,12 @@ def _same(given: Any, arrived: Any) -> bool:
 _MODEL_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 
 
-def _explain(error: ValidationError) -> str:
-    problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()[:5])
+def explain(error: ValidationError) -> str:
+    """Pydantic's first few complaints as a sentence, which quotes no value."""
+    problems = (
+        ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")]))
+        for each in error.errors()[:5]
+    )
     return printable(clip("; ".join(problems), 1000)) + "."
 
 

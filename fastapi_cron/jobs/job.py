@@ -1,7 +1,7 @@
 """A job: a named function, and the options that govern each of its runs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +56,11 @@ class Code:
     attribute: str = ""
     provider: Callable[..., Any] | None = None
     """The dependency that gives each run its instance of `owner`."""
+    bare: bool = field(init=False)
+    """Calling it resolves no dependency, so it needs no scope unless the module has `dependencies`."""
+
+    def __post_init__(self) -> None:
+        self.bare = self.provider is None and self.plan.only_context
 
 
 @dataclass(slots=True, eq=False)

@@ -227,21 +227,32 @@ CHECKS: dict[str, Check] = {
 }
 
 
-def refuse_unknown(subject: str, options: Mapping[str, object], allowed: frozenset[str]) -> None:
-    """Raise `ConfigurationError` if any option is not among those allowed here."""
-    faults = []
+def unknown_options(
+    options: Mapping[str, object], allowed: frozenset[str], *, elsewhere: str = "", otherwise: str = ""
+) -> list[str]:
+    """A sentence for each option that is not among those allowed here.
+
+    `elsewhere` is what to say of a job or schedule option, and `otherwise` the remedy for a name that is near no
+    other. Both are templates for the name.
+    """
+    sentences = []
     for name in sorted(options.keys() - allowed, key=str):
-        if name in SCHEDULE_OPTIONS:
-            fault = f"{name} is an option of schedules. Use it with @cron, @interval or @timeout."
-        elif name in JOB_OPTIONS:
-            fault = f"{name} is an option of the job that runs. Set it on that job's decorator."
+        if name not in ALL_OPTIONS:
+            remedy = otherwise.format(name) or f"The options are {', '.join(sorted(allowed))}."
+            sentences.append(f"unknown option {name!r}.{suggest(str(name), allowed) or ' ' + remedy}")
+        elif elsewhere:
+            sentences.append(elsewhere.format(name))
+        elif name in SCHEDULE_OPTIONS:
+            sentences.append(f"{name} is an option of schedules. Use it with @cron, @interval or @timeout.")
         else:
-            fault = f"unknown option {name!r}." + (
-                suggest(str(name), allowed) or f" The options are {', '.join(sorted(allowed))}."
-            )
-        faults.append(f"{printable(subject)}: {fault}")
-    if faults:
-        raise ConfigurationError(*faults)
+            sentences.append(f"{name} is an option of the job that runs. Set it on that job's decorator.")
+    return sentences
+
+
+def refuse_unknown(subject: str, options: Mapping[str, object], allowed: frozenset[str], **remedies: str) -> None:
+    """Raise `ConfigurationError` for any `unknown_options`."""
+    if sentences := unknown_options(options, allowed, **remedies):
+        raise ConfigurationError(*(f"{printable(subject)}: {sentence}" for sentence in sentences))
 
 
 def check_options(

@@ -50,6 +50,8 @@ class Rule:
     args: str = "{}"
     added: bool = False
     """Made at run time, not declared in code or settings."""
+    heeds_exclude: bool = True
+    """Whether an added schedule takes the `exclude` of the module's defaults, which is code that every node has."""
 
     @cached_property
     def schedule(self) -> Schedule | None:

@@ -113,12 +113,7 @@ class Enqueuer(Bound):
 
     def _row(self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str) -> Row:
         now = node.clock.now()
-        run, using = RunData.new(job.name, job, now), self._using
-        run.args = job.encode(kwargs, args)
-        if job.policy.concurrency_key:
-            run.group = job.group(run.args)
-        if context:
-            run.context = context
+        run, using = RunData.new(job.name, job, now, job.encode(kwargs, args), context), self._using
         if using.delay:
             # One more, since `now` is rounded down and a run must never be early.
             run.due = run.ready = now + using.delay + node.clock.real

@@ -55,13 +55,7 @@ async def find_runs(
 
 
 async def purge(node: Node, job: str | None, states: Sequence[State], since_by: int | None) -> int:
-    """Delete stored runs, and return how many."""
+    """Delete runs, and return how many."""
     if "running" in states:
         raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
-    total, query = 0, Query(states, job, since_by=since_by)
-    while job is None or is_name(job):
-        (count,) = await node.link.delete([query])
-        total += count
-        if count < query.limit:
-            break
-    return total
+    return await node.runs.purge(job, states, since_by) if job is None or is_name(job) else 0

@@ -12,7 +12,7 @@ from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.firing import make_run
 from fastapi_cron.engine.node import Node
 from fastapi_cron.engine.run import RunData
-from fastapi_cron.errors import ConfigurationError, JobNotFoundError
+from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.rule import Kind
@@ -92,9 +92,12 @@ class JobSnapshot(Listening):
         return (self._entry and json_object(self._entry.rule.args)) or {}
 
     def parse_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn arguments that came as text or JSON into the types that the job takes. Raises `ArgumentError`."""
-        job = self._owner.catalog.find(self.target)
-        return job.arguments.decode(job.encode(kwargs, coerce=True))
+        """Lay arguments that came as text or JSON over the schedule's own, in the types that the job takes.
+
+        Raises `ArgumentError`.
+        """
+        job = self._job()
+        return job.arguments.decode(job.encode(self._laid_over(job, kwargs), coerce=True))
 
     def next_run(self) -> datetime | None:
         """The next fire, in the schedule's zone; `None` if it is stopped or has no fire left."""
@@ -106,6 +109,14 @@ class JobSnapshot(Listening):
             return []
         upcoming = fires.upcoming(entry.rule, entry.cursor, self._owner.clock.now(), entry.exclude)
         return [to_datetime(fire, entry.rule.zone) for fire in islice(upcoming, check_limit(count, "count"))]
+
+    def _job(self) -> Job:
+        return (self._entry and self._entry.job) or self._owner.catalog.find(self.target)
+
+    def _laid_over(self, job: Job, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._entry and self.kwargs.keys() - kwargs.keys():
+            return {**job.arguments.decode(self._entry.rule.args), **kwargs}
+        return kwargs
 
 
 class JobHandle(JobSnapshot):
@@ -149,10 +160,10 @@ class JobHandle(JobSnapshot):
         """Start a stopped schedule. It catches nothing up."""
         await control.set_stopped(self._node, await self._schedule(), False)
 
-    async def trigger(self) -> Run[Any]:
-        """Start a run now, off schedule, without waiting for it."""
+    async def trigger(self, /, **kwargs: Any) -> Run[Any]:
+        """Make a run that is due now, off schedule, without waiting for it. `kwargs` override the schedule's own."""
         node = self._node
-        run, job = await self._new_run()
+        run, job = await self._new_run(kwargs)
         await node.runs.trigger(run, job, self._entry)
         return Run(node, run.snapshot())
 
@@ -162,7 +173,8 @@ class JobHandle(JobSnapshot):
         Raises the job's own exception; or `RunFailedError`, if the last attempt was on another node.
         """
         node = self._node
-        run, job = await self._new_run()
+        run, job = await self._new_run({})
+        run.bypass = run.bypass or "execute"  # The caller may be a job that holds the last slot.
         run, attempt = await node.runs.wait(run.id, None, node.runs.trigger(run, job, self._entry))
         if attempt and run.state == "succeeded":
             return attempt.result
@@ -171,30 +183,20 @@ class JobHandle(JobSnapshot):
         return result_of(node, run)
 
     async def _fresh(self) -> Entry | None:
-        entry = await self._node.timetable.lookup(self.name)
-        if entry:
-            self._entry = entry
-        elif self._entry and self._entry.rule.added:
-            self._entry.cursor = self._entry.cursor._replace(halt="removed")
+        entry = self._entry and await self._node.timetable.recheck(self._entry)
+        self._entry = entry or self._entry
         return entry
 
     async def _schedule(self) -> Entry:
         if self._entry is None:
             raise ConfigurationError(f"{printable(self.name)} is a task, with no schedule. Pause its queue instead.")
         if (entry := await self._fresh()) is None:
-            raise JobNotFoundError(f"The job {self.name!r} has been removed.")
+            raise self._owner.catalog.removed(self.name)
         return entry
 
-    async def _new_run(self) -> tuple[RunData, Job]:
-        node = self._node
-        if self._entry is None:
-            job = node.catalog.jobs[self.name]
-            run = RunData.new(self.name, job, node.clock.now())
-            run.group, run.declared = job.group(job.encode({})), True
-        else:
-            entry = await self._schedule()
-            job = entry.job or node.catalog.find(entry.rule.target)
-            run = make_run(entry, job, None, node.clock.now())
-            run.declared = True
-        run.context = node.propagation.capture()
-        return run, job
+    async def _new_run(self, kwargs: Mapping[str, Any]) -> tuple[RunData, Job]:
+        node, entry = self._node, self._entry and await self._schedule()
+        job, now, context = self._job(), node.clock.now(), node.propagation.capture()
+        if entry is None:
+            return RunData.new(self.name, job, now, job.encode(kwargs), context), job
+        return make_run(entry, job, None, now, job.encode(self._laid_over(job, kwargs)) if kwargs else "", context), job

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from fastapi_cron.engine.entry import PREFIX, Entry
+from fastapi_cron.engine.entry import Entry
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.job import JobHandle, JobKind
@@ -33,16 +33,12 @@ async def list_jobs(
     }
     await timetable.refresh([entry for entry in found.values() if entry and node.client])
     found = {name: entry for name, entry in found.items() if not entry or entry.cursor.halt != "removed"}
-    position, size = PREFIX + after, min(max(limit, 100), MAX_BATCH)
-    while kinds != ("task",) and added is not False:
-        records = await node.link.scan(PREFIX + prefix, position, size)
-        for record in records:
-            entry = None if record.name.removeprefix(PREFIX) in known else timetable.added(record)
-            if entry and entry.rule.kind in kinds:
-                found[entry.name] = entry
-        if len(records) < size:
+    position = None if kinds == ("task",) or added is False else after
+    size = min(max(limit, 100), MAX_BATCH)
+    while position is not None:
+        entries, position = await timetable.added_page(prefix, position, size)
+        found.update((each.name, each) for each in entries if each.name not in known and each.rule.kind in kinds)
+        if position is not None and len(found) >= limit and sorted(found)[limit - 1] <= position:
             break
-        position, size = records[-1].name, MAX_BATCH
-        if len(found) >= limit and PREFIX + sorted(found)[limit - 1] <= position:
-            break
+        size = MAX_BATCH
     return [JobHandle(node, name, found[name]) for name in sorted(found)[:limit]]

@@ -14,7 +14,7 @@ from fastapi_cron.injection.audit import Audit
 from fastapi_cron.injection.plan import Ambient
 from fastapi_cron.injection.resolver import injector_for
 from fastapi_cron.jobs.job import Job
-from fastapi_cron.jobs.options import ALL_OPTIONS, SCHEDULE_OPTIONS, ScheduleOptions
+from fastapi_cron.jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, refuse_unknown
 from fastapi_cron.jobs.rule import Kind, write_expression
 from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
@@ -23,10 +23,10 @@ from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
-from fastapi_cron.registry.run import Run, RunSnapshot, RunState
-from fastapi_cron.schedules import Duration, ScheduleError, parse_when, parse_zone
-from fastapi_cron.stores.base import FINISHED, RUN_STATES
-from fastapi_cron.text import check_name, clip, printable, suggest
+from fastapi_cron.registry.run import Run, RunSnapshot
+from fastapi_cron.schedules import Duration, ScheduleError, parse_when
+from fastapi_cron.stores.base import FINISHED, RUN_STATES, RunState
+from fastapi_cron.text import check_name, clip, label, printable
 
 if TYPE_CHECKING:
     from fastapi_cron.registry.sync import SyncRegistry
@@ -50,7 +50,9 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     def __init__(self, connection: HTTPConnection) -> None:
         injector = injector_for(connection)
         if Node not in injector.shared:
-            raise ConfigurationError("The store's dependency cannot use the registry, which needs the store.")
+            raise ConfigurationError(
+                "The store's dependency cannot use the registry, which needs the store. Take the registry out of it."
+            )
         self._owner = injector.shared[Node]
 
     @classmethod
@@ -70,9 +72,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """The job with this name or this function. Raises `JobNotFoundError`."""
         node, name = self._node, self._name(name)
         entry = await node.timetable.lookup(name)
-        if entry is None and name in node.catalog.schedules:
-            raise JobNotFoundError(f"The job {name!r} has been removed. It is back at the next startup.")
-        if entry is None and name not in node.catalog.jobs:
+        if entry is None and not node.catalog.is_task(name):
             raise node.catalog.missing(name)
         return JobHandle(node, name, entry)
 
@@ -121,7 +121,9 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """Remove a schedule, cancelling its queued runs. Running ones finish. A declared one is back at startup."""
         node, name = self._node, self._name(name)
         if node.catalog.is_task(name):
-            raise ConfigurationError(f"{printable(name)} is a task, with no schedule to remove.")
+            raise ConfigurationError(
+                f"{printable(name)} is a task, with no schedule to remove. Delete its decorator, or pause its queue."
+            )
         if not await control.remove(node, name) and not missing_ok:
             raise node.catalog.missing(name)
 
@@ -159,11 +161,11 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def pause_queue(self, queue: str) -> None:
         """Start no more of this queue's runs until `resume_queue`, across restarts. Enqueuing still works."""
-        await control.set_paused(self._node, check_name(queue), True)
+        await control.set_paused(self._node, _check_queue(queue), True)
 
     async def resume_queue(self, queue: str) -> None:
         """Undo `pause_queue`."""
-        await control.set_paused(self._node, check_name(queue), False)
+        await control.set_paused(self._node, _check_queue(queue), False)
 
     async def queues(self) -> list[status.QueueInfo]:
         """The queues, with their counts."""
@@ -189,14 +191,11 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     async def _add(self, name: str, kind: Kind, when: Any, target: JobRef, given: AddOptions) -> JobHandle:
         node, options = self._node, dict[str, Any](given)
         kwargs, replace = options.pop("kwargs", None) or {}, options.pop("replace", False)
-        subject = printable(clip(str(name), 200))
-        if strays := sorted(options.keys() - ALL_OPTIONS):
-            hint = (
-                suggest(strays[0], SCHEDULE_OPTIONS) or f" Pass the job's arguments as kwargs={{{strays[0]!r}: ...}}."
-            )
-            raise ConfigurationError(f"{subject}: unknown option {strays[0]!r}.{hint}")
+        subject = label(name)
+        refuse_unknown(
+            subject, options, SCHEDULE_OPTIONS, otherwise="Pass the job's arguments as kwargs={{{0!r}: ...}}."
+        )
         try:
-            parse_zone(options.get("timezone") or "UTC")
             expression = write_expression(kind, when, at=kind == "timeout" and isinstance(parse_when(when), datetime))
         except ValueError as error:
             raise ScheduleError(f"{subject}: {error}") from None
@@ -214,7 +213,14 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
             if not local:
                 raise JobNotFoundError(f"{error} Or pass distributed=False, for this process only.") from None
         job, audit = node.catalog.improvise(name, target), Audit(node.injector)
-        audit.job(printable(str(name)), job.code)
-        if faults := audit.faults + job.arguments.faults:
-            raise ConfigurationError(*faults)
+        audit.job(label(name), job.code)
+        if audit.faults:
+            raise ConfigurationError(*audit.faults)
         return job
+
+
+def _check_queue(queue: object) -> str:
+    try:
+        return check_name(queue)
+    except ValueError as error:
+        raise ConfigurationError(f"queue: {error}") from None

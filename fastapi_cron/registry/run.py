@@ -15,12 +15,10 @@ from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
 from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.schedules import Duration, parse_duration
-from fastapi_cron.stores.base import FINISHED, Row
+from fastapi_cron.stores.base import FINISHED, Row, RunState
 from fastapi_cron.text import printable
 
 R = TypeVar("R", covariant=True)
-
-RunState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +109,11 @@ class RunSnapshot(Bound):
         return self._run.error
 
     @property
+    def result_error(self) -> str | None:
+        """Why the result of a run that succeeded could not be stored."""
+        return self._run.result_error
+
+    @property
     def created_at(self) -> datetime:
         """When it was enqueued or fired."""
         return to_datetime(self._run.created)
@@ -145,7 +148,7 @@ class Run(RunSnapshot, Generic[R]):
         return Run(self._owner, await self._node.runs.get(self.id))
 
     async def result(self, timeout: Duration | None = None) -> R:
-        """Wait for the run, and return what the job returned; or `None` if that could not be stored.
+        """Wait for the run, and return what the job returned; or `None`, with a `result_error`, if it was not stored.
 
         Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
         """

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from fastapi_cron.clock import to_datetime, wall_time
-from fastapi_cron.engine.lanes import PAUSED, read_lane
+from fastapi_cron.engine.lanes import paused_queues, queue_heads
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import StoreError
+from fastapi_cron.settings import Workplace
 from fastapi_cron.stores.base import RUN_STATES
 
 
@@ -25,12 +26,12 @@ class Health:
     running: int
     """Attempts that this node is executing."""
     unknown_jobs: list[str] = field(default_factory=list)
-    """Jobs with queued runs or added schedules that no live node can take."""
+    """Jobs with queued runs, added schedules or an overdue declared schedule that no live node can take."""
     error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class NodeInfo:
+class NodeInfo(Workplace):
     """A live node, as of its last heartbeat."""
 
     id: str
@@ -61,7 +62,7 @@ async def health(node: Node) -> Health:
     alive = not link.closed and not node.stopping
     if not link.closed:
         try:
-            unknown = await node.fleet.unknown_jobs(await link.heads())
+            unknown = await node.coverage.unknown_jobs()
             # A locked or full store can still be read. A node's heartbeat finds out whether it can be written.
             error = node.reach.error if node.running else None
         except StoreError as failure:
@@ -75,8 +76,7 @@ async def nodes(node: Node) -> list[NodeInfo]:
     """The live nodes, most recently started first."""
     return [
         NodeInfo(m.id, m.host, m.pid, to_datetime(m.started), to_datetime(m.seen), m.work, m.queues, m.running)
-        for m in await node.fleet.members()
-        if m.expires > node.clock.now()
+        for m in await node.fleet.live()
     ]
 
 
@@ -84,11 +84,7 @@ async def queues(node: Node) -> list[QueueInfo]:
     """The queues, by name."""
     link = node.link
     counts, heads = await link.count(), await link.heads()
-    paused = {lane.removeprefix(PAUSED) for lane in heads if lane.startswith(PAUSED)}
-    due: dict[str, int] = {}
-    for name, head in heads.items():
-        if lane := read_lane(name):
-            due[lane.queue] = min(head, due.get(lane.queue, head))
+    paused, due = paused_queues(heads), queue_heads(heads)
     names = {job.policy.queue for job in node.catalog.jobs.values()} | {queue for queue, _ in counts} | paused
     return [
         QueueInfo(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import wraps
-from typing import Any, Concatenate, Generic, TypeVar, overload
+from typing import Any, Concatenate, Generic, TypeVar, cast, overload
 
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.registry.base import Bound, Listening
@@ -13,6 +13,7 @@ from fastapi_cron.registry.job import JobHandle, JobSnapshot
 from fastapi_cron.registry.registry import SchedulerRegistry
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.schedules import Duration
+from fastapi_cron.threads import is_running_here
 
 R = TypeVar("R")
 T = TypeVar("T", covariant=True)
@@ -24,7 +25,7 @@ class _Twin(Bound):
 
     def _call(self, method: Callable[..., Coroutine[Any, Any, Any]], /, *args: Any, **kwargs: Any) -> Any:
         node, original = self._owner, vars(self)["_original"]
-        if asyncio._get_running_loop() is node.loop:
+        if is_running_here(node.loop):
             raise NotRunningError("registry.sync would block the event loop. In async code, await the registry itself.")
         if node.link.closed or node.loop.is_closed():
             node.link.check()
@@ -39,22 +40,18 @@ def _twin(value: Any) -> Any:
     return _TWINS[type(value)](value) if type(value) in _TWINS else value
 
 
-def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[Any, P], R]:
-    @wraps(method)
-    def call(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return self._call(method, *args, **kwargs)
-
-    return call
-
-
 def _giving(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Any, P], R]:
-    """Like `_blocking`, for a method that returns handles. `kind` only tells type checkers what their twins are."""
+    """A blocking form of `method`, whose handles are twins. `kind` only tells type checkers what it returns."""
 
     @wraps(method)
     def call(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         return _twin(self._call(method, *args, **kwargs))
 
     return call
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[Any, P], R]:
+    return _giving(cast("type[R]", object), method)
 
 
 class SyncRun(_Twin, RunSnapshot, Generic[T]):
@@ -84,16 +81,16 @@ class SyncJobHandle(_Twin, JobSnapshot):
     runs_left = _blocking(JobHandle.runs_left)
     stop = _blocking(JobHandle.stop)
     start = _blocking(JobHandle.start)
-    execute = _blocking(JobHandle.execute)
+    trigger = _giving(SyncRun[Any], JobHandle.trigger)
+
+    def execute(self) -> Any:
+        """See `JobHandle.execute`."""
+        return self._call(JobHandle.execute)
 
     def last_run(self) -> SyncRun[Any] | None:
         """See `JobHandle.last_run`."""
         run = self._call(JobHandle.last_run)
         return run and SyncRun(run)
-
-    def trigger(self) -> SyncRun[Any]:
-        """See `JobHandle.trigger`."""
-        return SyncRun(self._call(JobHandle.trigger))
 
 
 def _using_twin(method: Callable[Concatenate[Any, P], Enqueuer]) -> "Callable[Concatenate[Any, P], SyncEnqueuer]":

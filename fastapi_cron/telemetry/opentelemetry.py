@@ -18,12 +18,7 @@ with needing_extra("opentelemetry"):
     from opentelemetry import context, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-OUTCOMES = {
-    Event.EXECUTION_FINISHED: "succeeded",
-    Event.EXECUTION_RETRYING: "retrying",
-    Event.EXECUTION_FAILED: "failed",
-    Event.EXECUTION_CANCELLED: "cancelled",
-}
+ENDINGS = Event.EXECUTION_FINISHED, Event.EXECUTION_RETRYING, Event.EXECUTION_FAILED, Event.EXECUTION_CANCELLED
 
 # Not the app's propagators: they may add baggage, which a client controls and which could be too big to enqueue.
 _W3C = TraceContextTextMapPropagator()
@@ -50,7 +45,7 @@ class _Spans:
     def listen(self, registry: SchedulerRegistry) -> None:
         registry.on(Event.EXECUTION_STARTED, self._begin)
         registry.on(Event.SCHEDULER_STOPPED, self._abandon)
-        for event in OUTCOMES:
+        for event in ENDINGS:
             registry.on(event, self._end)
 
     def _begin(self, event: EventInfo) -> None:
@@ -76,7 +71,7 @@ class _Spans:
         if (opened := self._open.pop((event.run_id, event.attempt), None)) is None:
             return
         span, began = opened
-        span.set_attribute("fastapi_cron.outcome", OUTCOMES[event.type])
+        span.set_attribute("fastapi_cron.outcome", "retrying" if event.state == "queued" else event.state or "lost")
         if error := event.error:
             span.record_exception(error)
             span.set_attribute("error.type", type(error).__qualname__)

@@ -99,7 +99,8 @@ class Tally:
         node, catalog = self._node, self._node.catalog
         declared = (name for name in (event.job, event.target) if name in catalog.jobs or name in catalog.schedules)
         totals = self._new[next(declared, None) or OTHER]
-        if word := WORDS.get(event.type):
+        # A run whose claim was lost has no state here. It goes on, and is counted where it ends.
+        if (word := WORDS.get(event.type)) and (event.state or event.type not in STATES):
             totals.sums[word] += event.count if event.type in SKIPS and event.count else 1
             totals.latest[word] = node.clock.now()
         if event.lateness is not None:

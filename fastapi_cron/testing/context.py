@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from contextvars import Token
 from datetime import datetime
 from typing import Any, Self
+from zoneinfo import ZoneInfo
 
 from fastapi_cron.attempt import BaseAttempt
 from fastapi_cron.clock import to_datetime, wall_time
 from fastapi_cron.context import current
 from fastapi_cron.engine.run import new_id
-from fastapi_cron.schedules import parse_instant
+from fastapi_cron.schedules import parse_instant, parse_zone
 
 
 class FakeJobContext(BaseAttempt):
@@ -49,14 +50,19 @@ def job_context(
     job: str = "test",
     *,
     scheduled_at: datetime | str = "now",
-    timezone: str = "UTC",
+    timezone: str | None = None,
     attempt: int = 1,
     last_attempt: bool = True,
     data: Mapping[str, Any] | None = None,
 ) -> FakeJobContext:
-    """A context to pass to a job that a test calls itself. Its `now()` stands still at `scheduled_at`."""
+    """A context to pass to a job that a test calls itself. Its `now()` stands still at `scheduled_at`.
+
+    Its zone is `timezone`, or else the `ZoneInfo` of a datetime, or else UTC.
+    """
     context = FakeJobContext()
     context.job, context.run_id = job, new_id(wall_time())
-    context.scheduled_at = parse_instant(scheduled_at, timezone=timezone)
+    own = getattr(scheduled_at, "tzinfo", None)
+    zone = parse_zone(timezone or (own if isinstance(own, ZoneInfo) else "UTC"))
+    context.scheduled_at = parse_instant(scheduled_at, timezone=zone).astimezone(zone)
     context.attempt, context.last_attempt, context.data = attempt, last_attempt, dict(data or {})
     return context

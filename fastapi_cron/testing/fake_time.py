@@ -15,6 +15,7 @@ from fastapi_cron.lifespan import lifespan_of
 from fastapi_cron.registry import Run, SchedulerRegistry, SyncRegistry, SyncRun
 from fastapi_cron.schedules import Duration, parse_instant
 from fastapi_cron.testing.stage import Stage
+from fastapi_cron.threads import is_running_here
 
 
 class _Time:
@@ -73,7 +74,7 @@ class FakeTime(_Time):
 
     def _call(self, step: Callable[..., Coroutine[Any, Any, None]], *args: object) -> None:
         loop = self._stage.node.loop
-        if asyncio._get_running_loop() is loop:
+        if is_running_here(loop):
             raise NotRunningError("FakeTime would block the app's event loop. In an async test, use AsyncFakeTime.")
         asyncio.run_coroutine_threadsafe(step(*args), loop).result()
 

@@ -140,7 +140,7 @@ class Stage:
 
         def hear(event: EventInfo) -> None:
             # Between the test's calls, whoever cancels or awaits a run has its ending already.
-            if self._advancing or not (event.type is Event.EXECUTION_CANCELLED or event.run_id in runs.awaited):
+            if self._advancing or not (event.type is Event.EXECUTION_CANCELLED or event.run_id in runs.waiters):
                 self.clock.spawn(self._note(node, event))
 
         for event in (Event.EXECUTION_FINISHED, Event.EXECUTION_FAILED, Event.EXECUTION_CANCELLED):

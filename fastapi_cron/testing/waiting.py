@@ -7,7 +7,6 @@ from fastapi_cron.clock import HOUR, to_milliseconds
 from fastapi_cron.engine.node import Node
 from fastapi_cron.engine.runs import Ended, Runs
 from fastapi_cron.errors import RunStateError
-from fastapi_cron.stores.base import FINISHED
 from fastapi_cron.text import printable
 
 PassTime = Callable[[asyncio.Future[Ended], int], Awaitable[None]]
@@ -22,30 +21,18 @@ class VirtualRuns(Runs):
 
     def __init__(self, node: Node, pass_time: PassTime) -> None:
         super().__init__(node)
-        self.awaited: set[str] = set()
-        """The runs whose ending a caller is about to be told of."""
         self._pass_time = pass_time
 
-    async def wait(self, run_id: str, seconds: float | None, first: Awaitable[None] | None = None) -> Ended:
-        ended: asyncio.Future[Ended] = self._node.loop.create_future()
-        self.waiters.setdefault(run_id, []).append(ended)
-        self.awaited.add(run_id)
-        try:
-            if first:
-                await first
-            run = await self.get(run_id)
-            if run.state in FINISHED and run_id not in self._node.claims.held and not ended.done():
-                return run, None
-            if seconds is None:
-                await self._see_through(run_id, ended)
-            elif not ended.done():
-                await self._pass_time(ended, to_milliseconds(seconds))
-            if not ended.done():
-                raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s of virtual time. It goes on.")
-            return ended.result()
-        finally:
-            self.awaited.discard(run_id)
-            ended.cancel()
+    async def _see_to_end(self, run_id: str, future: asyncio.Future[Ended], seconds: float | None) -> Ended:
+        if self._ended_unheard(run := await self.get(run_id), future):
+            return run, None
+        if seconds is None:
+            await self._see_through(run_id, future)
+        elif not future.done():
+            await self._pass_time(future, to_milliseconds(seconds))
+        if not future.done():
+            raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s of virtual time. It goes on.")
+        return future.result()
 
     async def _see_through(self, run_id: str, ended: asyncio.Future[Ended]) -> None:
         for _ in range(MOST_ROUNDS):

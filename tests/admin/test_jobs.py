@@ -119,3 +119,9 @@ async def test_rare_kind_is_found_in_bounded_steps(api, monkeypatch):
     monkeypatch.setattr(paging, "MOST_EXAMINED", 3)
     assert await names(api, kind="cron") == ([], "hourly")
     assert await names(api, kind="cron", after="hourly") == (["nightly"], None)
+
+
+async def test_run_now_lays_its_arguments_over_the_schedules_own(api, world):
+    await api.registry.add_cron("x", "@yearly", "greet", kwargs={"name": "Ada", "number": 5})
+    run = (await api.post("/job/run?name=x", json={"kwargs": {"number": "2"}})).json()
+    assert (run["job"], (await api.get(f"/runs/{run['id']}")).json()["kwargs"]) == ("x", {"name": "Ada", "number": 2})

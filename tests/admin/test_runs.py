@@ -1,6 +1,6 @@
 import pytest
 
-from fastapi_cron import interval
+from fastapi_cron import interval, task
 
 
 async def ids(api, **params):
@@ -64,3 +64,13 @@ async def test_bulk_action_reports_on_each_run(api, world):
         await world.advance()
         assert (outcome["done"], set(outcome["refused"])) == (waiting, {done.id, "unknown"})
         assert (await api.registry.counts())[state] == total
+
+
+@pytest.mark.parametrize("public", [False, True])
+async def test_a_run_says_why_its_result_was_not_kept(serve, world, public):
+    api = await serve([task(name="odd")(lambda: object())], **{"public": True} if public else {})
+    run = await api.registry.enqueue("odd")
+    await world.advance()
+    detail = (await api.get(f"/runs/{run.id}")).json()
+    assert (detail["state"], detail["result"]) == ("succeeded", None)
+    assert detail["result_error"] is None if public else "cannot travel as JSON" in detail["result_error"]

@@ -18,7 +18,7 @@ from types import SimpleNamespace
 from fastapi import Depends, Request
 from pydantic import BaseModel
 
-from fastapi_cron import INJECTED, JobContext, SchedulerRegistry, interval, singleton, task
+from fastapi_cron import INJECTED, JobContext, SchedulerRegistry, interval, singleton, task, timeout
 from tests.background.signs import leave_pid, read_pid, spin_in_c
 
 log = logging.getLogger("tests.background.jobs")
@@ -232,3 +232,22 @@ async def count_runs(registry: SchedulerRegistry = Depends()):
 def work():
     log.info("working")
     return bytes(1000)
+
+
+@task(background=True)
+def outlast(folder: Path, looks: bool, ctx: JobContext = INJECTED):
+    """Returns once it has been told to stop, which it learns through its context only if it `looks`."""
+    leave_pid(folder, "child")
+    while not (ctx.cancelled if looks else ctx.interruption):
+        time.sleep(0.01)
+    return "done"
+
+
+@timeout(0, background=True)
+def at_startup():
+    return os.getpid()
+
+
+@interval(0.05, background=True)
+def often():
+    return os.getpid()

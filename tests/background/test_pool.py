@@ -168,3 +168,26 @@ async def test_descriptors_children_and_memory_stay_flat_under_random_kills(monk
     assert after[1] <= before[1]
     assert after[2] - before[2] < 500
     assert after[3] - before[3] < 5_000_000
+
+
+@pytest.mark.parametrize(("cpus", "processes"), [(1, 1), (3, 3), (64, 4)])
+def test_there_is_a_child_for_each_usable_cpu_up_to_four(monkeypatch, cpus, processes):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cpus), raising=False)
+    assert read_settings({}, []).processes == processes
+
+
+async def test_local_coordinated_and_added_schedules_run_in_a_child():
+    class Always:
+        async def should_run(self, key, lease):
+            return True
+
+        async def on_complete(self, key): ...
+
+    schedules = [{"job": jobs.pid, "every": 0.05, "name": "local", "distributed": False, "coordinator": None}]
+    async with running(
+        jobs.at_startup, jobs.often, jobs.pid, coordinator=Always(), schedules=schedules, processes=1
+    ) as registry:
+        events = heard(registry, "execution:finished")
+        await registry.add_timeout("added", 0, jobs.pid)
+        await eventually(lambda: {each.job for each in events} == {"at_startup", "often", "local", "added"}, 60)
+    assert {psutil.Process().pid, None}.isdisjoint(each.result for each in events)

@@ -1,12 +1,13 @@
 """Time limits, cancellation and shutdown."""
 
+import os
 import signal
 
 import psutil
 import pytest
+from fastapi_cron.executors.process.handle import HURRY, INTERRUPT, RETIRE
 
 from fastapi_cron import RunCancelledError, ScheduleModule
-from fastapi_cron.executors.process.child import HURRY, INTERRUPT, RETIRE
 from fastapi_cron.stores import MemoryStore
 from tests.background import jobs
 from tests.background.signs import leave_pid
@@ -100,3 +101,35 @@ async def test_shutdown_does_not_wait_for_a_child_that_is_starting(folder, stage
         await registry.enqueue(jobs.pid)
         await (pid_in(folder, "child") if stage == "lifespan" else eventually(lambda: events))
     assert "handed back" in events[-1].reason
+
+
+async def test_sigterm_to_the_whole_tree_of_processes_hands_a_run_back(folder):
+    async with running(jobs.wait_for) as registry:
+        run = await registry.enqueue(jobs.wait_for, folder)
+        events, child = heard(registry, "process:exited"), await pid_in(folder, "waiting")
+        server = psutil.Process(child).ppid()
+        os.kill(child, signal.SIGTERM)
+        os.kill(server, signal.SIGTERM)
+        await eventually(lambda: events)
+        leave_pid(folder, "go")
+        assert await run.result(60) != child
+        assert [(each.number, each.outcome) for each in (await run.refresh()).attempts] == [
+            (1, "released"),
+            (1, "succeeded"),
+        ]
+
+
+@pytest.mark.usefixtures("patient")
+@pytest.mark.parametrize(("looks", "outcome"), [(False, "succeeded"), (True, "released")])
+async def test_a_child_that_returns_during_shutdown_has_succeeded_unless_it_saw_that(
+    folder, monkeypatch, looks, outcome
+):
+    monkeypatch.setattr("fastapi_cron.engine.node.UNWIND", 30)
+    module = ScheduleModule(services=[jobs.outlast], store=MemoryStore(), shutdown_timeout=0)
+    async with module.run() as registry:
+        run = await registry.enqueue(jobs.outlast, folder, looks)
+        await pid_in(folder, "child")
+    async with module.connect() as registry:
+        run = await registry.get_run(run.id)
+        assert [each.outcome for each in run.attempts] == [outcome]
+        assert looks or await run.result() == "done"

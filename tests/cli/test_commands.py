@@ -1,3 +1,4 @@
+import asyncio
 import os
 import pty
 import subprocess
@@ -5,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.apps import STEERING
+from tests.cli.apps import STEERING, make_module
 from tests.cli.conftest import APP, APPS, COMMAND, cli, data, worker
 from tests.serving import ROOT
 from tests.support import free_port, wait_until
@@ -196,3 +197,13 @@ def test_help_next_and_the_pytest_plugin_do_not_import_fastapi():
         "finally: print('loaded:', *sorted({'fastapi', 'pydantic', 'starlette'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("loaded:\n")
+
+
+async def test_a_node_that_works_on_no_queue_is_not_taken_to_work_on_all(store):
+    module = make_module(queues=[])
+    module.configure(work=True)
+    async with module.run():
+        queued = await asyncio.to_thread(cli, "run", APP, "yearly")
+        health = await asyncio.to_thread(cli, "health", APP, code=1)
+    assert "No live node works on the queue default" in queued.stderr
+    assert "all" not in health.stdout.split()

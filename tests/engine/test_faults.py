@@ -1,6 +1,7 @@
 """Dead nodes, lost claims, a store that fails, and two versions of the code side by side."""
 
 import asyncio
+import json
 import threading
 import time
 
@@ -63,7 +64,7 @@ async def test_a_run_that_keeps_killing_its_node_takes_no_neighbour_with_it(worl
         node = await world.start(poison, neighbour)
     await world.advance(400, every_chore=True)
     assert [run.state for run in await node.runs()] == ["succeeded"] * 3 + ["failed"]
-    assert "third time" in (await node.runs("poison"))[0].error
+    assert "three times" in (await node.runs("poison"))[0].error
 
 
 async def test_a_healthy_run_of_many_leases_executes_once(world):
@@ -75,7 +76,7 @@ async def test_a_healthy_run_of_many_leases_executes_once(world):
 
 
 @pytest.mark.parametrize(("seconds", "cancelled"), [(100, True), (15, False)], ids=["still going", "finished"])
-async def test_a_node_that_lost_its_claim_stops_and_its_late_result_is_refused(world, seconds, cancelled):
+async def test_a_node_that_lost_its_claim_stops_and_its_late_result_is_refused(world, seconds, cancelled, caplog):
     job = lasting(world, seconds)
     cut_off = await world.start(job)
     events, run = heard(cut_off, Event.EXECUTION_CANCELLED, Event.EXECUTION_FINISHED), await cut_off.enqueue(job)
@@ -87,7 +88,8 @@ async def test_a_node_that_lost_its_claim_stops_and_its_late_result_is_refused(w
     await world.advance(200)
     run = await other.get_run(run.id)
     assert (job.ends, [each.outcome for each in run.attempts]) == ([cancelled, False], ["lost", "succeeded"])
-    assert [event.type for event in events] == [Event.EXECUTION_CANCELLED]
+    assert [(event.type, event.state) for event in events] == [(Event.EXECUTION_CANCELLED, None)]
+    assert f"run {run.id} lost its claim: its lease ran out" in caplog.text
 
 
 async def test_a_store_error_at_a_fire_runs_nothing_is_reported_and_passes(world, caplog):
@@ -156,7 +158,7 @@ async def test_old_code_leaves_a_job_that_it_does_not_know(world, caplog):
     await web.add_interval("added", "1h", job)
     await world.advance("2h")
     assert ((await run.refresh()).attempts, (await old.health()).unknown_jobs) == ([], ["job"])
-    assert "No live node can take the runs or added schedules of 'job'" in caplog.text
+    assert "No live node can take the runs or schedules of 'job'" in caplog.text
     await world.start(job)
     await world.advance(5)
     assert (len(job.starts), (await old.health()).unknown_jobs) == (2, [])
@@ -323,3 +325,62 @@ async def test_an_added_timeout_whose_node_dies_is_run_again(world):
     survivor = await world.start(job)
     await world.advance(30, every_chore=True)
     assert ([attempt for _, attempt in job.starts], await survivor.exists("once")) == ([1, 2], False)
+
+
+@pytest.mark.parametrize(("looks", "outcome"), [(False, "succeeded"), (True, "released")])
+async def test_a_thread_that_returns_during_shutdown_has_succeeded_unless_it_was_told_to_stop(
+    looks, outcome, monkeypatch
+):
+    monkeypatch.setattr("fastapi_cron.engine.node.UNWIND", 30)
+    store, began, told = MemoryStore(), threading.Event(), threading.Event()
+
+    @task
+    def job(ctx: JobContext):
+        began.set()
+        told.wait(30)
+        return looks and ctx.cancelled
+
+    @task
+    async def witness():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            told.set()
+
+    async with running(job, witness, store=store, shutdown_timeout=0) as registry:
+        await registry.enqueue(witness)
+        run = await registry.enqueue(job)
+        await eventually(began.is_set)
+    async with running(job, store=store, work=False) as registry:
+        assert [each.outcome for each in (await registry.get_run(run.id)).attempts] == [outcome]
+
+
+async def test_what_a_later_release_adds_to_a_run_survives_this_one(world):
+    registry = await world.start(job := lasting(world, 0))
+    run, connection = await registry.using(delay=5).enqueue(job), await world.store.connect("default")
+    (row,) = await connection.fetch([run.id])
+    await connection.update([(row.token, row._replace(body='{"novelty":[1],' + row.body[1:]))])
+    await world.advance(10)
+    (row,) = await connection.fetch([run.id])
+    assert (row.state, json.loads(row.body)["novelty"]) == ("succeeded", [1])
+
+
+async def test_a_node_whose_loop_is_blocked_for_too_long_stops_renewing(monkeypatch):
+    monkeypatch.setattr("fastapi_cron.engine.heartbeat.LONGEST_BLOCK", 0.2)
+    store, blocked, rescued = MemoryStore(), threading.Event(), threading.Event()
+
+    @task
+    async def job():
+        blocked.set()
+        rescued.wait(60)
+
+    async def block():
+        async with running(job, store=store, lease=0.4) as registry:
+            await registry.enqueue(job)
+            await eventually(rescued.is_set, 60)
+
+    async with running(store=store, lease=0.4) as registry:
+        registry.on(Event.EXECUTION_RESCUED, lambda _: rescued.set())
+        await asyncio.to_thread(asyncio.run, block())
+    assert blocked.is_set()
+    assert rescued.is_set()

@@ -482,7 +482,8 @@ async def test_each_fire_that_makes_no_run_is_logged_with_its_reason(world, dist
         world.jump(25)
         await world.advance()
     assert caplog.messages[-3:] == [
-        "job at 2027-01-04T00:00:20+00:00: skipped, as the previous run has not finished.",
+        "job at 2027-01-04T00:00:20+00:00: skipped, as the previous run has not finished. "
+        'Set overlap="queue" or "allow" to run such fires.',
         "job at 2027-01-04T00:00:30+00:00: skipped, as it is excluded.",
         "job at 2027-01-04T00:00:40+00:00: 2 fires were missed; none is run.",
     ]

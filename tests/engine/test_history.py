@@ -73,3 +73,11 @@ async def test_purge_by_job_state_and_age(world):
     assert await registry.purge(state="queued") == 1
     with pytest.raises(ConfigurationError, match="Cancel them first"):
         await registry.purge(state="running")
+
+
+@pytest.mark.parametrize("distributed", [True, False])
+async def test_keep_and_purge_apply_to_a_schedules_runs_wherever_they_are_kept(world, distributed):
+    registry = await world.start(interval("1m", name="job", keep="5m", distributed=distributed)(lambda: None))
+    await world.advance("30m30s")
+    assert len(await registry.runs("job")) == 5
+    assert (await registry.purge("job", older_than="2m"), len(await registry.runs("job"))) == (3, 2)

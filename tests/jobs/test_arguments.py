@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
@@ -220,5 +221,43 @@ async def test_a_result_that_cannot_be_stored_does_not_fail_its_run(result, capl
     async with running(job := task(name="job")(lambda: result)) as registry:
         run = await registry.enqueue(job)
         assert (await run.result(), (await run.refresh()).state) == (None, "succeeded")
+        assert (await run.refresh()).result_error.endswith(("pydantic model.", "pass its id."))
         assert await (await registry.get(job)).execute() is result
     assert "its result is not kept" in caplog.text
+
+
+class Visitor(BaseModel):
+    name: str
+
+
+class Member(Visitor):
+    password: str
+
+
+@pytest.mark.parametrize(
+    "value",
+    [{"name": "Ada"}, SimpleNamespace(name="Ada"), Member(name="Ada", password="x")],
+    ids=["dict", "attributes", "subclass"],
+)
+async def test_a_result_is_converted_to_the_return_annotation(value):
+    @task
+    async def job() -> list[Visitor]:
+        return (value for _ in range(2))
+
+    async with running(job) as registry:
+        run = await registry.enqueue(job)
+        assert (await run.result(), (await run.refresh()).result_error) == ([Visitor(name="Ada")] * 2, None)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "words"), [(Visitor, {}, "name: Field required"), (SecretStr, "x", "no secret")]
+)
+async def test_a_result_that_does_not_fit_the_return_annotation_is_dropped_with_the_reason(annotation, value, words):
+    @task
+    async def job() -> annotation:
+        return value
+
+    async with running(job) as registry:
+        run = await registry.enqueue(job)
+        assert await run.result() is None
+        assert words in (await run.refresh()).result_error

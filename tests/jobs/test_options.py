@@ -5,7 +5,17 @@ from datetime import datetime, timedelta
 import pytest
 from fastapi import Depends
 
-from fastapi_cron import INJECTED, ConfigurationError, ScheduleError, background_cron, cron, interval, task, timeout
+from fastapi_cron import (
+    INJECTED,
+    ConfigurationError,
+    ScheduleError,
+    ScheduleModule,
+    background_cron,
+    cron,
+    interval,
+    task,
+    timeout,
+)
 from fastapi_cron.jobs.options import CHECKS, Rate
 from tests.support import running
 
@@ -127,3 +137,35 @@ def test_rate_limits_as_typed(text):
 async def test_intervals_as_typed(duration):
     async with running(decorate(interval(duration, overlap=" Skip", missed="ONCE"))) as registry:
         assert (await registry.get("nightly")).schedule == "every 1 minute"
+
+
+async def test_two_task_decorators_and_a_time_that_a_zone_skips_are_listed_with_the_other_faults():
+    twice = task(name="twice", retries=3)(task(queue="mail")(lambda: None))
+    never = cron("* 2 * 3 0L", name="never", timezone="Europe/Berlin")(lambda: None)
+    with pytest.raises(ConfigurationError) as caught:
+        async with running(twice, never, lease="soon"):
+            pass
+    assert [fault.partition(":")[0] for fault in caught.value.faults] == ["lease", "twice", "never"]
+    assert "Merge their options" in caught.value.faults[1]
+
+
+@pytest.mark.parametrize(
+    ("decorator", "remedy"),
+    [
+        (interval("at 10:15 am"), "Use @cron or add_cron"),
+        (interval("every weekday"), "Use @cron or add_cron"),
+        (timeout("every weekday"), "Use @cron or add_cron"),
+        (timeout("at 12:00 am"), "Use @timeout\\(at="),
+    ],
+)
+def test_a_phrase_in_the_wrong_decorator_is_pointed_to_the_right_one(decorator, remedy):
+    with pytest.raises(ScheduleError, match=remedy):
+        decorate(decorator)
+
+
+async def test_an_option_in_the_wrong_place_is_pointed_to_the_right_one():
+    with pytest.raises(ConfigurationError, match=r'defaults=\{"retries": '):
+        ScheduleModule(retries=3)
+    with pytest.raises(ConfigurationError, match="defaults: name cannot be a default"):
+        async with running(defaults={"name": "job"}):
+            pass

@@ -93,3 +93,14 @@ async def test_sync_calls_block_in_a_thread_and_carry_its_context():
             registry.sync.counts()
     with pytest.raises(NotRunningError, match="has stopped"):
         await asyncio.to_thread(registry.sync.counts)
+
+
+async def test_the_log_names_a_listener_that_raises_and_says_plainly_that_a_run_was_cancelled(world, caplog):
+    def careless(event):
+        raise KeyError
+
+    registry = await world.start(job := task(name="job")(lambda: None))
+    registry.on(Event.EXECUTION_CANCELLED, careless)
+    await (run := await registry.using(delay=5).enqueue(job)).cancel()
+    assert caplog.messages[0] == f"job: run {run.id} was cancelled."
+    assert caplog.messages[1].endswith("careless raised on execution:cancelled of 'job'.")

@@ -17,6 +17,7 @@ from fastapi_cron import (
     RunFailedError,
     ScheduleError,
     ScheduleModule,
+    SchedulerError,
     SchedulerRegistry,
     ScheduleSpec,
     cron,
@@ -322,7 +323,7 @@ async def test_any_callable_will_do_for_this_process_only(world):
     ("name", "text", "options", "error", "words"),
     [
         ("job", "0 25 * * *", {}, ScheduleError, "job: cron expression"),
-        ("job", "@daily", {"timezone": "Mars/Base"}, ScheduleError, "Mars/Base"),
+        ("job", "@daily", {"timezone": "Mars/Base"}, ConfigurationError, "Mars/Base"),
         ("job", "@daily", {"user": 1}, ConfigurationError, "kwargs="),
         ("job", "@daily", {"kwargs": {"usr": 1}}, ArgumentError, "Did you mean 'user'"),
         ("job", "@daily", {"retries": 1}, ConfigurationError, "Set it on that job's decorator"),
@@ -527,3 +528,55 @@ async def test_a_stop_lets_the_run_in_progress_finish(world, remind):
     await job.stop()
     await world.advance(30)
     assert [run.state for run in await registry.runs("job")] == ["succeeded"]
+
+
+async def test_a_generator_cannot_be_the_target_of_a_local_schedule(world):
+    async def generator():
+        yield
+
+    with pytest.raises(ConfigurationError, match="x: it is a generator"):
+        await (await world.start()).add_interval("x", 10, generator, distributed=False)
+
+
+async def test_the_modules_default_exclude_applies_to_added_schedules_unless_they_decline_it(world):
+    @task
+    async def job(): ...
+
+    registry = await world.start(job, defaults={"exclude": lambda fire: fire.second == 10})
+    added = await registry.add_interval("added", 10, job)
+    await registry.add_interval("exempt", 10, job, exclude=None)
+    assert [each.next_run().second for each in (added, *await registry.jobs(added=True))] == [20, 20, 10]
+    await world.advance(20)
+    assert [len(await registry.runs(name)) for name in ("added", "exempt")] == [1, 2]
+
+
+@everywhere
+async def test_trigger_lays_its_arguments_over_the_schedules_own(world, distributed):
+    @task
+    async def job(a: int, b: UUID | None = None):
+        return f"{a} {b.int}"
+
+    registry = await world.start(job)
+    handle = await registry.add_cron("x", "@yearly", job, kwargs={"a": 1, "b": UUID(int=5)}, distributed=distributed)
+    run = await handle.trigger(a=2)
+    await world.advance()
+    assert (run.job, await run.result()) == ("x", "2 5")
+    with pytest.raises(ArgumentError, match="unknown argument 'c'"):
+        await handle.trigger(c=3)
+
+
+@pytest.mark.parametrize(("text", "words"), [("tomorow at 5pm", "is not a day"), ("5 minuts", "not an amount of time")])
+async def test_a_typo_in_a_delay_or_an_instant_is_explained_as_either(world, text, words):
+    registry = await world.start(job := task(name="job")(lambda: None))
+    with pytest.raises(ScheduleError, match=f"neither a delay nor an instant.*{words}"):
+        await registry.add_timeout("x", text, job)
+
+
+async def test_bad_names_and_schedules_raise_the_packages_own_errors(world):
+    registry = await world.start(job := task(name="job")(lambda: None))
+    with pytest.raises(ConfigurationError, match="queue: expected text"):
+        await registry.pause_queue("")
+    with pytest.raises(SchedulerError, match="hour 25"):
+        await registry.add_cron("x", "0 25 * * *", job)
+    with pytest.raises(ConfigurationError, match=r"^x: .*clocks in Europe/Berlin skip"):
+        await registry.add_cron("x", "* 2 * 3 0L", job, timezone="Europe/Berlin")

@@ -155,3 +155,20 @@ def test_a_missing_extra_is_named(extra, package):
     assert (
         f"its {extra} extra" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )
+
+
+async def test_a_run_whose_claim_was_lost_is_counted_once(world):
+    @task
+    async def slow():
+        await world.sleep(30)
+
+    async with Worker(world, slow) as cut_off:
+        await cut_off.registry.enqueue(slow)
+        await world.advance(1)
+        async with Worker(world, slow) as other:
+            cut_off.line.cut()
+            await world.advance(19)
+            cut_off.line.mend()
+            await world.advance(60, every_chore=True)
+            scrape = await other.scrape()
+    assert (scrape["runs_total slow succeeded"], scrape["runs_total slow cancelled"]) == (1, 0)

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -32,3 +33,17 @@ def test_it_is_the_current_job_inside_with_and_can_be_cancelled():
             current_job().raise_if_cancelled()
     with pytest.raises(NotRunningError):
         current_job()
+
+
+@pytest.mark.parametrize(
+    ("moment", "zone", "expected"),
+    [
+        (datetime.fromisoformat("2027-01-01T12:00+02:00"), "Europe/Berlin", "2027-01-01T11:00:00+01:00"),
+        (datetime.fromisoformat("2027-01-01T12:00+02:00"), None, "2027-01-01T10:00:00+00:00"),
+        (datetime(2027, 1, 1, 12, tzinfo=ZoneInfo("Asia/Tokyo")), None, "2027-01-01T12:00:00+09:00"),
+    ],
+)
+def test_a_datetime_is_put_in_the_zone_that_is_given_or_keeps_its_own(moment, zone, expected):
+    ctx = job_context(scheduled_at=moment, timezone=zone)
+    ctx.reschedule("today at 5pm")
+    assert (ctx.scheduled_at.isoformat(), ctx.rescheduled_to) == (expected, ctx.scheduled_at.replace(hour=17))

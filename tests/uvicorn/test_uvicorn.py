@@ -82,7 +82,7 @@ def test_sigterm_lets_a_run_finish_before_the_pool_closes_and_a_stuck_thread_doe
         time.sleep(1)
         assert server.terminate() in (0, -signal.SIGTERM)
     assert [note["what"] for note in notes("worked", "pool closed")] == ["worked", "pool closed"]
-    assert "is left to its lease" in server.log
+    assert "once its lease ends" in server.log
 
 
 def test_reload_takes_up_new_code_and_repeats_no_fire(tmp_path, notes):

@@ -57,6 +57,7 @@ function values(run) {
     Arguments: any(run.kwargs) ? json(run.kwargs) : h("span.muted", "None"),
     "Saved data": any(run.data) && json(run.data),
     Result: run.state === "succeeded" && (run.result === null ? h("span.muted", "None") : json(run.result)),
+    "Result not kept": run.result_error ?? false,
   });
 }
 

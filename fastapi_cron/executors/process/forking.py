@@ -1,6 +1,7 @@
 """The parent's side of the fork server."""
 
 import asyncio
+import signal
 import socket
 from collections import deque
 from collections.abc import Sequence
@@ -8,6 +9,9 @@ from contextvars import Context
 
 from fastapi_cron.executors.process.pipe import Message, Pipe
 from fastapi_cron.executors.process.spawning import Process, signal_group, start_interpreter, watch
+
+SWEEP = 0.5
+"""Seconds within which a signal that is sent to a whole tree of processes has ended the server."""
 
 
 class ForkServer:
@@ -35,6 +39,12 @@ class ForkServer:
         self._requests.append(request)
         return await request
 
+    async def was_terminated(self) -> bool:
+        """Whether SIGTERM has just ended the server. Only a supervisor sends it one, along with the whole tree."""
+        exited = self._process.exited
+        await asyncio.wait([exited], timeout=SWEEP)
+        return exited.done() and exited.result() == -signal.SIGTERM
+
     async def close(self) -> None:
         """End the server. Call it once its children have exited."""
         if not self._process.exited.done():
@@ -57,7 +67,9 @@ class ForkServer:
                 child.exited.set_result(None)
             for request in self._requests:
                 if not request.done():
-                    request.set_exception(ChildProcessError("The fork server has exited."))
+                    request.set_exception(
+                        ChildProcessError("The fork server has exited. The next run starts a new one.")
+                    )
         await asyncio.wait([self._process.exited])
 
     def _hear(self, message: Message) -> None:

@@ -52,12 +52,14 @@ class Child:
         """How it ended, in words, once it has been reaped and all that it sent has been heard."""
         self._asked: asyncio.Future[Any] | None = None
         self._timers: list[asyncio.TimerHandle] = []
+        self._launcher: ForkServer | Spawner | None = None
 
     def hear(self, message: Message) -> None:
         """Take a message that is not an answer."""
 
     async def launch(self, launcher: ForkServer | Spawner) -> None:
         """Start the process."""
+        self._launcher = launcher
         with ExitStack() as theirs, ExitStack() as ours:
             pipes, ends = [], []
             for _ in range(3):
@@ -75,6 +77,14 @@ class Child:
     def usable(self) -> bool:
         """Whether it may be asked for more."""
         return not (self.dismissed or self._back.closing or self._process.exited.done())
+
+    async def was_swept(self) -> bool:
+        """Whether it ended, or failed to start, because a supervisor such as systemd is terminating the whole tree."""
+        if hasattr(self, "_process"):
+            exited = self._process.exited
+            if not exited.done() or exited.result() not in (None, -signal.SIGTERM):
+                return False
+        return self._launcher is not None and await self._launcher.was_terminated()
 
     def tell(self, message: Message) -> None:
         """Send a message to its event loop."""

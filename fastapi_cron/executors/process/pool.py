@@ -119,7 +119,7 @@ class Pool(ABC, Generic[C]):
         except Exception as error:
             if child in self._children:
                 child.stop(RETIRE)
-            if not self._closed:
+            if not self._closed and not await child.was_swept():
                 self._back_off(error)
         else:
             self._pause = 0

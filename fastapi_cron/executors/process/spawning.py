@@ -86,6 +86,10 @@ class Spawner:
                 process.kill()
             raise
 
+    async def was_terminated(self) -> bool:
+        """There is no server whose end could tell of a signal to the whole tree."""
+        return False
+
     async def close(self) -> None:
         """There is nothing to release."""
 
