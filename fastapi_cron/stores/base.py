@@ -11,16 +11,17 @@ A call carries from one to `MAX_BATCH` rows, changes, ids or names, and about `M
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from fastapi_cron.errors import ConfigurationError
 
 MAX_BATCH = 1000
 MAX_BATCH_TEXT = 4 * 1024 * 1024
 
-State = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
+RunState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+State = Literal[RunState, "skipped"]
 FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
-RUN_STATES: tuple[State, ...] = ("queued", "running", *FINISHED)
+RUN_STATES: tuple[State, ...] = get_args(RunState)
 STATES: tuple[State, ...] = (*RUN_STATES, "skipped")
 """A `skipped` row is not a run, but the note of why a fire made none."""
 
