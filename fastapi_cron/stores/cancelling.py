@@ -18,7 +18,8 @@ async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = No
     """Make such a driver's call give up promptly when the caller is cancelled."""
     task = asyncio.create_task(call, context=context)
     try:
-        return await asyncio.shield(task)
+        await asyncio.wait([task])  # From Python 3.14, `shield` would log what the abandoned call raises.
+        return task.result()
     finally:
         await end(task)
         if not task.cancelled():
