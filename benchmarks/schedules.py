@@ -33,57 +33,54 @@ class Fires:
         return {CPU: cpu / len(lateness) * 1e6, LATENESS: percentile(lateness, 99) * 1e3, MISSED: missed * 100}
 
 
-def our_jobs(expressions, times, **options):
-    from fastapi_cron import JobContext, cron
+def functions(count, times):
+    """The app's own code: a function for each job. Only our side passes it anything."""
+    from fastapi_cron import JobContext
 
-    def make(number, expression):
-        @cron(expression, name=f"job-{number}", **options)
-        async def job(ctx: JobContext):
+    def make():
+        async def job(ctx: JobContext = None):
             times.append(time.time())
 
         return job
 
-    return [make(number, expression) for number, expression in enumerate(expressions)]
+    return [make() for _ in range(count)]
 
 
-def aiocron_jobs(expressions, times):
+def our_jobs(expressions, jobs, **options):
+    from fastapi_cron import cron
+
+    return [cron(expressions[n], name=f"job-{n}", **options)(job) for n, job in enumerate(jobs)]
+
+
+def aiocron_jobs(expressions, jobs):
     import aiocron
 
-    async def job():
-        times.append(time.time())
-
-    crons = [aiocron.Cron(expression, func=job, tz=UTC) for expression in expressions]
+    crons = [aiocron.Cron(expression, func=job, tz=UTC) for expression, job in zip(expressions, jobs, strict=True)]
     for each in crons:
         each.start()
     return crons
 
 
-def apscheduler_jobs(expressions, times):
+def apscheduler_jobs(expressions, jobs):
     from apscheduler.schedulers.asyncio import AsyncIOScheduler
     from apscheduler.triggers.cron import CronTrigger
 
-    async def job():
-        times.append(time.time())
-
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
     scheduler = AsyncIOScheduler(timezone=UTC)
-    for expression in expressions:
+    for expression, job in zip(expressions, jobs, strict=True):
         second, minute, hour, day, month, _ = expression.split()
         scheduler.add_job(job, CronTrigger(second=second, minute=minute, hour=hour, day=day, month=month, timezone=UTC))
     scheduler.start()
     return scheduler
 
 
-def fastapi_crons_jobs(expressions, times):
+def fastapi_crons_jobs(expressions, jobs):
     from fastapi_crons import Crons
 
-    async def job():
-        times.append(time.time())
-
     crons = Crons()
-    for number, expression in enumerate(expressions):
-        second, _, rest = expression.partition(" ")
-        crons.cron(f"{rest} {second}", name=f"job-{number}")(job)
+    for n, job in enumerate(jobs):
+        second, _, rest = expressions[n].partition(" ")
+        crons.cron(f"{rest} {second}", name=f"job-{n}")(job)
     return crons, asyncio.create_task(crons.start())
 
 
@@ -105,7 +102,7 @@ async def fill_history(jobs, each):
                 0,
                 "",
                 "{}",
-                f"f7:defaultjob-{n}",
+                f"c7:defaultjob-{n}",
                 "succeeded",
                 NEVER,
                 second,
@@ -126,13 +123,14 @@ async def fire_ours(jobs, seconds, distributed):
     if distributed:
         await fill_history(jobs, 100)
     fires = Fires(jobs, seconds)
-    async with ScheduleModule(services=our_jobs([EVERY_SECOND] * jobs, fires.times, distributed=distributed)).run():
+    services = our_jobs([EVERY_SECOND] * jobs, functions(jobs, fires.times), distributed=distributed)
+    async with ScheduleModule(services=services).run():
         return await fires.measure()
 
 
 async def fire_peer(peer, jobs, seconds):
     fires = Fires(jobs, seconds)
-    _running = globals()[f"{peer}_jobs"]([EVERY_SECOND] * jobs, fires.times)
+    _running = globals()[f"{peer}_jobs"]([EVERY_SECOND] * jobs, functions(jobs, fires.times))
     return await fires.measure()
 
 
@@ -145,8 +143,10 @@ async def register_ours(jobs, distinct, distributed):
 
     async with ScheduleModule(store="memory://").run():
         pass
-    texts, memory, began = expressions(jobs, distinct), psutil.Process().memory_info().rss, time.perf_counter()
-    async with ScheduleModule(services=our_jobs(texts, [], distributed=distributed)).run() as registry:
+    texts, code = expressions(jobs, distinct), functions(jobs, [])
+    gc.collect()
+    memory, began = psutil.Process().memory_info().rss, time.perf_counter()
+    async with ScheduleModule(services=our_jobs(texts, code, distributed=distributed)).run() as registry:
         took = time.perf_counter() - began
         gc.collect()
         memory = psutil.Process().memory_info().rss - memory
@@ -156,9 +156,11 @@ async def register_ours(jobs, distinct, distributed):
 
 async def register_peer(peer, jobs, distinct):
     start = globals()[f"{peer}_jobs"]
-    start(expressions(1, False), [])
-    texts, memory, began = expressions(jobs, distinct), psutil.Process().memory_info().rss, time.perf_counter()
-    _running = start(texts, [])
+    start(expressions(1, False), functions(1, []))
+    texts, code = expressions(jobs, distinct), functions(jobs, [])
+    gc.collect()
+    memory, began = psutil.Process().memory_info().rss, time.perf_counter()
+    _running = start(texts, code)
     await asyncio.sleep(0)
     took = time.perf_counter() - began
     gc.collect()

@@ -16,7 +16,7 @@ import redis.asyncio
 import uvloop
 
 from benchmarks.queues import serving
-from benchmarks.schedules import EVERY_SECOND, our_jobs
+from benchmarks.schedules import EVERY_SECOND, functions, our_jobs
 from fastapi_cron import JobContext, ScheduleModule, task
 
 
@@ -41,7 +41,7 @@ async def size_of(url):
 
 async def soak(url, minutes):
     logging.disable(logging.WARNING)
-    process, services = psutil.Process(), [work, *our_jobs([EVERY_SECOND] * 100, Discard())]
+    process, services = psutil.Process(), [work, *our_jobs([EVERY_SECOND] * 100, functions(100, Discard()))]
     async with ScheduleModule(services=services, store=url).run() as registry:
         print("minute  memory MB  descriptors  store MB  stored runs")
         for minute in range(1, minutes + 1):

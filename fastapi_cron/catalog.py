@@ -1,7 +1,7 @@
 """The jobs and schedules that a node declares, built from what was discovered."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Catalog:
         self.exclude: Callable[[datetime], bool] | None = defaults.get("exclude")
         """The default `exclude`, for the schedules that are added to the store."""
         self._defaults, self._now = defaults, now
-        self._by_function: dict[int, list[Job]] = {}
+        self._by_function: dict[int, tuple[Job, ...]] = {}
         self._options: dict[object, _Options] = {}
         self._arguments: dict[Plan, Arguments] = {}
 
@@ -141,7 +141,7 @@ class Catalog:
             raise JobNotFoundError(
                 "Pass the job and its arguments, as in enqueue(send, user_id=7), without calling it."
             )
-        matches = self._by_function.get(id(underlying(job)), [])
+        matches: Sequence[Job] = self._by_function.get(id(underlying(job)), ())
         if len(matches) > 1 and inspect.ismethod(job):
             owner = job.__self__ if isinstance(job.__self__, type) else type(job.__self__)
             matches = [match for match in matches if match.code.owner is owner] or matches
@@ -181,7 +181,8 @@ class Catalog:
         return job
 
     def _index(self, job: Job) -> None:
-        self._by_function.setdefault(id(underlying(job.code.function)), []).append(job)
+        key = id(underlying(job.code.function))
+        self._by_function[key] = (*self._by_function.get(key, ()), job)
 
     def _declare(self, name: str, code: Code, mark: Mark, base: Mapping[str, Any]) -> Job:
         options = self._checked(mark.options, base)

@@ -56,8 +56,8 @@ class Blueprint:
         self.discovery = Discovery(settings.services, app, settings.dependencies, self.plans)
         defaults = {"timezone": settings.timezone, "coordinator": settings.coordinator, **settings.defaults}
         self.catalog = Catalog(defaults, self.clock.now)
-        for found in self.discovery.found:
-            self.catalog.declare(found)
+        while self.discovery.found:
+            self.catalog.declare(self.discovery.found.popleft())
         self.catalog.declare_specs(settings.schedules)
         self.faults += self.discovery.faults + self.catalog.faults
 

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +34,7 @@ class Discovery:
     """The jobs of an app and its services."""
 
     def __init__(self, services: Iterable[object], app: Any, around: Sequence[Need], plans: Plans) -> None:
-        self.found: list[Found] = []
+        self.found: deque[Found] = deque()
         self.faults: list[str] = []
         self.singletons: list[Need] = []
         """Every singleton that was met, with or without jobs."""
@@ -57,6 +58,7 @@ class Discovery:
             cls, provider = self._provided.popitem()
             if not any(type(service) is cls for service in self._listed.values()):
                 self._scan(cls, provider)
+        self._listed.clear()
 
     def _add_service(self, service: Any) -> None:
         if isinstance(service, str):

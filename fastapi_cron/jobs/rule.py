@@ -1,5 +1,6 @@
 """A schedule with its options, as data that any node can act on."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -108,7 +109,7 @@ def write_expression(kind: Kind, when: Any, *, at: bool = False) -> str:
     """Check what was given to a decorator or an `add_` call, and return a rule's expression for it."""
     if kind == "cron":
         parse_schedule(when)
-        return " ".join(when.split())
+        return sys.intern(" ".join(when.split()))
     if at:
         return options.instant(when)
     try:
