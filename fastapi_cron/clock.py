@@ -94,7 +94,7 @@ class Clock:
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Start a task that inherits no context variables. The caller keeps a reference to it."""
         # Not through the loop's task factory: an eager one would run it before the caller has that reference.
-        return asyncio.Task(work, loop=asyncio.get_running_loop(), context=Context())
+        return asyncio.Task(work, loop=asyncio.get_running_loop(), name="fastapi_cron", context=Context())
 
 
 class _Alarm:

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TypeGuard
 
-from fastapi_cron.log import logger as logger
-
 MAX_NAME = 200
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

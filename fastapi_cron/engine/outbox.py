@@ -12,13 +12,14 @@ from fastapi_cron.engine.duty import RETRY
 from fastapi_cron.engine.outcomes import LOST
 from fastapi_cron.engine.run import CANCEL, RunData
 from fastapi_cron.errors import StoreError
-from fastapi_cron.stores.base import Row
+from fastapi_cron.stores.base import MAX_BATCH, Row
 from fastapi_cron.taskset import finish_within
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
-BATCH = 500
+MOST_WAITING = 2 * MAX_BATCH
+"""With so many outcomes unwritten the node claims no more, as a crash would repeat them all."""
 PROGRESS_DELAY = 200
 CHECKPOINT_GAP = 20
 ENDED = "."
@@ -34,6 +35,11 @@ class Outbox:
         self._task: asyncio.Task[None] | None = None
         self._saved_at = 0
         self._marks: list[tuple[set[Attempt], asyncio.Future[None]]] = []
+
+    @property
+    def full(self) -> bool:
+        """Whether the store has fallen behind."""
+        return len(self._waiting) >= MOST_WAITING
 
     def record(self, attempt: Attempt) -> None:
         """Write an attempt's outcome; or its progress, if it has not ended."""
@@ -77,13 +83,14 @@ class Outbox:
         try:
             while self._waiting:
                 try:
-                    await self._write(list(islice(self._waiting, BATCH)))
+                    await self._write(list(islice(self._waiting, MAX_BATCH)))
                 except Exception as error:
                     if not isinstance(error, StoreError):
                         self._node.report_error(error, "Outcomes could not be written, and will be tried again.")
                     self._release_marks(failed=True)
                     await self._node.clock.sleep(RETRY)
                 self._release_marks(failed=False)
+                self._node.worker.resume()
         finally:
             self._task = None
 

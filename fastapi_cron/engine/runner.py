@@ -1,6 +1,7 @@
 """The one path that every run takes on this node, wherever it came from."""
 
 import asyncio
+from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,9 @@ from fastapi_cron.text import clip, describe_error
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
+AT_ONCE = 64
+"""Attempts that begin in one turn of the loop: so few that requests hardly wait, and the collector meets few tasks."""
+
 
 class Runner:
     """Executes attempts, and hands each outcome to whoever keeps the run."""
@@ -29,15 +33,23 @@ class Runner:
         self.active: set[Attempt] = set()
         self._node = node
         self._closed = False
+        self._unbegun = 0
+        self._line: deque[Attempt] = deque()
+        """Attempts that have no task yet. Each task, as it begins, makes the next."""
         self._limits: dict[Attempt, Timer] = {}
 
     def start(self, attempt: Attempt) -> None:
         """Begin an attempt at a run that is already marked as running here."""
         self.active.add(attempt)
-        attempt.task = self._node.clock.spawn(self._execute(attempt))
+        if self._unbegun < AT_ONCE:
+            self._spawn(attempt)
+        else:
+            self._line.append(attempt)
 
     async def wait(self, seconds: float) -> None:
         """Wait until no attempt is executing, or for `seconds`."""
+        while self._line:
+            self._spawn(self._line.popleft())
         if tasks := [attempt.task for attempt in self.active if attempt.task]:
             await asyncio.wait(tasks, timeout=seconds)
 
@@ -47,7 +59,14 @@ class Runner:
         for attempt in list(self.active):
             attempt.interrupt(Shutdown("The node is shutting down."))
 
+    def _spawn(self, attempt: Attempt) -> None:
+        self._unbegun += 1
+        attempt.task = self._node.clock.spawn(self._execute(attempt))
+
     async def _execute(self, attempt: Attempt) -> None:
+        self._unbegun -= 1
+        if self._line:
+            self._spawn(self._line.popleft())
         node, run, job = self._node, attempt.run, attempt.target_job
         if self._closed:
             self._conclude(attempt, outcomes.hand_back(run, node.clock.now()))

@@ -10,6 +10,7 @@ from fastapi_cron.engine.duty import Duty
 from fastapi_cron.engine.entry import PREFIX, from_record
 from fastapi_cron.engine.firing import Decider, advance, make_run
 from fastapi_cron.engine.lanes import read_added_lane
+from fastapi_cron.engine.runner import AT_ONCE
 from fastapi_cron.log import logger
 from fastapi_cron.stores.base import MAX_BATCH, Change, Query, Record
 from fastapi_cron.text import printable
@@ -17,8 +18,6 @@ from fastapi_cron.text import printable
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
 
-LOCAL_BATCH = 64
-"""Few enough that requests hardly wait, and that a batch is gone before the garbage collector meets it."""
 ADDED_BATCH = 250
 
 
@@ -30,7 +29,7 @@ class LocalTicker(Agenda):
     async def step(self) -> int:
         node, now = self.node, self.clock.now()
         decider = Decider(now, self.clock.real)
-        for entry in self.take_due(now, LOCAL_BATCH):
+        for entry in self.take_due(now, AT_ONCE):
             if entry.cursor.spent:
                 if not entry.active:
                     node.timetable.discard(entry)

@@ -78,8 +78,12 @@ class Worker(Duty):
         """Free the slot of an attempt that has ended."""
         if attempt.slotted:
             self._busy[attempt.run.queue] -= 1
-            if self._lanes:
-                self.wake()
+            self.resume()
+
+    def resume(self) -> None:
+        """Look again at the lanes that were waiting for room."""
+        if self._lanes:
+            self.wake()
 
     def recorded(self, attempt: Attempt) -> None:
         """Free what an attempt holds until the store knows that it has ended."""
@@ -175,6 +179,8 @@ class Worker(Duty):
 
     def _room(self, group: _Group) -> int:
         if group.queue in self.paused or self.node.stopping or (group.suspect and self._has_suspect):
+            return 0
+        if group.slotted and self.node.outbox.full:
             return 0
         free = self.node.settings.slots(group.queue) - self._busy[group.queue] if group.slotted else BATCH
         return max(0, min(free, 1 if group.suspect else BATCH))

@@ -384,3 +384,26 @@ async def test_a_node_whose_loop_is_blocked_for_too_long_stops_renewing(monkeypa
         await asyncio.to_thread(asyncio.run, block())
     assert blocked.is_set()
     assert rescued.is_set()
+
+
+async def test_a_node_stops_claiming_while_the_store_is_slow_to_take_outcomes():
+    ran, store, writable = [], Switchboard(MemoryStore()), asyncio.Event()
+
+    @task
+    async def job(n: int):
+        ran.append(n)
+
+    async def hold_outcomes(operation, call):
+        if operation == "update":
+            await writable.wait()
+        return await call()
+
+    store.intercept = hold_outcomes
+    async with running(job, store=store, concurrency=100, lease=60) as registry:
+        await registry.enqueue_many(job, [{"n": n} for n in range(3000)])
+        await eventually(lambda: len(ran) >= 2000)
+        await asyncio.sleep(0.2)
+        assert len(ran) <= 2100
+        writable.set()
+        await eventually(lambda: len(ran) == 3000)
+    assert ran == list(range(3000))

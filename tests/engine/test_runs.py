@@ -1,6 +1,7 @@
 """Enqueued runs: their order, retries, progress and cancellation."""
 
 import asyncio
+import itertools
 import threading
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -432,3 +433,24 @@ async def test_ids_made_together_cannot_be_guessed_from_each_other(world, note):
     steps = {later - earlier for earlier, later in pairwise(ids)}
     assert len(steps) == 199
     assert all(len({each >> bit & 1 for each in ids}) == 2 for bit in range(72))
+
+
+async def test_a_large_claim_starts_in_order_and_lets_other_tasks_in(world):
+    ran, seen = [], set()
+
+    @task
+    async def job(n: int):
+        ran.append(n)
+
+    async def bystander():
+        while True:
+            seen.add(len(ran))
+            await asyncio.sleep(0)
+
+    registry = await world.start(job, concurrency=1000)
+    watching = asyncio.create_task(bystander())
+    await registry.enqueue_many(job, [{"n": n} for n in range(1000)])
+    await world.advance()
+    watching.cancel()
+    assert ran == list(range(1000))
+    assert max(after - before for before, after in itertools.pairwise(sorted(seen))) <= 100
