@@ -9,8 +9,7 @@ from fastapi import APIRouter, Query
 from fastapi_cron.admin.guards import Registry
 from fastapi_cron.admin.jobs import JobPage
 from fastapi_cron.admin.models import Model, Page, describe_job
-from fastapi_cron.registry import JobHandle, SchedulerRegistry
-from fastapi_cron.stores.base import RunState
+from fastapi_cron.registry import JobHandle, RunState, SchedulerRegistry
 
 reads = APIRouter()
 
@@ -86,6 +85,6 @@ async def _series(
 ) -> Series:
     runs, counts = await registry.runs(job, state, SAMPLE + 1), [0] * BUCKETS
     for run in runs[:SAMPLE]:
-        if run.finished_at and run.finished_at >= start:
-            counts[min(int((run.finished_at - start).total_seconds() // seconds), BUCKETS - 1)] += 1
+        if (finished := run.finished_at) and finished >= start:
+            counts[min(int((finished - start).total_seconds() // seconds), BUCKETS - 1)] += 1
     return Series(counts=counts, sampled_from=runs[SAMPLE - 1].created_at if len(runs) > SAMPLE else None)

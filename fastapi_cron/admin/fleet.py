@@ -4,16 +4,17 @@ from fastapi import APIRouter, Response
 
 from fastapi_cron.admin.guards import Public, Refusal, Registry
 from fastapi_cron.admin.jobs import Name
-from fastapi_cron.admin.models import HealthModel, NodeModel, QueueModel
+from fastapi_cron.admin.models import shown_health
+from fastapi_cron.registry import Health, NodeInfo, QueueInfo
 
 reads = APIRouter()
 writes = APIRouter()
 
 
 @reads.get("/queues")
-async def list_queues(registry: Registry) -> list[QueueModel]:
+async def list_queues(registry: Registry) -> list[QueueInfo]:
     """The queues, with their counts."""
-    return [QueueModel.of(queue) for queue in await registry.queues()]
+    return await registry.queues()
 
 
 @writes.post("/queue/pause", status_code=204)
@@ -29,14 +30,14 @@ async def resume_queue(name: Name, registry: Registry) -> None:
 
 
 @reads.get("/nodes")
-async def list_nodes(registry: Registry) -> list[NodeModel]:
+async def list_nodes(registry: Registry) -> list[NodeInfo]:
     """The live nodes, most recently started first."""
-    return [NodeModel.of(node) for node in await registry.nodes()]
+    return await registry.nodes()
 
 
-@reads.get("/health", responses={503: {"model": HealthModel | Refusal}})
-async def get_health(registry: Registry, public: Public, response: Response) -> HealthModel:
+@reads.get("/health", responses={503: {"model": Health | Refusal}})
+async def get_health(registry: Registry, public: Public, response: Response) -> Health:
     """How the scheduler is doing. Unless it is `ok`, the status is 503."""
     health = await registry.health()
     response.status_code = 200 if health.ok else 503
-    return HealthModel.of(health, registry.now(), public=public)
+    return shown_health(health, public=public)

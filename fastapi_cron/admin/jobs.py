@@ -10,9 +10,7 @@ from fastapi_cron.admin.guards import Public, Registry, refusals
 from fastapi_cron.admin.models import JobDetail, JobSummary, Model, Page, RunSummary
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.jobs.rule import Kind
-from fastapi_cron.registry import JobHandle
-from fastapi_cron.registry.job import JobKind
+from fastapi_cron.registry import JobHandle, JobKind, ScheduleKind
 from fastapi_cron.text import MAX_NAME, printable
 
 reads = APIRouter()
@@ -34,7 +32,7 @@ class ScheduleRequest(RunRequest):
 
     job: str
     """The registered job to run."""
-    kind: Kind = "cron"
+    kind: ScheduleKind = "cron"
     schedule: str = Field(examples=["0 9 * * mon"])
     """A cron expression or a phrase; a duration; or, for a timeout, a duration or an instant."""
     replace: bool = False

@@ -1,20 +1,30 @@
 """What the REST API and the command line say about jobs, runs and the fleet.
 
-With `public=True`, a constructor leaves out arguments and results, whatever may quote them, and the store's address.
+What is made with `public=True` leaves out arguments and results, whatever may quote them, and the store's address.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
+from pydantic.dataclasses import dataclass
 from pydantic_core import from_json, to_json
 
 from fastapi_cron.events import Event
-from fastapi_cron.registry import AttemptInfo, Health, JobHandle, NodeInfo, QueueInfo, Run, SchedulerRegistry, Skip
-from fastapi_cron.registry.job import JobKind, JobStatus
+from fastapi_cron.registry import (
+    FINISHED,
+    AttemptInfo,
+    Health,
+    JobHandle,
+    JobKind,
+    JobStatus,
+    Run,
+    RunState,
+    SchedulerRegistry,
+    Skip,
+)
 from fastapi_cron.schedules import describe_schedule, parse_schedule
-from fastapi_cron.stores.base import RunState
 
 T = TypeVar("T")
 
@@ -64,31 +74,10 @@ class RunSummary(Model):
         return summary
 
 
-class AttemptModel(Model):
-    """One attempt at a run."""
-
-    number: int
-    node: str
-    started_at: datetime
-    finished_at: datetime | None
-    outcome: str
-    """`running`, `succeeded`, `failed`, `cancelled`, `deferred` (by `Retry`), `released` (at shutdown) or `lost`."""
-    error: str | None
-    traceback: str | None
-
-    @classmethod
-    def of(cls, attempt: AttemptInfo, *, public: bool = False) -> Self:
-        """The model of an attempt."""
-        model = cls.model_validate(attempt)
-        if public:
-            model.error = model.traceback = None
-        return model
-
-
 class RunDetail(RunSummary):
     """Everything about a run."""
 
-    attempts: list[AttemptModel]
+    attempts: list[AttemptInfo]
     kwargs: dict[str, Any] | None = None
     data: dict[str, Any] | None = None
     result: Any = None
@@ -98,7 +87,7 @@ class RunDetail(RunSummary):
     @classmethod
     async def read(cls, run: Run[Any], *, public: bool = False) -> Self:
         """The detail of a snapshot."""
-        attempts = [AttemptModel.of(attempt, public=public) for attempt in run.attempts]
+        attempts = [replace(each, error=None, traceback=None) if public else each for each in run.attempts]
         detail = cls(**dict(RunSummary.of(run, public=public)), attempts=attempts)
         if not public:
             detail.kwargs, detail.data = _plain(run.kwargs), _plain(run.data)
@@ -142,7 +131,7 @@ class JobSummary(Model):
     async def read(cls, job: JobHandle, registry: SchedulerRegistry) -> "JobSummary":
         """The summary of a job, as the store has it now."""
         status = await job.status()  # First, as it brings the handle up to date.
-        recent = await registry.runs(job.name, ["succeeded", "failed", "cancelled"], RECENT_RUNS)
+        recent = await registry.runs(job.name, FINISHED, RECENT_RUNS)
         return JobSummary(
             name=job.name,
             kind=job.kind,
@@ -159,21 +148,20 @@ class JobSummary(Model):
         )
 
 
-class SkipModel(Model):
+@dataclass(frozen=True, config=Model.model_config)
+class ShownSkip(Skip):
     """Why a fire made no run, or made a late one."""
 
-    scheduled_at: datetime
     event: str
     """`execution:missed`, `execution:overlap` or `execution:skipped`."""
-    reason: str | None
+    reason: str | None  # type: ignore[assignment]  # A public router may withhold it.
 
     @classmethod
     def of(cls, skip: Skip, *, public: bool = False) -> Self:
-        """The model of a skip. Only that of an excluded fire can quote an exception."""
-        model = cls.model_validate(skip)
-        if public and skip.event not in (Event.EXECUTION_MISSED, Event.EXECUTION_OVERLAP):
-            model.reason = None
-        return model
+        """A skip as it may be shown. Only that of an excluded fire can quote an exception."""
+        shown = cls(**asdict(skip))
+        withheld = public and skip.event not in (Event.EXECUTION_MISSED, Event.EXECUTION_OVERLAP)
+        return replace(shown, reason=None) if withheld else shown
 
 
 class JobDetail(JobSummary):
@@ -183,7 +171,7 @@ class JobDetail(JobSummary):
     """The arguments that its schedule passes."""
     runs_left: int | None
     next_runs: list[datetime]
-    skips: list[SkipModel]
+    skips: list[ShownSkip]
     """The latest fires that were skipped or missed, newest first."""
 
     @classmethod
@@ -194,77 +182,13 @@ class JobDetail(JobSummary):
             kwargs=None if public else _plain(job.kwargs),
             runs_left=await job.runs_left(),
             next_runs=job.next_runs(5),
-            skips=[SkipModel.of(skip, public=public) for skip in await job.skips(RECENT_RUNS)],
+            skips=[ShownSkip.of(skip, public=public) for skip in await job.skips(RECENT_RUNS)],
         )
 
 
-class RunCounts(Model):
-    """The number of stored runs in each state."""
-
-    queued: int
-    running: int
-    succeeded: int
-    failed: int
-    cancelled: int
-
-
-class QueueModel(Model):
-    """A queue that has jobs or runs, or is paused."""
-
-    name: str
-    paused: bool
-    counts: RunCounts
-    next_due_at: datetime | None
-    """When its earliest queued run is, or was, due."""
-
-    @classmethod
-    def of(cls, queue: QueueInfo) -> Self:
-        """The model of a queue."""
-        return cls.model_validate(queue)
-
-
-class NodeModel(Model):
-    """A live node, as of its last heartbeat."""
-
-    id: str
-    host: str
-    pid: int
-    started_at: datetime
-    seen_at: datetime
-    work: bool
-    queues: list[str] | None
-    """Null means all."""
-    running: int
-
-    @classmethod
-    def of(cls, node: NodeInfo) -> Self:
-        """The model of a node."""
-        return cls.model_validate(node)
-
-
-class HealthModel(Model):
-    """How the scheduler is doing, as the node that answered sees it."""
-
-    ok: bool
-    alive: bool
-    store_reachable: bool
-    now: datetime
-    """The time by the store's clock."""
-    clock_skew: float
-    """Seconds by which this host's clock is ahead of the store's."""
-    node: str
-    running: int
-    unknown_jobs: list[str]
-    """Jobs with queued runs, added schedules or an overdue declared schedule that no live node can take."""
-    error: str | None
-
-    @classmethod
-    def of(cls, health: Health, now: datetime, *, public: bool = False) -> Self:
-        """The model of a probe. `now` is `registry.now()`."""
-        model = cls(**asdict(health), now=now)
-        if public and health.error:
-            model.error = STORE_DOWN
-        return model
+def shown_health(health: Health, *, public: bool) -> Health:
+    """A probe as it may be shown."""
+    return replace(health, error=STORE_DOWN) if public and health.error else health
 
 
 def describe_job(job: JobHandle) -> str | None:

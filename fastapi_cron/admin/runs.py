@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import ConfigDict, Field
 
 from fastapi_cron.admin.guards import Public, Registry, refusals
-from fastapi_cron.admin.models import Model, Page, RunCounts, RunDetail, RunSummary
+from fastapi_cron.admin.models import Model, Page, RunDetail, RunSummary
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.errors import RunNotFoundError, RunStateError
-from fastapi_cron.registry import Run, SchedulerRegistry
-from fastapi_cron.stores.base import RunState
+from fastapi_cron.registry import RUN_ID, Run, RunCounts, RunState, SchedulerRegistry
 
 reads = APIRouter()
 writes = APIRouter()
@@ -52,7 +51,7 @@ async def list_runs(
     state: RunState | None = None,
     queue: str | None = None,
     limit: Annotated[int, Query(ge=1, le=MOST_RUNS)] = 50,
-    after: Annotated[str | None, Query(pattern="^[0-9a-f]{32}$")] = None,
+    after: Annotated[str | None, Query(pattern=f"^{RUN_ID.pattern}$")] = None,
 ) -> Page[RunSummary]:
     """Runs, newest first."""
     runs, following = await read_page(
@@ -67,7 +66,7 @@ async def list_runs(
 @reads.get("/counts")
 async def count_runs(registry: Registry) -> RunCounts:
     """The number of stored runs in each state."""
-    return RunCounts(**await registry.counts())
+    return cast(RunCounts, await registry.counts())
 
 
 @reads.get("/runs/{run_id}", responses=refusals(404))

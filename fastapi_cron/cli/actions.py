@@ -6,21 +6,21 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
 import click
 
-from fastapi_cron.admin.models import HealthModel, JobDetail, JobSummary, NodeModel, QueueModel, RunDetail, RunSummary
+from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
 from fastapi_cron.admin.runs import cancel_unfinished
 from fastapi_cron.cli import views
 from fastapi_cron.cli.exits import Exit, Refusal, reporting
 from fastapi_cron.cli.output import Answer, cell
 from fastapi_cron.cli.target import Target
 from fastapi_cron.errors import ArgumentError, RunStateError
-from fastapi_cron.registry import Run, SchedulerRegistry
+from fastapi_cron.registry import FINISHED, Run, SchedulerRegistry
 from fastapi_cron.stores import MemoryStore
-from fastapi_cron.stores.base import FINISHED
 
 POLL = 0.1
 
@@ -114,17 +114,15 @@ async def purge(registry: SchedulerRegistry, job: str | None, **filters: Any) ->
 
 async def health(registry: SchedulerRegistry) -> Answer:
     """Judge the fleet, where `registry.health()` judges one node."""
-    model = HealthModel.of(await registry.health(), registry.now())
-    nodes = [NodeModel.of(node) for node in await registry.nodes()]
-    queues = [QueueModel.of(queue) for queue in await registry.queues()]
-    problems = [model.error] if model.error else []
+    probe, nodes, queues = await registry.health(), await registry.nodes(), await registry.queues()
+    problems = [probe.error] if probe.error else []
     if not nodes:
         problems.append("No node is running.")
-    elif model.unknown_jobs:
-        problems.append(f"No live node can take the runs of: {', '.join(model.unknown_jobs)}.")
-    data = model.model_dump(exclude={"alive", "node", "running", "error"})
+    elif probe.unknown_jobs:
+        problems.append(f"No live node can take the runs of: {', '.join(probe.unknown_jobs)}.")
+    data = {key: value for key, value in asdict(probe).items() if key not in ("alive", "node", "running", "error")}
     data |= {"ok": not problems, "problems": problems, "nodes": nodes, "queues": queues}
-    return Answer(data, views.health(model, problems, nodes, queues), Exit.FAILED if problems else 0)
+    return Answer(data, views.health(probe, problems, nodes, queues), Exit.FAILED if problems else 0)
 
 
 async def _each(

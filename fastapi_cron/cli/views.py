@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from textwrap import indent
 
-from fastapi_cron.admin.models import HealthModel, JobDetail, JobSummary, NodeModel, QueueModel, RunDetail, RunSummary
+from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
 from fastapi_cron.cli.output import fields, lines, paragraphs, table
+from fastapi_cron.registry import Health, NodeInfo, QueueInfo
 from fastapi_cron.text import clip
 
 
@@ -46,22 +47,23 @@ def run(model: RunDetail) -> str:
     )
 
 
-def health(model: HealthModel, problems: list[str], nodes: Sequence[NodeModel], queues: Sequence[QueueModel]) -> str:
+def health(model: Health, problems: list[str], nodes: Sequence[NodeInfo], queues: Sequence[QueueInfo]) -> str:
     """The verdict, then the nodes and the queues."""
     node_rows = ((node.id, node.seen_at, node.running, _queues(node)) for node in nodes)
-    queue_rows = (
-        (queue.name, queue.paused, queue.counts.queued, queue.counts.running, queue.counts.failed, queue.next_due_at)
-        for queue in queues
-    )
     return paragraphs(
         table((), ([problem] for problem in problems))
         or f"Healthy. This host's clock is {model.clock_skew:+.3f} s from the store's.",
         table(["node", "seen", "running", "queues"], node_rows),
-        table(["queue", "paused", "queued", "running", "failed", "next due"], queue_rows),
+        table(["queue", "paused", "queued", "running", "failed", "next due"], map(_queue_row, queues)),
     )
 
 
-def _queues(node: NodeModel) -> str | None:
+def _queue_row(queue: QueueInfo) -> Sequence[object]:
+    counts = queue.counts
+    return queue.name, queue.paused, counts["queued"], counts["running"], counts["failed"], queue.next_due_at
+
+
+def _queues(node: NodeInfo) -> str | None:
     if not node.work:
         return None
     return "all" if node.queues is None else ",".join(node.queues) or None

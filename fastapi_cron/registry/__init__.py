@@ -1,20 +1,31 @@
 """The registry and its handles: what routes, jobs and tools use to reach the scheduler."""
 
+from fastapi_cron.engine.runs import RUN_ID
+from fastapi_cron.jobs.rule import Kind as ScheduleKind
 from fastapi_cron.registry.enqueuer import Enqueuer
-from fastapi_cron.registry.job import JobHandle, Skip
+from fastapi_cron.registry.history import FINISHED
+from fastapi_cron.registry.job import JobHandle, JobKind, JobStatus, Skip
 from fastapi_cron.registry.registry import SchedulerRegistry
 from fastapi_cron.registry.run import AttemptInfo, Run
-from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo
+from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo, RunCounts
 from fastapi_cron.registry.sync import SyncJobHandle, SyncRegistry, SyncRun
+from fastapi_cron.stores.base import RunState
 
 __all__ = [
+    "FINISHED",
+    "RUN_ID",
     "AttemptInfo",
     "Enqueuer",
     "Health",
     "JobHandle",
+    "JobKind",
+    "JobStatus",
     "NodeInfo",
     "QueueInfo",
     "Run",
+    "RunCounts",
+    "RunState",
+    "ScheduleKind",
     "SchedulerRegistry",
     "Skip",
     "SyncJobHandle",

@@ -20,12 +20,12 @@ from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
 from fastapi_cron.registry.enqueuer import Enqueuer
-from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
+from fastapi_cron.registry.history import FINISHED, MAX_LIMIT, check_limit, check_states
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.schedules import Duration, ScheduleError, parse_when
-from fastapi_cron.stores.base import FINISHED, RUN_STATES, RunState
+from fastapi_cron.stores.base import RUN_STATES, RunState
 from fastapi_cron.text import check_name, clip, label, printable
 
 if TYPE_CHECKING:
@@ -145,8 +145,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def counts(self) -> dict[str, int]:
         """The number of stored runs in each state."""
-        link = self._node.link
-        counts = await link.count()
+        counts = await self._node.link.count()
         return {state: sum(total for (_, each), total in counts.items() if each == state) for state in RUN_STATES}
 
     async def purge(

@@ -14,6 +14,7 @@ from fastapi_cron.engine.run import Outcome, RunData
 from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
 from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.registry.base import Bound
+from fastapi_cron.registry.records import documented
 from fastapi_cron.schedules import Duration, parse_duration
 from fastapi_cron.stores.base import FINISHED, Row, RunState
 from fastapi_cron.text import printable
@@ -21,6 +22,7 @@ from fastapi_cron.text import printable
 R = TypeVar("R", covariant=True)
 
 
+@documented
 @dataclass(frozen=True, slots=True)
 class AttemptInfo:
     """One attempt at a run."""
@@ -29,10 +31,10 @@ class AttemptInfo:
     node: str
     started_at: datetime
     finished_at: datetime | None
-    outcome: Outcome | Literal["running"]
-    """`deferred`: it raised `Retry`. `released`: its node shut down. `lost`: its node died or was cut off."""
-    error: str | None = None
-    traceback: str | None = None
+    outcome: Literal["running", Outcome]
+    """`running`, `succeeded`, `failed`, `cancelled`, `deferred` (by `Retry`), `released` (at shutdown) or `lost`."""
+    error: str | None
+    traceback: str | None
 
 
 class RunSnapshot(Bound):
@@ -80,7 +82,7 @@ class RunSnapshot(Bound):
             for number, node, started, ended, *rest in cast(Any, run.log)
         ]
         if self.state == "running":
-            attempts.append(AttemptInfo(self.attempt, run.node, to_datetime(run.since), None, "running"))
+            attempts.append(AttemptInfo(self.attempt, run.node, to_datetime(run.since), None, "running", None, None))
         return attempts
 
     @property
@@ -131,13 +133,14 @@ class RunSnapshot(Bound):
     @property
     def started_at(self) -> datetime | None:
         """When the current or the last attempt began."""
-        attempts = self.attempts
-        return attempts[-1].started_at if attempts else None
+        if self.state == "running":
+            return to_datetime(self._source.since)
+        return to_datetime(log[-1].started) if (log := self._run.log) else None
 
     @property
     def finished_at(self) -> datetime | None:
         """When it succeeded, failed or was cancelled."""
-        return to_datetime(self._run.since) if self.state in FINISHED else None
+        return to_datetime(self._source.since) if self.state in FINISHED else None
 
 
 class Run(RunSnapshot, Generic[R]):

@@ -1,35 +1,43 @@
 """The state of the fleet: its health, nodes and queues."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
+from typing import cast
+
+from typing_extensions import TypedDict
 
 from fastapi_cron.clock import to_datetime, wall_time
 from fastapi_cron.engine.lanes import paused_queues, queue_heads
 from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import StoreError
+from fastapi_cron.registry.records import documented
 from fastapi_cron.settings import Workplace
 from fastapi_cron.stores.base import RUN_STATES
 
 
+@documented
 @dataclass(frozen=True, slots=True)
 class Health:
-    """How the scheduler is doing, as one node sees it."""
+    """How the scheduler is doing, as the node that answered sees it."""
 
     ok: bool
     """`alive` and `store_reachable`."""
     alive: bool
     """The scheduler is running in this process. Use this one for a liveness probe."""
     store_reachable: bool
+    now: datetime
+    """The time by the store's clock."""
     clock_skew: float
     """Seconds by which this host's clock is ahead of the store's."""
     node: str
     running: int
     """Attempts that this node is executing."""
-    unknown_jobs: list[str] = field(default_factory=list)
+    unknown_jobs: list[str]
     """Jobs with queued runs, added schedules or an overdue declared schedule that no live node can take."""
-    error: str | None = None
+    error: str | None
 
 
+@documented
 @dataclass(frozen=True, slots=True)
 class NodeInfo(Workplace):
     """A live node, as of its last heartbeat."""
@@ -41,17 +49,28 @@ class NodeInfo(Workplace):
     seen_at: datetime
     work: bool
     queues: list[str] | None
-    """`None` means all."""
+    """Null means all."""
     running: int
 
 
+class RunCounts(TypedDict):
+    """The number of stored runs in each state."""
+
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+@documented
 @dataclass(frozen=True, slots=True)
 class QueueInfo:
     """A queue that has jobs or runs, or is paused."""
 
     name: str
     paused: bool
-    counts: dict[str, int]
+    counts: RunCounts
     next_due_at: datetime | None
     """When its earliest queued run is, or was, due."""
 
@@ -68,8 +87,8 @@ async def health(node: Node) -> Health:
         except StoreError as failure:
             error = failure
     reachable, skew = not link.closed and not error, (wall_time() - node.clock.now()) / 1000 * node.clock.real
-    running = len(node.runner.active)
-    return Health(alive and reachable, alive, reachable, skew, node.id, running, unknown, str(error) if error else None)
+    now, running, cause = to_datetime(node.clock.now()), len(node.runner.active), str(error) if error else None
+    return Health(alive and reachable, alive, reachable, now, skew, node.id, running, unknown, cause)
 
 
 async def nodes(node: Node) -> list[NodeInfo]:
@@ -90,7 +109,7 @@ async def queues(node: Node) -> list[QueueInfo]:
         QueueInfo(
             name,
             name in paused,
-            {state: counts.get((name, state), 0) for state in RUN_STATES},
+            cast(RunCounts, {state: counts.get((name, state), 0) for state in RUN_STATES}),
             to_datetime(due[name]) if name in due else None,
         )
         for name in sorted(names)
