@@ -12,10 +12,13 @@ from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
 from fastapi_cron.injection.lifespans import event_handlers, lifespans_of
 from fastapi_cron.jobs.options import refuse_unknown
+from fastapi_cron.jobs.propagation import Computed as Computed
 from fastapi_cron.middleware import LifespanMiddleware
 from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.runtime import TWICE, Blueprint, Runtime
 from fastapi_cron.settings import LISTS, ModuleOptions, listed
+
+_INSTALLED = "fastapi_cron_module"
 
 
 class ScheduleModule:
@@ -30,6 +33,7 @@ class ScheduleModule:
         self._listeners: list[tuple[str, Listener]] = []
         self._hooks: list[Callable[[SchedulerRegistry], object]] = []
         self._app: Starlette | None = None
+        self._keeps_totals = False
         self.configure(**options)
 
     @asynccontextmanager
@@ -43,24 +47,42 @@ class ScheduleModule:
 
     def install(self, app: Starlette) -> None:
         """Add the module to an app that exists. Jobs start after every lifespan of the app, and stop before any."""
-        if _is_installed(app):
+        if hasattr(app, _INSTALLED):
             raise ConfigurationError(TWICE)
         app.add_middleware(LifespanMiddleware, prepare=self._prepare)
+        setattr(app, _INSTALLED, self)
         self._app = app
+
+    @property
+    def app(self) -> Starlette | None:
+        """The app last given to `install`."""
+        return self._app
+
+    @staticmethod
+    def of(app: Starlette) -> "ScheduleModule | None":
+        """The module that is installed on an app, or is its lifespan or that of one of its routers."""
+        found = getattr(app, _INSTALLED, None), *lifespans_of(app)
+        return next((each for each in found if isinstance(each, ScheduleModule)), None)
 
     @asynccontextmanager
     async def run(self, app: Starlette | None = None) -> AsyncIterator[SchedulerRegistry]:
         """Be a node, without a server. `app` lends its routes' classes, its overrides and its `state`."""
-        _, runtime = self._prepare(app or self._app or FastAPI())
-        async with runtime.node({}) as node:
+        async with self._runtime(app).node({}) as node:
             yield SchedulerRegistry._of(node)
 
     @asynccontextmanager
     async def connect(self, app: Starlette | None = None) -> AsyncIterator[SchedulerRegistry]:
         """Enqueue and inspect, without running anything. Pass `app` if jobs are found through its routes."""
-        _, runtime = self._prepare(app or self._app or FastAPI())
-        async with runtime.client() as node:
+        async with self._runtime(app).client() as node:
             yield SchedulerRegistry._of(node)
+
+    async def migrate(self, app: Starlette | None = None) -> str:
+        """Create or upgrade the store's schema, and say where the store is. It never creates the default store."""
+        return await self._runtime(app).migrate()
+
+    def schema_sql(self, app: Starlette | None = None) -> str | None:
+        """The statements of `migrate`, to apply by hand; `None` unless the store is PostgreSQL or MySQL."""
+        return self._runtime(app).schema_sql()
 
     def router(
         self, dependencies: Sequence[Any] | None = None, *, read_only: bool = False, public: bool = False
@@ -78,6 +100,10 @@ class ScheduleModule:
         """Call a plain function with the registry of each node that this module starts, before its first run."""
         self._hooks.append(hook)
 
+    def keep_totals(self) -> None:
+        """Have the nodes that start from now on count what their jobs do, for `registry.totals()`."""
+        self._keeps_totals = True
+
     def configure(self, **options: Unpack[ModuleOptions]) -> None:
         """Replace these options, for the nodes that start from now on."""
         elsewhere = '{0} is an option of jobs. Set it on a decorator, or for every job with defaults={{"{0}": ...}}.'
@@ -89,17 +115,17 @@ class ScheduleModule:
         for name, more in (("dependencies", dependencies), ("propagate", propagate)):
             self._options[name] = (*more, *(self._options.get(name) or ()))
 
+    def _runtime(self, app: Starlette | None) -> Runtime:
+        return self._prepare(app or self._app or FastAPI())[1]
+
     def _prepare(self, app: Any) -> tuple[Blueprint, Runtime]:
         blueprint = Blueprint(self._options, app)
         runtime = Runtime(blueprint, self._listeners, self._hooks)
         runtime.mounted = [(path, inner) for path, inner in blueprint.discovery.mounted if self._has_another(inner)]
+        runtime.keeps_totals = self._keeps_totals
         return blueprint, runtime
 
     def _has_another(self, app: Starlette) -> bool:
-        if _is_installed(app):
+        if hasattr(app, _INSTALLED):
             return app is not self._app
         return any(isinstance(each, ScheduleModule) and each is not self for each in lifespans_of(app))
-
-
-def _is_installed(app: Starlette) -> bool:
-    return LifespanMiddleware in list[object](middleware.cls for middleware in app.user_middleware)

@@ -77,6 +77,7 @@ class Runtime:
         """Those that it has built and will not hand over."""
         self.mounted: Collection[tuple[str, Any]] = ()
         """The mounted apps that have a module of their own, with their paths."""
+        self.keeps_totals = False
         self._blueprint, self._listeners, self._hooks = blueprint, listeners, hooks
         self._faults = list(blueprint.faults)
 
@@ -108,6 +109,8 @@ class Runtime:
             if manifest:
                 node.background = processes = Processes(node, manifest)
                 stack.push_async_callback(processes.close)
+            if self.keeps_totals:
+                node.tally.listen()
             await node.start()
             if blueprint.harness and blueprint.harness.started:
                 blueprint.harness.started(node)
@@ -122,14 +125,36 @@ class Runtime:
                 patience *= isinstance(error, Exception)  # A second Ctrl-C, or a cancellation, means now.
                 raise
             finally:
+                if patience and node.runner.active:
+                    words = "fastapi_cron is stopping. Runs have %g s to end, then they are handed back."
+                    _visible_logger().info(words, patience)
                 await node.stop(patience)
 
     @asynccontextmanager
-    async def client(self) -> AsyncIterator[Node]:
+    async def client(self, *, create: bool = False) -> AsyncIterator[Node]:
         """A node that only enqueues and inspects. The user's lifespan runs only if the store may need it."""
         async with AsyncExitStack() as stack:
             lifespan = isinstance(self._blueprint.settings.store, params.Depends)
-            yield await self._connect(stack, await self._injector(stack, {}, enter_lifespan=lifespan), client=True)
+            injector = await self._injector(stack, {}, enter_lifespan=lifespan)
+            yield await self._connect(stack, injector, client=True, create=create)
+
+    async def migrate(self) -> str:
+        """Connect, which migrates, and say where the store is. The default store is never created."""
+        async with self.client(create=self._configured_store() is not None) as node:
+            return str(node.store)
+
+    def schema_sql(self) -> str | None:
+        """The statements that `migrate` stands for, if the store has any."""
+        given = self._configured_store()
+        if isinstance(given, params.Depends):
+            raise ConfigurationError("The store comes from a dependency. Print SQLStore(url).schema_sql() yourself.")
+        write = getattr(store_from_url(given) if isinstance(given, str) else given, "schema_sql", None)
+        return write() if write else None
+
+    def _configured_store(self) -> object:
+        if self._faults:  # The faulty setting may be the store's.
+            raise ConfigurationError(*self._faults)
+        return self._blueprint.settings.store
 
     async def _injector(self, stack: AsyncExitStack, state: dict[str, Any], *, enter_lifespan: bool) -> Injector:
         blueprint = self._blueprint
@@ -164,13 +189,13 @@ class Runtime:
         self._faults += audit.faults + abroad.faults
         return audit
 
-    async def _connect(self, stack: AsyncExitStack, injector: Injector, *, client: bool) -> Node:
+    async def _connect(self, stack: AsyncExitStack, injector: Injector, *, client: bool, create: bool = False) -> Node:
         """Open the store even if other things are wrong, so that one error can list them all."""
         blueprint, node, store = self._blueprint, None, None
         try:
             store = await self._store(injector)
             node = Node(blueprint.settings, blueprint.catalog, store, injector, blueprint.clock, client=client)
-            await node.open()
+            await node.open(create=create)
             stack.push_async_callback(node.close)
         except ConfigurationError as error:
             self._faults += [f"store {store}: {fault}" if store else f"store: {fault}" for fault in error.faults]
@@ -231,9 +256,13 @@ def _forget(router: Any, injector: Injector) -> None:
         delattr(router, STATE_KEY)
 
 
+def _visible_logger() -> logging.Logger:
+    """Until the app configures logging, only uvicorn's logger shows lines that are not warnings."""
+    return logger if logger.hasHandlers() else logging.getLogger("uvicorn.error")
+
+
 def _log_startup(node: Node) -> None:
-    """Log what has started. Until the app configures logging, only uvicorn's logger shows such lines."""
-    log = logger if logger.hasHandlers() else logging.getLogger("uvicorn.error")
+    log = _visible_logger()
     count = len(node.catalog.jobs.keys() | node.catalog.schedules.keys())
     log.info("fastapi_cron started with %d job%s on %s", count, "" if count == 1 else "s", node.store)
     if not count:

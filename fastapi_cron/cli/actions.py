@@ -1,14 +1,16 @@
-"""What each command does with the registry."""
+"""What each command does, through the module or its registry."""
 
 import asyncio
 import math
+import shlex
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
 from datetime import timedelta
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
 
 import click
 
@@ -19,42 +21,77 @@ from fastapi_cron.cli.exits import Exit, Refusal, reporting
 from fastapi_cron.cli.output import Answer, cell
 from fastapi_cron.cli.target import Target
 from fastapi_cron.errors import ArgumentError, RunStateError
-from fastapi_cron.registry import FINISHED, Run, SchedulerRegistry
-from fastapi_cron.stores import MemoryStore
+from fastapi_cron.registry import FINISHED, JobKind, Run, RunState, SchedulerRegistry
+
+P = ParamSpec("P")
 
 POLL = 0.1
 
 
-async def perform(target: Target, action: Callable[[SchedulerRegistry], Awaitable[Answer]]) -> Answer:
-    """Connect without starting any job, and act."""
-    async with AsyncExitStack() as stack:
-        with reporting(starting=True):
-            registry = await stack.enter_async_context(target.module.connect(target.app))
-        if isinstance(registry._node.store, MemoryStore):
-            raise Refusal(
-                "The app's store is memory://, which only its own process can reach. Give it another.", Exit.UNAVAILABLE
-            )
-        return await action(registry)
+def _connected(
+    action: Callable[Concatenate[SchedulerRegistry, P], Awaitable[Answer]],
+) -> Callable[Concatenate[Target, P], Answer]:
+    """Have an action take the target in place of the registry: it connects without starting any job, and blocks."""
+
+    async def perform(target: Target, /, *args: P.args, **kwargs: P.kwargs) -> Answer:
+        async with AsyncExitStack() as stack:
+            with reporting(starting=True):
+                registry = await stack.enter_async_context(target.module.connect(target.app))
+            if registry.describe_store().startswith("memory://"):
+                raise Refusal(
+                    "The app's store is memory://, which only its own process can reach. "
+                    "Set store= to a SQLite file or a server.",
+                    Exit.UNAVAILABLE,
+                )
+            return await action(registry, *args, **kwargs)
+
+    @wraps(action)
+    def blocking(target: Target, /, *args: P.args, **kwargs: P.kwargs) -> Answer:
+        return asyncio.run(perform(target, *args, **kwargs))
+
+    return blocking
 
 
-async def jobs(registry: SchedulerRegistry, name: str | None, limit: int, **filters: Any) -> Answer:
+def migrate(target: Target, sql: bool) -> Answer:
+    """Create or upgrade the store's schema; or with `sql`, only say how."""
+    with reporting(starting=True):
+        if not sql:
+            store = asyncio.run(target.module.migrate(target.app))
+            return Answer({"store": store}, f"The store {cell(store)} is up to date.")
+        if (text := target.module.schema_sql(target.app)) is None:
+            raise Refusal("Only a PostgreSQL or MySQL store has SQL to apply by hand. Leave out --sql.", Exit.USAGE)
+    return Answer({"sql": text.rstrip()}, text.rstrip())
+
+
+@_connected
+async def jobs(
+    registry: SchedulerRegistry, name: str | None, kind: JobKind | None, prefix: str, after: str | None, limit: int
+) -> Answer:
     """List jobs, or show one."""
     if name is not None:
         detail = await JobDetail.read(await registry.get(name), registry)
         return Answer(detail, views.job(detail))
-    found = await registry.jobs(limit=limit + 1, **filters)
+    found = await registry.jobs(kind, prefix, limit + 1, after)
     models = [await JobSummary.read(job, registry) for job in found[:limit]]
     if len(found) > limit:
-        _tell(f"There are more: add --after {cell(models[-1].name)}")
+        _tell(f"There are more: add --after {cell(shlex.quote(models[-1].name))}")
     return Answer(models, views.jobs(models))
 
 
-async def runs(registry: SchedulerRegistry, run_id: str | None, job: str | None, limit: int, **filters: Any) -> Answer:
+@_connected
+async def runs(
+    registry: SchedulerRegistry,
+    run_id: str | None,
+    job: str | None,
+    state: RunState | None,
+    after: str | None,
+    limit: int,
+) -> Answer:
     """List runs, or show one."""
     if run_id is not None:
         detail = await RunDetail.read(await registry.get_run(run_id))
         return Answer(detail, views.run(detail))
-    found = await registry.runs(job, limit=limit + 1, **filters)
+    found = await registry.runs(job, state, limit + 1, after)
     if not found:
         await _check_job(registry, job)
     models = [RunSummary.of(run) for run in found[:limit]]
@@ -63,6 +100,7 @@ async def runs(registry: SchedulerRegistry, run_id: str | None, job: str | None,
     return Answer(models, views.runs(models))
 
 
+@_connected
 async def run(
     registry: SchedulerRegistry, name: str, arguments: Mapping[str, Any], wait: bool, timeout: timedelta | None
 ) -> Answer:
@@ -86,6 +124,7 @@ async def run(
     return Answer(detail, views.run(detail), code)
 
 
+@_connected
 async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) -> Answer:
     """Start or stop schedules. None is touched unless all of them exist."""
     found = [await registry.get(name) for name in names]
@@ -95,23 +134,29 @@ async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) ->
     return Answer(models, views.jobs(models))
 
 
+@_connected
 async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
     """Cancel runs."""
     return await _each(registry, run_ids, cancel_unfinished)
 
 
+@_connected
 async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
     """Queue runs again."""
     return await _each(registry, run_ids, Run.retry)
 
 
-async def purge(registry: SchedulerRegistry, job: str | None, **filters: Any) -> Answer:
+@_connected
+async def purge(
+    registry: SchedulerRegistry, job: str | None, state: RunState | None, older_than: timedelta | None
+) -> Answer:
     """Delete runs."""
-    if not (count := await registry.purge(job, **filters)):
+    if not (count := await registry.purge(job, state, older_than)):
         await _check_job(registry, job)
     return Answer({"deleted": count}, f"Deleted {count:,} run{'' if count == 1 else 's'}.")
 
 
+@_connected
 async def health(registry: SchedulerRegistry) -> Answer:
     """Judge the fleet, where `registry.health()` judges one node."""
     probe, nodes, queues = await registry.health(), await registry.nodes(), await registry.queues()

@@ -17,6 +17,7 @@ from fastapi_cron.schedules import describe_duration, describe_schedule, parse_d
 
 if TYPE_CHECKING:
     from fastapi_cron.cli.target import Target
+    from fastapi_cron.registry import JobKind, RunState
 
 Command = Callable[..., Any]
 
@@ -80,14 +81,6 @@ def _answers(command: Callable[..., Answer]) -> Command:
     return printing
 
 
-def _perform(target: "Target", action: str, **options: Any) -> Answer:
-    import asyncio
-
-    from fastapi_cron.cli import actions
-
-    return asyncio.run(actions.perform(target, partial(getattr(actions, action), **options)))
-
-
 _limit = partial(click.option, "--limit", type=click.IntRange(1, 100_000), show_default=True, help="How many to list.")
 _job = click.option("--job", help="Only this job's runs.")
 
@@ -133,9 +126,13 @@ def worker(target: "Target", queues: Sequence[str], probe_file: Path | None, log
 @click.option("--prefix", default="", help="Only names that start so.")
 @click.option("--after", metavar="NAME", help="The last name of the previous page.")
 @_limit(default=100)
-def jobs(target: "Target", **options: Any) -> Answer:
+def jobs(
+    target: "Target", name: str | None, kind: "JobKind | None", prefix: str, after: str | None, limit: int
+) -> Answer:
     """List jobs, or show one with its runs and skipped fires."""
-    return _perform(target, "jobs", **options)
+    from fastapi_cron.cli import actions
+
+    return actions.jobs(target, name, kind, prefix, after, limit)
 
 
 @main.command()
@@ -146,9 +143,13 @@ def jobs(target: "Target", **options: Any) -> Answer:
 @click.option("--state", help="queued, running, succeeded, failed or cancelled.")
 @click.option("--after", metavar="RUN_ID", help="The last id of the previous page.")
 @_limit(default=20)
-def runs(target: "Target", **options: Any) -> Answer:
+def runs(
+    target: "Target", run_id: str | None, job: str | None, state: "RunState | None", after: str | None, limit: int
+) -> Answer:
     """List runs, newest first, or show one with its attempts."""
-    return _perform(target, "runs", **options)
+    from fastapi_cron.cli import actions
+
+    return actions.runs(target, run_id, job, state, after, limit)
 
 
 @main.command()
@@ -158,12 +159,14 @@ def runs(target: "Target", **options: Any) -> Answer:
 @click.argument("arguments", nargs=-1, callback=_arguments)
 @click.option("--wait", is_flag=True, help="Follow the run to its end.")
 @click.option("--timeout", type=_seconds_or_duration, metavar="DURATION", help="Wait, but no longer than this.")
-def run(target: "Target", **options: Any) -> Answer:
+def run(target: "Target", name: str, arguments: dict[str, Any], wait: bool, timeout: timedelta | None) -> Answer:
     """Have the fleet run a job now.
 
     Write ARGUMENTS as user_id=7, which the job's annotations convert, or as JSON: ids:=[1,2].
     """
-    return _perform(target, "run", **options)
+    from fastapi_cron.cli import actions
+
+    return actions.run(target, name, arguments, wait, timeout)
 
 
 @main.command()
@@ -172,7 +175,9 @@ def run(target: "Target", **options: Any) -> Answer:
 @click.argument("names", nargs=-1, required=True)
 def stop(target: "Target", names: Sequence[str]) -> Answer:
     """Stop schedules across the fleet, until they are started."""
-    return _perform(target, "switch", names=names, on=False)
+    from fastapi_cron.cli import actions
+
+    return actions.switch(target, names, on=False)
 
 
 @main.command()
@@ -181,7 +186,9 @@ def stop(target: "Target", names: Sequence[str]) -> Answer:
 @click.argument("names", nargs=-1, required=True)
 def start(target: "Target", names: Sequence[str]) -> Answer:
     """Start stopped schedules."""
-    return _perform(target, "switch", names=names, on=True)
+    from fastapi_cron.cli import actions
+
+    return actions.switch(target, names, on=True)
 
 
 @main.command()
@@ -190,7 +197,9 @@ def start(target: "Target", names: Sequence[str]) -> Answer:
 @click.argument("run_ids", nargs=-1, required=True)
 def cancel(target: "Target", run_ids: Sequence[str]) -> Answer:
     """Cancel queued or running runs."""
-    return _perform(target, "cancel", run_ids=run_ids)
+    from fastapi_cron.cli import actions
+
+    return actions.cancel(target, run_ids)
 
 
 @main.command()
@@ -199,7 +208,9 @@ def cancel(target: "Target", run_ids: Sequence[str]) -> Answer:
 @click.argument("run_ids", nargs=-1, required=True)
 def retry(target: "Target", run_ids: Sequence[str]) -> Answer:
     """Queue failed or cancelled runs again."""
-    return _perform(target, "retry", run_ids=run_ids)
+    from fastapi_cron.cli import actions
+
+    return actions.retry(target, run_ids)
 
 
 @main.command()
@@ -209,13 +220,17 @@ def retry(target: "Target", run_ids: Sequence[str]) -> Answer:
 @click.option("--state", help="succeeded, failed, cancelled or queued. By default, every finished run.")
 @click.option("--older-than", type=_duration, metavar="DURATION", help="Only runs that have been so for this long.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-def purge(target: "Target", job: str | None, state: str | None, older_than: timedelta | None, yes: bool) -> Answer:
+def purge(
+    target: "Target", job: str | None, state: "RunState | None", older_than: timedelta | None, yes: bool
+) -> Answer:
     """Delete runs for good."""
+    from fastapi_cron.cli import actions
+
     if not yes:
         whose = "every job" if job is None else cell(job)
         age = f" older than {describe_duration(older_than // timedelta(milliseconds=1))}" if older_than else ""
         click.confirm(f"Delete all {cell(state or 'finished')} runs of {whose}{age}?", abort=True, err=True)
-    return _perform(target, "purge", job=job, state=state, older_than=older_than)
+    return actions.purge(target, job, state, older_than)
 
 
 @main.command()
@@ -223,7 +238,9 @@ def purge(target: "Target", job: str | None, state: str | None, older_than: time
 @_takes_app
 def health(target: "Target") -> Answer:
     """Check the store, the nodes and the queues."""
-    return _perform(target, "health")
+    from fastapi_cron.cli import actions
+
+    return actions.health(target)
 
 
 @main.command()
@@ -232,12 +249,9 @@ def health(target: "Target") -> Answer:
 @click.option("--sql", is_flag=True, help="Print the statements, and change nothing.")
 def migrate(target: "Target", sql: bool) -> Answer:
     """Create or upgrade the store's schema."""
-    import asyncio
+    from fastapi_cron.cli import actions
 
-    from fastapi_cron.cli.migration import migrate
-
-    with reporting(starting=True):
-        return asyncio.run(migrate(target, sql))
+    return actions.migrate(target, sql)
 
 
 @main.command("next")

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections import deque
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -39,7 +38,7 @@ def load(text: str, folder: Path, factory: bool) -> Target:
                 raise Refusal(f"{text} is not a function without arguments. Leave out --factory.", Exit.USAGE)
             found = found()
     if isinstance(found, ScheduleModule):
-        app = found._app or FastAPI(lifespan=found)
+        app = found.app or FastAPI(lifespan=found)
         return Target(found, app, app)
     inner = found
     while not isinstance(inner, Starlette) and hasattr(inner, "app") and callable(inner):
@@ -47,8 +46,7 @@ def load(text: str, folder: Path, factory: bool) -> Target:
     if not isinstance(inner, Starlette):
         remedy = " If it makes one, add --factory." if _takes_no_arguments(found) else ""
         raise Refusal(f"{text} is not a FastAPI app or a ScheduleModule.{remedy}", Exit.USAGE)
-    installed = (value for middleware in inner.user_middleware for value in middleware.kwargs.values())
-    if (module := _nearest_module([*installed, inner.router.lifespan_context])) is None:
+    if (module := ScheduleModule.of(inner) or _entered_by_hand(inner)) is None:
         raise Refusal(f"Found no ScheduleModule on {text}. Name the module itself, as in main:scheduler.", Exit.USAGE)
     return Target(module, inner, found)
 
@@ -73,9 +71,14 @@ def _takes_no_arguments(function: Any) -> bool:
     return True
 
 
-def _nearest_module(roots: Iterable[object]) -> ScheduleModule | None:
-    """FastAPI wraps a lifespan in closures, and an app's own lifespan may enter the module, so follow their names."""
-    waiting, seen = deque(roots), set()
+def _entered_by_hand(app: Starlette) -> ScheduleModule | None:
+    """The nearest module that the app's own lifespan or middleware refers to.
+
+    Such a module learns of the app only at startup, which most commands avoid. So here alone it is a matter of
+    following the names in the app's code.
+    """
+    given = (value for middleware in app.user_middleware for value in middleware.kwargs.values())
+    waiting, seen = deque[object]([*given, app.router.lifespan_context]), set()
     while waiting:
         item = waiting.popleft()
         if isinstance(item, ScheduleModule):

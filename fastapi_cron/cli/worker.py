@@ -40,7 +40,11 @@ async def _serve(target: Target, queues: Sequence[str], probe: Path | None) -> N
         with reporting(starting=True):
             await stack.enter_async_context(lifespan_of(target.outermost, {"state": {}}))
         if not started:
-            raise Refusal("The app's lifespan did not start its ScheduleModule.", Exit.UNAVAILABLE)
+            raise Refusal(
+                "The app's lifespan did not start its ScheduleModule. Enter it there with `async with module(app)`, "
+                "or call module.install(app).",
+                Exit.UNAVAILABLE,
+            )
         known = [queue.name for queue in await started[0].queues()] if queues else []
         for queue in set(queues).difference(known):
             logger.warning("No job or run uses the queue %r so far.%s", queue, suggest(queue, known))
@@ -51,7 +55,7 @@ async def _serve(target: Target, queues: Sequence[str], probe: Path | None) -> N
                 _touch(probe)
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), PROBE_INTERVAL)
-        logger.info("Stopping, once the runs in progress have ended. Signal again to stop now.")
+        logger.info("Stopping. Signal again to stop now.")
     logger.info("Stopped.")
 
 

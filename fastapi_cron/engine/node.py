@@ -32,6 +32,7 @@ from fastapi_cron.engine.runner import Runner
 from fastapi_cron.engine.runs import Runs
 from fastapi_cron.engine.ticker import AddedTicker, DeclaredTicker, LocalTicker
 from fastapi_cron.engine.timetable import Timetable
+from fastapi_cron.engine.totals import Tally
 from fastapi_cron.engine.worker import Worker
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Emitter, Event, EventInfo
@@ -93,11 +94,12 @@ class Node:
         self.pruner = pruner.Pruner(self)
         self._rescuer = Rescuer(self)
         self.heartbeat = Heartbeat(self)
+        self.tally = Tally(self)
 
-    async def open(self) -> None:
-        """Connect to the store, and take up its clock."""
+    async def open(self, *, create: bool = False) -> None:
+        """Connect to the store, and take up its clock. A client makes no missing file, unless told to `create` it."""
         link = self.link
-        await link.open(self.settings.namespace, create=not self.client)
+        await link.open(self.settings.namespace, create=create or not self.client)
         try:
             await self.clock.follow(link.now())
         except BaseException:

@@ -9,6 +9,7 @@ from fastapi_cron.registry.registry import SchedulerRegistry
 from fastapi_cron.registry.run import AttemptInfo, Run
 from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo, RunCounts
 from fastapi_cron.registry.sync import SyncJobHandle, SyncRegistry, SyncRun
+from fastapi_cron.registry.totals import Histogram, JobTotals
 from fastapi_cron.stores.base import RunState
 
 __all__ = [
@@ -17,9 +18,11 @@ __all__ = [
     "AttemptInfo",
     "Enqueuer",
     "Health",
+    "Histogram",
     "JobHandle",
     "JobKind",
     "JobStatus",
+    "JobTotals",
     "NodeInfo",
     "QueueInfo",
     "Run",

@@ -24,6 +24,7 @@ from fastapi_cron.registry.history import FINISHED, MAX_LIMIT, check_limit, chec
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot
+from fastapi_cron.registry.totals import JobTotals, read_totals
 from fastapi_cron.schedules import Duration, ScheduleError, parse_when
 from fastapi_cron.stores.base import RUN_STATES, RunState
 from fastapi_cron.text import check_name, clip, label, printable
@@ -67,6 +68,10 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         from fastapi_cron.registry.sync import SyncRegistry
 
         return SyncRegistry(self)
+
+    def describe_store(self) -> str:
+        """Where the store is, without any password."""
+        return str(self._owner.store)
 
     async def get(self, name: Named) -> JobHandle:
         """The job with this name or this function. Raises `JobNotFoundError`."""
@@ -147,6 +152,10 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """The number of stored runs in each state."""
         counts = await self._node.link.count()
         return {state: sum(total for (_, each), total in counts.items() if each == state) for state in RUN_STATES}
+
+    async def totals(self) -> dict[str, JobTotals]:
+        """What each declared job has done across the fleet, by name. It needs `module.keep_totals()`."""
+        return await read_totals(self._node)
 
     async def purge(
         self, job: Named | None = None, state: RunState | None = None, older_than: Duration | None = None

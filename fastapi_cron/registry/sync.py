@@ -148,12 +148,17 @@ class SyncRegistry(SyncEnqueuer, Listening):
     exists = _blocking(SchedulerRegistry.exists)
     remove = _blocking(SchedulerRegistry.remove)
     counts = _blocking(SchedulerRegistry.counts)
+    totals = _blocking(SchedulerRegistry.totals)
     purge = _blocking(SchedulerRegistry.purge)
     pause_queue = _blocking(SchedulerRegistry.pause_queue)
     resume_queue = _blocking(SchedulerRegistry.resume_queue)
     queues = _blocking(SchedulerRegistry.queues)
     nodes = _blocking(SchedulerRegistry.nodes)
     health = _blocking(SchedulerRegistry.health)
+
+    def describe_store(self) -> str:
+        """See `SchedulerRegistry.describe_store`."""
+        return SchedulerRegistry._of(self._owner).describe_store()
 
 
 _TWINS: dict[type, Callable[[Any], _Twin]] = {Run: SyncRun, JobHandle: SyncJobHandle}

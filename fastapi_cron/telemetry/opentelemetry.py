@@ -9,8 +9,7 @@ from fastapi import Depends
 
 from fastapi_cron.errors import needing_extra
 from fastapi_cron.events import Event, EventInfo
-from fastapi_cron.jobs.propagation import Computed
-from fastapi_cron.module import ScheduleModule
+from fastapi_cron.module import Computed, ScheduleModule
 from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.text import describe_error
 

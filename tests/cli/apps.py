@@ -73,6 +73,10 @@ def misconfigured():
     return FastAPI(lifespan=make_module(timezone="Mars/Olympus"))
 
 
+def from_settings():
+    return FastAPI(lifespan=make_module(schedules=[{"job": "yearly", "cron": "* * * * *", "name": "a b's *"}]))
+
+
 def injected_store():
     return FastAPI(lifespan=make_module(store=Depends(lambda: "sqlite:///jobs.db")))
 
@@ -90,3 +94,7 @@ composed = with_routes(FastAPI(lifespan=own_lifespan))
 installed = with_routes(FastAPI(lifespan=lifespan))
 make_module().install(installed)
 bare = FastAPI()
+by_middleware = with_routes(FastAPI())
+by_middleware.add_middleware(lambda app, module: app, module=scheduler)
+by_router = with_routes(FastAPI(lifespan=lifespan))
+by_router.include_router(APIRouter(lifespan=make_module()))

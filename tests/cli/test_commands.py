@@ -1,6 +1,7 @@
 import asyncio
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -30,7 +31,9 @@ def enqueue(*words):
     return cli("run", APP, *words).stdout.strip()
 
 
-@pytest.mark.parametrize("target", ["app", "installed", "composed", "wrapped", "factory --factory"])
+@pytest.mark.parametrize(
+    "target", ["app", "installed", "composed", "by_middleware", "by_router", "wrapped", "factory --factory"]
+)
 def test_the_module_is_found_however_the_app_has_it(store, target):
     assert "greet" in [job["name"] for job in data("jobs", *f"{APPS}:{target}".split())]
 
@@ -109,6 +112,13 @@ def test_without_a_node_runs_wait_and_the_fleet_is_unhealthy(store):
     assert [run["state"] for run in data("runs", APP)] == ["queued"]
     health = data("health", APP, code=1)
     assert (health["ok"], health["problems"]) == (False, ["No node is running."])
+
+
+def test_the_hint_for_the_next_page_can_be_pasted_into_a_shell(store):
+    words = "jobs", f"{APPS}:from_settings", "--factory", "--limit", 1
+    hint = shlex.split(cli(*words).stderr.partition("add ")[2])
+    assert hint == ["--after", "a b's *"]
+    assert [job["name"] for job in data(*words, *hint)] == [STEERING]
 
 
 def test_runs_are_paged_cancelled_and_retried(store):

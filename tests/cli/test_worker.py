@@ -19,7 +19,7 @@ def test_a_signal_drains_the_worker_before_the_apps_own_teardown(store, tmp_path
     with worker(tmp_path, store, app=f"{APPS}:{app}") as process:
         run = hold(tmp_path / "go")
         process.send_signal(number)
-        wait_until(lambda: "Stopping" in process.log())
+        wait_until(lambda: "Runs have 8 s to end" in process.log())
         (tmp_path / "go").touch()
         assert process.wait(30) == 0
     assert data("runs", APP, run)["state"] == "succeeded"

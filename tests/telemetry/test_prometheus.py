@@ -6,7 +6,7 @@ import pytest
 from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
 
-from fastapi_cron import ScheduleModule, cron, interval, task
+from fastapi_cron import ConfigurationError, ScheduleModule, cron, interval, task
 from fastapi_cron.runtime import HARNESS, Harness
 from fastapi_cron.telemetry.prometheus import metrics_endpoint
 from tests.support import Switchboard
@@ -78,6 +78,27 @@ async def test_duration_lateness_failures_and_last_success(world):
         ("last_success_timestamp_seconds slow", world.started / 1000 + 13),
         ("last_failure_timestamp_seconds slow", world.started / 1000 + 76),
     }
+
+
+async def test_an_endpoint_made_after_startup_says_so():
+    app, module = FastAPI(), ScheduleModule(store="memory://")
+    async with module.run(app), httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        app.add_route("/metrics", metrics_endpoint(module))
+        with pytest.raises(ConfigurationError, match="before the app starts"):
+            await client.get("http://app/metrics")
+
+
+async def test_a_client_reads_the_totals_that_a_node_wrote_as_it_stopped(sqlite_url):
+    module = ScheduleModule(services=[noop], store=sqlite_url)
+    module.keep_totals()
+    async with module.run() as registry:
+        await (await registry.enqueue(noop)).result()
+    async with module.connect() as registry:
+        totals = (await registry.totals())["noop"]
+    assert totals.runs == {"succeeded": 1, "failed": 0, "cancelled": 0}
+    assert totals.duration.buckets[float("inf")] == 1
+    assert totals.last_success
+    assert totals.last_failure is None
 
 
 async def test_queue_depth_and_the_age_of_what_is_due(world):

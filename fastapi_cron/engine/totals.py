@@ -1,17 +1,20 @@
 """Running totals by job, kept in the store so that the whole fleet adds to the same numbers."""
 
-import asyncio
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fastapi_cron.clock import SECOND
-from fastapi_cron.engine.node import Node
+from fastapi_cron.clock import NEVER, SECOND
+from fastapi_cron.engine.duty import Duty
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.stores.base import Change, Record
+
+if TYPE_CHECKING:
+    from fastapi_cron.engine.node import Node
 
 PREFIX = "totals/"
 OTHER = "(other)"
@@ -62,70 +65,64 @@ class Totals(BaseModel):
         self.writes = [*self.writes, write][-REMEMBERED_WRITES:]
 
 
-class Tally:
+class Tally(Duty):
     """Counts what happens on one node, and adds that to the store's totals about once a second."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    doing = "Adding to the totals"
+    chore = True
+
+    def __init__(self, node: "Node") -> None:
+        super().__init__(node)
+        self.listening = False
         self._new: defaultdict[str, Totals] = defaultdict(Totals)
         self._sending: dict[str, Totals] = {}
         self._write = ""
-        self._armed = False
-        self._flushing = asyncio.Lock()
-        self._task: asyncio.Task[None] | None = None
 
     def listen(self) -> None:
-        """Start counting."""
+        """Count from now until the node stops."""
+        self.listening = True
         for event in (Event.EXECUTION_STARTED, *WORDS):
-            self._node.events.on(event, self._count)
-        self._node.events.on(Event.SCHEDULER_STOPPED, lambda _: self.flush())
+            self.node.events.on(event, self._count)
+        self.node.events.on(Event.SCHEDULER_STOPPED, self._finish)
+        self.start(NEVER)
 
     async def read(self) -> dict[str, Totals]:
-        """The fleet's totals for each declared job. Raises `StoreError`."""
-        catalog = self._node.catalog
+        """The fleet's totals for each declared job, and for `OTHER` once it has any."""
+        catalog = self.node.catalog
         names = sorted({*catalog.jobs, *catalog.schedules, OTHER})
-        records = await self._node.link.read_many([PREFIX + name for name in names])
-        return {name: Totals.of(records.get(PREFIX + name)) for name in names}
+        records = await self.node.link.read_many([PREFIX + name for name in names])
+        totals = {name: Totals.of(records.get(PREFIX + name)) for name in names}
+        return {name: each for name, each in totals.items() if name != OTHER or each.writes}
 
-    async def flush(self) -> None:
-        """Write what has been counted. If the store is down, it is kept for the next time."""
-        async with self._flushing:
-            with suppress(StoreError):
-                await self._send()
-                self._sending, self._new, self._write = self._new, defaultdict(Totals), self._node.token()
-                await self._send()
+    async def step(self) -> int:
+        """Write what has been counted. What a store error leaves unsent goes first the next time."""
+        await self._send()
+        self._sending, self._new, self._write = self._new, defaultdict(Totals), self.node.token()
+        await self._send()
+        return NEVER
+
+    async def _finish(self, _: EventInfo) -> None:
+        if step := self.stop():
+            await step
+        with suppress(StoreError):
+            await self.step()
 
     def _count(self, event: EventInfo) -> None:
-        node, catalog = self._node, self._node.catalog
+        catalog, now = self.node.catalog, self.clock.now()
         declared = (name for name in (event.job, event.target) if name in catalog.jobs or name in catalog.schedules)
         totals = self._new[next(declared, None) or OTHER]
         # A run whose claim was lost has no state here. It goes on, and is counted where it ends.
         if (word := WORDS.get(event.type)) and (event.state or event.type not in STATES):
             totals.sums[word] += event.count if event.type in SKIPS and event.count else 1
-            totals.latest[word] = node.clock.now()
+            totals.latest[word] = now
         if event.lateness is not None:
             totals.observe("lateness", event.lateness)
         if event.duration is not None:
             totals.observe("duration", event.duration)
-        self._arm()
-
-    def _arm(self) -> None:
-        if not self._armed:
-            self._armed, clock = True, self._node.clock
-            clock.call_at(clock.now() + SECOND, self._begin, chore=True)
-
-    def _begin(self) -> None:
-        if self._node.running:
-            self._task = self._node.clock.spawn(self._step())
-
-    async def _step(self) -> None:
-        await self.flush()
-        self._armed = False
-        if self._new or self._sending:
-            self._arm()
+        self.wake(now + SECOND)
 
     async def _send(self) -> None:
-        link = self._node.link
+        link = self.node.link
         while self._sending:
             records, changes = await link.read_many([PREFIX + name for name in self._sending]), {}
             for name, more in self._sending.items():
