@@ -16,7 +16,7 @@ test: $(VENV)/.dev
 # It leaves out slow tests that say little about those versions.
 test-oldest: $(OLDEST)/.dev
 	$(OLDEST)/bin/pytest -n 4 --dist worksteal --ignore tests/chaos --ignore tests/typing \
-		-k 'not (browser or test_drain.py or (fleet and mongodb))' $(ARGS)
+		-k 'not (browser or test_drain.py or test_healthy.py or (mongodb and (fleet or test_stored.py)))' $(ARGS)
 
 # MySQL itself, where the other targets use MariaDB. One process, as the server is slow to start when it is emulated.
 test-mysql: $(VENV)/.dev
