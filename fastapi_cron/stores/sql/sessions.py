@@ -66,7 +66,8 @@ class Transaction:
                 return await self._session.run_sync(call)
             work = asyncio.ensure_future(asyncio.to_thread(call, self._session))
             try:
-                return await asyncio.shield(work)
+                await asyncio.wait([work])
+                return work.result()
             finally:
                 # A thread cannot be cancelled, and the caller must not get its session back while one is using it.
                 await asyncio.gather(work, return_exceptions=True)

@@ -1,5 +1,6 @@
 """Connections through asyncmy."""
 
+import asyncio
 import ssl
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from fastapi_cron.stores.sql.pool import Opener, Rows, Statement, Wire, connect_
 from fastapi_cron.stores.sql.urls import options_of
 
 DEADLOCK = 1213
+GOODBYE_PATIENCE = 1
 SETTINGS = """SET NAMES utf8mb4;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', sql_notes = 0, sql_safe_updates = 0, time_zone = '+00:00',
@@ -33,7 +35,7 @@ class AsyncmyWire(Wire):
     _dialect = MySQLDialect_asyncmy(paramstyle="format")
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self._connection, self._transport = connection, connection._transport
 
     async def prepare(self) -> None:
         await self._connection.set_charset("utf8mb4")
@@ -56,10 +58,16 @@ class AsyncmyWire(Wire):
         return error.args[:1] == (DEADLOCK,)
 
     def abort(self) -> None:
+        # asyncmy only closes its transport, which under TLS waits up to 30 seconds for the server to agree.
+        self._transport.abort()
         self._connection.close()
 
     async def close(self) -> None:
-        await self._connection.ensure_closed()
+        try:
+            async with asyncio.timeout(GOODBYE_PATIENCE):
+                await self._connection.ensure_closed()
+        except TimeoutError:
+            self.abort()
 
 
 def decoded(rows: Rows) -> Rows:

@@ -125,7 +125,8 @@ class PsycopgWire(PostgreSQLWire):
 
         # Cancelled, psycopg would wait for the server to agree. `abort` ends the query instead.
         self._query = asyncio.create_task(query())
-        return await asyncio.shield(self._query)
+        await asyncio.wait([self._query])
+        return self._query.result()
 
     def abort(self) -> None:
         server = self._connection.pgconn
