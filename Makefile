@@ -55,6 +55,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 $(VENV)/.bench: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev,bench]'
+	$(BIN)/pip install -q --no-deps --upgrade arq  # Its cap on redis-py would leave an old, slower release.
 	touch $@
 
 $(OLDEST)/.dev: pyproject.toml | $(VENV)/.dev

@@ -2,15 +2,12 @@
 
 import asyncio
 import logging
-import sys
 import time
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
 NAME = f"bench-{time.time()}"
 """What this process, and any that it forks, calls its queue."""
-SWITCH_INTERVAL = 0.0001
-"""Tuned SQLite sides all get it. Their threads then work at once, without waiting 5 ms for the GIL."""
 
 
 class Queue:
@@ -19,8 +16,6 @@ class Queue:
     def __init__(self, url, tuned, fresh=True):
         self.fresh = fresh
         self.url, self.tuned, self.ran, self.stack = url, tuned, [], AsyncExitStack()
-        if tuned and url.startswith("sqlite"):
-            sys.setswitchinterval(SWITCH_INTERVAL)
 
     async def fill(self, count):
         for start in range(0, count, 50):

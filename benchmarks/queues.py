@@ -1,10 +1,10 @@
 """Enqueuing and draining tasks on each store, beside the best task queue for that store."""
 
 import asyncio
-import gc
 import os
 import random
 import signal
+import sys
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -12,9 +12,11 @@ from functools import partial
 import uvloop
 
 from benchmarks.harness import OURS, Comparison, Figure, percentile, until
-from benchmarks.peers import QUEUES, SWITCH_INTERVAL, TUNING
+from benchmarks.peers import QUEUES, TUNING
 
 RATE = "rate"
+SWITCH_INTERVAL = 0.0001
+"""With it, a SQLite side's threads work at once, without waiting 5 ms for the GIL."""
 
 
 async def opened(name, url, tuned=True, fresh=True):
@@ -28,12 +30,11 @@ async def all_ran(queue, count):
     assert sorted(n for n, _ in queue.ran) == list(range(count))
 
 
-async def drain(name, url, tuned, count):
+async def drain(name, url, tuned, count, switch_interval=None):
     queue = await opened(name, url, tuned)
     await queue.fill(count)
-    if tuned:
-        gc.collect()
-        gc.freeze()
+    if switch_interval:
+        sys.setswitchinterval(switch_interval)
     await queue.work()
     await all_ran(queue, count)
     return {RATE: count / (queue.ran[-1][1] - queue.ran[0][1])}
@@ -111,8 +112,6 @@ def serving(kind):
 
 def compare(title, figures, names, side, *args, tuned=True):
     settings = "; ".join(f"{name}: {TUNING[name]}" for name in names) if tuned else "every side's defaults"
-    settings += f"; switch interval {SWITCH_INTERVAL} s" * (tuned and title.startswith("SQLite"))
-    settings += "; gc.freeze() before the worker starts" * (tuned and side is drain)
     return Comparison(title, figures, {name: partial(side, name, *args) for name in names}, settings)
 
 
@@ -130,6 +129,9 @@ def comparisons():
                 return [Figure(RATE, "runs a second", more_is_better=True, target=target)]
 
             yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names, drain, url, True, 30_000)
+            if kind == "SQLite":
+                title = f"{kind}: drain 30,000, tuned, and sys.setswitchinterval({SWITCH_INTERVAL}) on both sides"
+                yield compare(title, rate(drain_target), names, drain, url, True, 30_000, SWITCH_INTERVAL)
             yield compare(
                 f"{kind}: drain 5,000, defaults", rate(None), names[:2], drain, url, False, 5_000, tuned=False
             )

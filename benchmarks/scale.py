@@ -110,7 +110,7 @@ def comparisons():
         },
         "every default",
     )
-    for kind in ("SQLite", "Redis", "PostgreSQL"):
+    for kind in ("SQLite", "Redis", "PostgreSQL", "MySQL"):
         with serving(kind) as url:
             yield Comparison(
                 f"{kind}: calls on a large store",

@@ -29,21 +29,22 @@ class ClaimLost(RunCancelledError):
 class BaseAttempt(JobContext):
     """The part of a context that is the same wherever the job executes. Subclasses say where reports go."""
 
-    interruption: Exception | None = None
-    """Why the attempt has been told to stop."""
-    task: "asyncio.Task[Any] | None" = None
-    shielded = True
-    """True while cancelling the task would do harm: before it starts, on a thread, and once it has finished."""
-    returned = False
-    """True once the job's own code has ended, so that an interruption comes too late to stop it."""
-    saved = ""
-    """`data` as JSON, as it was when last saved."""
-    next_fire: int | None = None
-    """The instant given to `reschedule`."""
-    _data: dict[str, Any] | None = None
-    _finished = False
-    _noticed = False
-    """Whether the job's own code may have learnt of the interruption."""
+    def __init__(self, saved: str = "") -> None:
+        self.interruption: Exception | None = None
+        """Why the attempt has been told to stop."""
+        self.task: asyncio.Task[Any] | None = None
+        self.shielded = True
+        """True while cancelling the task would do harm: before it starts, on a thread, and once it has finished."""
+        self.returned = False
+        """True once the job's own code has ended, so that an interruption comes too late to stop it."""
+        self.saved = saved
+        """`data` as JSON, as it was when last saved."""
+        self.next_fire: int | None = None
+        """The instant given to `reschedule`."""
+        self._data: dict[str, Any] | None = None
+        self._finished = False
+        self._noticed = False
+        """Whether the job's own code may have learnt of the interruption."""
 
     @property
     @abstractmethod

@@ -52,8 +52,8 @@ class ChildAttempt(BaseAttempt):
     _concluded = False
 
     def __init__(self, order: Order, surroundings: Surroundings) -> None:
+        super().__init__(order.saved)
         self.order, self._around = order, surroundings
-        self.saved = order.saved
 
     @property
     def job(self) -> str:

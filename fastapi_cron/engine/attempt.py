@@ -17,23 +17,21 @@ if TYPE_CHECKING:
 class Attempt(BaseAttempt):
     """A run that this node is executing, from its start until its outcome is recorded."""
 
-    ending: Ending | None = None
-    result: Any = None
-    slotted = False
-    """It counts towards the node's `concurrency`."""
-    alone = False
-    """It is the one twice-rescued run that the node may execute."""
-    pokes = False
-    """A fire may be waiting for it to end."""
-    save_by = NEVER
-    """When its progress is due to be written."""
-
     def __init__(self, node: "Node", run: RunData, target_job: Job) -> None:
         """`target_job` is the job that `run.target` names, whose code runs."""
+        BaseAttempt.__init__(self, run.saved)
         self.node, self.run, self.target_job = node, run, target_job
         self._number, self._failures = run.spent + 1, run.failures
-        if run.saved:
-            self.saved = run.saved
+        self.ending: Ending | None = None
+        self.result: Any = None
+        self.slotted = False
+        """It counts towards the node's `concurrency`."""
+        self.alone = False
+        """It is the one twice-rescued run that the node may execute."""
+        self.pokes = False
+        """A fire may be waiting for it to end."""
+        self.save_by = NEVER
+        """When its progress is due to be written."""
 
     @property
     def job(self) -> str:

@@ -195,7 +195,7 @@ class Node:
             self.pruner.watch(run)
             if attempt.pokes if attempt else run.follows:
                 self.timetable.poke(run)
-        if self.runs.waiters and "id" in vars(run):  # Nobody waits for a local run that was never asked for its id.
+        if self.runs.waiters and run.known_id:  # Nobody waits for a local run that was never asked for its id.
             self.runs.tell(run, attempt)
 
     def announce(self) -> None:

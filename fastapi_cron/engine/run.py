@@ -1,6 +1,7 @@
 """A run in memory, and its stored form."""
 
 import os
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -89,31 +90,38 @@ local_runs: "WeakValueDictionary[str, RunData]" = WeakValueDictionary()
 
 
 class RunData:
-    """Everything about one run. Defaults live on the class, so a plain run costs little to make and to store."""
+    """Everything about one run. What a row has columns for is in slots; the body's fields are set only on need."""
 
+    __slots__ = (
+        "__dict__", "__weakref__", "args", "bypass", "created", "damaged", "due", "group", "home", "job", "key",
+        "known_id", "priority", "queue", "since", "state", "suspect", "target", "token",
+    )  # fmt: skip
+
+    known_id: str
+    """Empty until someone asks for `id`."""
     created: int
     job: str
     """The name that it is listed under."""
     target: str
     """The job whose code it runs. It differs from `job` under a schedule that was added or came from settings."""
     queue: str
-    priority = 0
-    group = ""
-    args = "{}"
-    bypass: Bypass = ""
-    suspect = False
-    state: State = "queued"
-    due = 0
-    since = 0
-    token = "new"
-    key = ""
-    home: "Entry | None" = None
+    priority: int
+    group: str
+    args: str
+    bypass: Bypass
+    suspect: bool
+    state: State
+    due: int
+    since: int
+    token: str
+    key: str
+    home: "Entry | None"
     """The schedule that keeps it, if it is not in the store."""
-    damaged = False
+    damaged: bool
     """Its stored body could not be read."""
+
     foreign: dict[str, Any] | None = None
     """The keys of its body that come from a later release. They are written back as they are."""
-
     fire: int | None = None
     zone: str | None = None
     lease: int | None = None
@@ -146,11 +154,12 @@ class RunData:
         run = cls()
         run.job, run.target, run.queue, run.priority = name, job.name, job.policy.queue, job.policy.priority
         run.created = run.due = run.since = now
-        run.args = args
+        run.state, run.token, run.args = "queued", "new", args
+        run.known_id = run.key = run.bypass = ""
+        run.home, run.suspect, run.damaged = None, False, False
+        run.group = job.group(args) if job.policy.concurrency_key else ""
         if context:
             run.context = context
-        if job.policy.concurrency_key:
-            run.group = job.group(args)
         if job.policy.at_most_once:
             run.at_most_once = True
         return run
@@ -159,9 +168,10 @@ class RunData:
     def load(cls, row: Row) -> "RunData":
         """The run in a row. A damaged row gives a run that says so."""
         run = cls()
-        run.id, run.job, run.queue, run.priority, run.group, run.args, lane = row[:7]
+        run.known_id, run.job, run.queue, run.priority, run.group, run.args, lane = row[:7]
         run.state, run.due, run.since, run.token, run.key, body = row[7:]
         run.target, _, run.bypass, run.suspect = read_lane(lane) or Lane(row.job, row.queue)
+        run.home, run.damaged = None, False
         try:
             run.created = min(int(row.id[:14], 16) // 1000, NEVER)
             if body != "{}":
@@ -176,17 +186,18 @@ class RunData:
 
     def snapshot(self) -> "RunData":
         """A copy that does not change as the run goes on."""
-        copy = RunData()
-        copy.__dict__.update(self.__dict__, id=self.id)
-        return copy
+        self.known_id = self.id
+        return copy(self)
 
-    @cached_property
+    @property
     def id(self) -> str:
         """Made on need: most local runs are never asked for theirs."""
-        if not self.home:
-            return new_id(self.created)
-        local_runs[run_id := _new_local_id(self.created)] = self
-        return run_id
+        if not self.known_id:
+            made = (_new_local_id if self.home else new_id)(self.created)
+            self.known_id = self.known_id or made  # A job's thread may have asked meanwhile.
+            if self.home:
+                local_runs[self.known_id] = self
+        return self.known_id
 
     @cached_property
     def ready(self) -> int:
@@ -215,4 +226,5 @@ class RunData:
         if self.foreign:
             body = to_json(self.foreign | from_json(body)).decode()
         fixed = self.id, self.job, self.queue, self.priority, self.group, self.args
-        return Row(*fixed, self.lane, self.state, self.due, self.since, token, self.key, body)
+        changeable = self.lane, self.state, self.due, self.since, token, self.key, body
+        return tuple.__new__(Row, fixed + changeable)

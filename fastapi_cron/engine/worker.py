@@ -12,12 +12,10 @@ from fastapi_cron.engine.lanes import Lane, read_lane
 from fastapi_cron.engine.run import RunData
 from fastapi_cron.jobs.job import Job
 from fastapi_cron.jobs.rule import KINDS
-from fastapi_cron.stores.base import Row, in_turn
+from fastapi_cron.stores.base import MAX_BATCH, Row, in_turn
 
 if TYPE_CHECKING:
     from fastapi_cron.engine.node import Node
-
-BATCH = 500
 
 
 class _Group(NamedTuple):
@@ -182,8 +180,8 @@ class Worker(Duty):
             return 0
         if group.slotted and self.node.outbox.full:
             return 0
-        free = self.node.settings.slots(group.queue) - self._busy[group.queue] if group.slotted else BATCH
-        return max(0, min(free, 1 if group.suspect else BATCH))
+        free = self.node.settings.slots(group.queue) - self._busy[group.queue] if group.slotted else MAX_BATCH
+        return max(0, min(free, 1 if group.suspect else MAX_BATCH))
 
     def _ready_at(self, waiting: _Waiting) -> int:
         return max(waiting.due, waiting.blocked_until) if self._room(waiting.group) else NEVER

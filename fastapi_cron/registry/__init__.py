@@ -3,14 +3,13 @@
 from fastapi_cron.engine.runs import RUN_ID
 from fastapi_cron.jobs.rule import Kind as ScheduleKind
 from fastapi_cron.registry.enqueuer import Enqueuer
-from fastapi_cron.registry.history import FINISHED
 from fastapi_cron.registry.job import JobHandle, JobKind, JobStatus, Skip
 from fastapi_cron.registry.registry import SchedulerRegistry
 from fastapi_cron.registry.run import AttemptInfo, Run
 from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo, RunCounts
 from fastapi_cron.registry.sync import SyncJobHandle, SyncRegistry, SyncRun
 from fastapi_cron.registry.totals import Histogram, JobTotals
-from fastapi_cron.stores.base import RunState
+from fastapi_cron.stores.base import FINISHED, RunState
 
 __all__ = [
     "FINISHED",

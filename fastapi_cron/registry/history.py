@@ -1,19 +1,17 @@
 """Reading and deleting runs."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from fastapi_cron.engine.node import Node
 from fastapi_cron.engine.runs import RUN_ID
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.jobs.options import whole
 from fastapi_cron.registry.run import Run
-from fastapi_cron.stores import base
-from fastapi_cron.stores.base import RUN_STATES, Query, RunState, State
+from fastapi_cron.stores.base import RUN_STATES, Query, State
 from fastapi_cron.text import clip, is_name, suggest
 
 MAX_LIMIT = 1_000_000
-FINISHED = cast(tuple[RunState, ...], base.FINISHED)
 
 
 def check_limit(value: object, name: str = "limit") -> int:

@@ -20,13 +20,13 @@ from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
 from fastapi_cron.registry.enqueuer import Enqueuer
-from fastapi_cron.registry.history import FINISHED, MAX_LIMIT, check_limit, check_states
+from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.registry.totals import JobTotals, read_totals
 from fastapi_cron.schedules import Duration, ScheduleError, parse_when
-from fastapi_cron.stores.base import RUN_STATES, RunState
+from fastapi_cron.stores.base import FINISHED, RUN_STATES, RunState
 from fastapi_cron.text import check_name, clip, label, printable
 
 if TYPE_CHECKING:

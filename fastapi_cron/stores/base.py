@@ -20,7 +20,7 @@ MAX_BATCH_TEXT = 4 * 1024 * 1024
 
 RunState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 State = Literal[RunState, "skipped"]
-FINISHED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+FINISHED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
 RUN_STATES: tuple[State, ...] = get_args(RunState)
 STATES: tuple[State, ...] = (*RUN_STATES, "skipped")
 """A `skipped` row is not a run, but the note of why a fire made none."""

@@ -23,6 +23,7 @@ class FakeJobContext(BaseAttempt):
     _token: Token[BaseAttempt]
 
     def __init__(self) -> None:
+        super().__init__()
         self.reports: list[tuple[float, str | None]] = []
         """The percentage and message of each call of `progress`."""
 

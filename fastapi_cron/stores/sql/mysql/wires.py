@@ -13,7 +13,7 @@ from fastapi_cron.errors import ConfigurationError, needing_extra
 from fastapi_cron.stores.sql.pool import Opener, Rows, Statement, Wire, connect_like, render
 from fastapi_cron.stores.sql.urls import options_of
 
-DEADLOCK = 1213
+DEADLOCK, INSECURE_LOGIN = 1213, 2061
 GOODBYE_PATIENCE = 1
 SETTINGS = """SET NAMES utf8mb4;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -119,7 +119,14 @@ def opener(source: URL | AsyncEngine) -> Opener:
                 if mode != "preferred" or not isinstance(error.__context__, ssl.SSLError | ConnectionResetError):
                     raise
         plain = mode == "disabled"  # If this fails too, TLS gets another try.
-        wire = AsyncmyWire(await asyncmy.connect(**arguments))
+        try:
+            wire = AsyncmyWire(await asyncmy.connect(**arguments))
+        except asyncmy.errors.OperationalError as error:
+            if error.args[0] != INSECURE_LOGIN or mode != "disabled":
+                raise
+            raise ConfigurationError(
+                "the server takes this user's password only over TLS. Remove ssl-mode=disabled from the URL."
+            ) from error
         plain = True
         return wire
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -44,7 +45,11 @@ class PostgreSQLConnection(SQLConnection):
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
         for turn in _with_distinct_keys(rows):
-            batch = as_json([(row.id, expected, *row[CHANGEABLE:]) for expected, row in turn])
+            # Short runs that were claimed together tend to end alike, and the server then reads their change once.
+            alike: defaultdict[tuple[str, tuple[object, ...]], list[str]] = defaultdict(list)
+            for expected, row in turn:
+                alike[expected, row[CHANGEABLE:]].append(row.id)
+            batch = as_json([(",".join(ids), expected, *change) for (expected, change), ids in alike.items()])
             news = self._news([row for _, row in turn])
             ((count, done, _),) = await self._run(statements.UPDATE, batch=batch, size=len(turn), news=news)
             if count < len(turn):
@@ -61,7 +66,9 @@ class PostgreSQLConnection(SQLConnection):
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         values = {"lanes": list(set(lanes)), "now": now, "limit": limit, "token": token, "until": until}
-        rows = as_rows(await self._run(statements.CLAIM, repeatable=False, size=CLAIM_REPLY // max(limit, 1), **values))
+        found = await self._run(statements.CLAIM, repeatable=False, size=CLAIM_REPLY // max(limit, 1), **values)
+        claimed = "running", until, now, token
+        rows = as_rows([each[:7] + claimed + each[7:] for each in found])
         if large := [row.id for row in rows if row.args is None or row.body is None]:
             whole = {row.id: row for row in await self.fetch(large) if row.token == token}
             rows = [whole.get(row.id, row) for row in rows if row.id in whole or None not in row]

@@ -45,7 +45,8 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
         grp text COLLATE "C" NOT NULL,
         body text NOT NULL,
         args text NOT NULL,
-        PRIMARY KEY (id, space)
+        -- A claim and an outcome each add an entry beside the first.
+        PRIMARY KEY (id, space) WITH (fillfactor = 33)
     ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
     CREATE UNIQUE INDEX fastapi_cron_runs_key ON fastapi_cron_runs (run_key, space) WHERE run_key <> '';
     CREATE INDEX fastapi_cron_runs_lane ON fastapi_cron_runs (space, lane, priority, due, id) INCLUDE (grp)

@@ -24,9 +24,9 @@ def _unlocked(key: str) -> str:
     return f"pg_try_advisory_xact_lock_shared(hashtextextended({key}, {_SPACE}))"
 
 
-def _has_id(run_id: str) -> str:
+def _has_id(ids: str) -> str:
     """A join that can only be made by looking each id up, so a plan made for an empty table stays good."""
-    return f"mine.id = ANY(ARRAY[{run_id}]) AND mine.space + 0 = {_SPACE}"
+    return f"mine.id = ANY({ids}) AND mine.space + 0 = {_SPACE}"
 
 
 def _inserting(table: str, source: str) -> str:
@@ -71,18 +71,24 @@ NOTIFY = f"SELECT {_ANNOUNCE}"
 LOCK_KEYS = f"""SELECT key FROM unnest(CAST(:keys AS text[])) AS key
     WHERE pg_try_advisory_xact_lock(hashtextextended(key, {_SPACE}))"""
 
-# It names the rows that it wrote only if it did not write them all.
-UPDATE = f"""WITH done AS (
-        UPDATE {RUNS} AS mine SET lane = new->>2, state = new->>3, due = CAST(new->4 AS bigint),
-            since = CAST(new->5 AS bigint), token = new->>6, run_key = new->>7, body = new->>8
-        FROM {_BATCH} AS new WHERE {_has_id("new->>0")} AND (token = new->>1 OR token = new->>6)
-            AND CASE WHEN new->>7 IN ('', run_key) THEN true ELSE {_unlocked("new->>7")} AND (
-                SELECT id FROM {RUNS} WHERE {_HERE} AND run_key <> '' AND run_key = new->>7) IS NULL END
+# Each item of the batch is a change, and the ids of the rows that take it. The answer names the rows that were written
+# only if some were not.
+UPDATE = f"""WITH changes AS MATERIALIZED (
+        SELECT string_to_array(new->>0, ',') AS ids, new->>1 AS expected, new->>2 AS lane, new->>3 AS state,
+            CAST(new->4 AS bigint) AS due, CAST(new->5 AS bigint) AS since, new->>6 AS token, new->>7 AS key,
+            new->>8 AS body
+        FROM {_BATCH} AS new
+    ), done AS (
+        UPDATE {RUNS} AS mine SET lane = new.lane, state = new.state, due = new.due, since = new.since,
+            token = new.token, run_key = new.key, body = new.body
+        FROM changes AS new WHERE {_has_id("new.ids")} AND (mine.token = new.expected OR mine.token = new.token)
+            AND CASE WHEN new.key IN ('', run_key) THEN true ELSE {_unlocked("new.key")} AND (
+                SELECT id FROM {RUNS} WHERE {_HERE} AND run_key <> '' AND run_key = new.key) IS NULL END
         RETURNING id)
     SELECT count(*), CASE WHEN count(*) < :size THEN array_agg(id) END, {_ANNOUNCE} FROM done"""
 
 RENEW = f"""UPDATE {RUNS} AS mine SET due = :until FROM {_BATCH} AS claim
-    WHERE {_has_id("claim->>0")} AND token = claim->>1 AND state || '' = 'running' RETURNING id, token"""
+    WHERE {_has_id("ARRAY[claim->>0]")} AND token = claim->>1 AND state || '' = 'running' RETURNING id, token"""
 
 PEEK = f"""{_ready("AND grp <> ALL(CAST(:skip AS text[]))")}
     SELECT {COLUMNS} FROM {RUNS} WHERE {_HERE} AND id = ANY(ARRAY(SELECT id FROM ready))"""
@@ -97,9 +103,9 @@ CLAIM = f"""{_ready()}, shares AS (
         LATERAL (SELECT ctid AS place, due AS was_due {_line()} LIMIT share FOR UPDATE SKIP LOCKED) AS run LIMIT :limit
     ), claimed AS (
         UPDATE {RUNS} AS mine SET state = 'running', due = :until, since = :now, token = :token
-        FROM taken WHERE mine.ctid = place RETURNING {COLUMNS}, was_due)
+        FROM taken WHERE mine.ctid = place RETURNING id, job, queue, priority, grp, args, lane, run_key, body, was_due)
     SELECT id, job, queue, priority, grp, CASE WHEN octet_length(args) <= :size THEN args END,
-        lane, state, due, since, token, run_key, CASE WHEN octet_length(body) <= :size THEN body END
+        lane, run_key, CASE WHEN octet_length(body) <= :size THEN body END
     FROM claimed ORDER BY priority DESC, was_due, id"""
 
 HEADS = f"""WITH RECURSIVE {_each_lane("lanes", _QUEUED)}, {_each_lane("record_lanes", _FILED)}, {_LEVELS}

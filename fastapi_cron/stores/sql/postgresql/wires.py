@@ -23,6 +23,8 @@ SETTINGS = {
     "default_transaction_isolation": "read committed",
     # A statement whose caller gave up must not wait on for ever.
     "lock_timeout": "5s",
+    # Nor must one keep its locks because a frozen node does not read the answer.
+    "tcp_user_timeout": "10s",
     # Plans are made once, perhaps while the tables are empty, and must stay good when they are not.
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",
