@@ -38,11 +38,12 @@ class ScheduleModule:
 
     @asynccontextmanager
     async def __call__(self, app: Any) -> AsyncIterator[Mapping[str, Any]]:
-        """The lifespan. Unless it was given one of the app's, the app's `on_event` handlers stand in for that."""
+        """The lifespan. As the app's own, it runs the app's `on_event` handlers, unless it was given a `lifespan`."""
         blueprint, runtime = self._prepare(app)
         runtime.out_of_reach = blueprint.discovery.route_scoped
         state: dict[str, Any] = {}
-        async with nullcontext() if blueprint.settings.lifespan else event_handlers(app), runtime.node(state):
+        stands_in = self in lifespans_of(app) and not blueprint.settings.lifespan
+        async with event_handlers(app) if stands_in else nullcontext(), runtime.node(state):
             yield state
 
     def install(self, app: Starlette) -> None:
@@ -121,11 +122,8 @@ class ScheduleModule:
     def _prepare(self, app: Any) -> tuple[Blueprint, Runtime]:
         blueprint = Blueprint(self._options, app)
         runtime = Runtime(blueprint, self._listeners, self._hooks)
-        runtime.mounted = [(path, inner) for path, inner in blueprint.discovery.mounted if self._has_another(inner)]
+        # A lifespan of the user's own that enters the module may go on to start the mounted apps.
+        if ScheduleModule.of(app) is self:
+            runtime.mounted = [each for each in blueprint.discovery.mounted if self.of(each[1]) not in (None, self)]
         runtime.keeps_totals = self._keeps_totals
         return blueprint, runtime
-
-    def _has_another(self, app: Starlette) -> bool:
-        if hasattr(app, _INSTALLED):
-            return app is not self._app
-        return any(isinstance(each, ScheduleModule) and each is not self for each in lifespans_of(app))

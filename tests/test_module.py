@@ -490,3 +490,42 @@ async def test_faults_outside_any_job_have_a_remedy_that_fits_and_a_failed_impor
             pass
     assert caught.value.faults[0].endswith("unimportable.py, line 2.")
     assert caught.value.faults[1].endswith("use a dependency that needs no request.")
+
+
+def test_a_lifespan_may_start_a_mounted_apps_module_after_its_own():
+    outer, inner = (ScheduleModule(services=[double], store="memory://") for _ in range(2))
+    shop, started = FastAPI(lifespan=inner), []
+    inner.on_start(started.append)
+
+    @asynccontextmanager
+    async def both(app):
+        async with outer(app), shop.router.lifespan_context(shop):
+            yield
+
+    app = FastAPI(lifespan=both)
+    app.mount("/shop", shop)
+    with TestClient(app):
+        assert len(started) == 1
+
+
+def test_one_module_may_be_installed_on_an_app_and_on_one_that_is_mounted_in_it():
+    module, shop, app, started = ScheduleModule(services=[double], store="memory://"), FastAPI(), FastAPI(), []
+    module.on_start(started.append)
+    module.install(shop)
+    module.install(app)
+    app.mount("/shop", shop)
+    with TestClient(app):
+        assert len(started) == 1
+
+
+def test_a_lifespan_that_enters_the_module_is_left_to_call_on_event_handlers():
+    module, story = ScheduleModule(services=[double], store="memory://"), []
+
+    @asynccontextmanager
+    async def own(app):
+        app.router.on_startup[0]()
+        async with module(app):
+            yield
+
+    with TestClient(FastAPI(lifespan=own, on_startup=[lambda: story.append("up")])):
+        assert story == ["up"]

@@ -42,7 +42,9 @@ def make_run(entry: Entry, job: Job, fire: int | None, now: int, args: str = "",
     """A queued run of a schedule: for a fire, or off schedule. It has the schedule's arguments unless given others."""
     rule = entry.rule
     run = RunData.new(entry.name, job, now, args or rule.args, context)
-    run.fire, run.zone, run.bypass = fire, rule.timezone, "" if rule.added else rule.kind
+    run.fire, run.zone = fire, rule.timezone
+    if not rule.added:  # One that was asked for runs even where its kind of schedule is switched off.
+        run.bypass = "execute" if fire is None else rule.kind
     if entry.local:
         run.home = entry
     if rule.lease:

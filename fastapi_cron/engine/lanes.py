@@ -15,7 +15,7 @@ PAUSED = "p:"
 
 
 Bypass = Literal["", "execute", Kind]
-"""Why a run does not wait for the node's `concurrency`: `execute` started it, or a declared schedule of this kind."""
+"""Why a run does not wait for the node's `concurrency`: it was started by hand, or by a declared schedule of a kind."""
 
 
 class Lane(NamedTuple):

@@ -49,12 +49,16 @@ async def test_a_schedule_that_is_stopped_or_switched_off_everywhere_is_not_name
 
 async def test_a_queued_run_goes_by_the_kind_of_its_schedule_not_of_its_job(world):
     job = recorder(world, interval("1h"))
-    schedules = [{"job": job, "cron": "@yearly", "name": "yearly"}]
-    await world.start(job, schedules=schedules, intervals=False)
+    schedules = [{"job": job, "cron": "@hourly", "name": "hourly"}]
+    firing = await world.start(job, schedules=schedules)
+    await firing.pause_queue("default")
+    await world.advance("1h")
+    await world.stop(firing)
+    registry = await world.start(job, schedules=schedules, intervals=False)
     web = await world.start(job, schedules=schedules, work=False)
-    runs = [await (await web.get(name)).trigger() for name in ("yearly", "job")]
+    await registry.resume_queue("default")
     await world.advance(5)
-    assert [(await run.refresh()).state for run in runs] == ["succeeded", "queued"]
+    assert {run.job: run.state for run in await web.runs()} == {"hourly": "succeeded", "job": "queued"}
     assert await unknown(web) == ["job"]
 
 

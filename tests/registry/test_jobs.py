@@ -580,3 +580,17 @@ async def test_bad_names_and_schedules_raise_the_packages_own_errors(world):
         await registry.add_cron("x", "0 25 * * *", job)
     with pytest.raises(ConfigurationError, match=r"^x: .*clocks in Europe/Berlin skip"):
         await registry.add_cron("x", "* 2 * 3 0L", job, timezone="Europe/Berlin")
+
+
+@pytest.mark.parametrize("options", [{"concurrency": 1}, {"retries": 1, "backoff": 0}])
+async def test_a_job_can_be_executed_where_its_kind_of_schedule_is_switched_off(world, options):
+    @cron("0 3 * * *", name="nightly", **options)
+    async def nightly(ctx: JobContext):
+        if not ctx.last_attempt:
+            raise ValueError
+        return "done"
+
+    registry = await world.start(nightly, cron_jobs=False)
+    run = await (await registry.get("nightly")).trigger()
+    await world.advance(1)
+    assert await run.result(0) == "done"

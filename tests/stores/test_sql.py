@@ -1,4 +1,5 @@
 import asyncio
+import random
 import socket
 import subprocess
 import sys
@@ -331,6 +332,16 @@ async def test_postgresql_adds_up_its_changes_of_count_even_where_every_table_is
     assert execute(url, "SELECT count(*) FROM fastapi_cron_counts") == [(2,)]
 
 
+def statistic(url, sql, *, inserted):
+    """A figure that sessions report as they end, once they have reported so many inserted runs."""
+    runs = "FROM pg_stat_user_tables AS tables WHERE relname = 'fastapi_cron_runs'"
+    wait_until(lambda: execute(url, f"SELECT n_tup_ins {runs}") == [(inserted,)])
+    return execute(url, f"SELECT {sql} {runs}")[0][0]
+
+
+ROWS_READ = "seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)"
+
+
 async def test_plans_that_postgresql_made_for_an_empty_table_do_not_scan_a_full_one(url_of):
     url = new_database(url_of("postgresql"))
 
@@ -346,9 +357,30 @@ async def test_plans_that_postgresql_made_for_an_empty_table_do_not_scan_a_full_
         for start in range(2, 5002, 1000):
             await db.insert([row(n) for n in range(start, start + 1000)])
         await work_once(db)
-    # A session reports what it did as it ends.
-    inserted = "SELECT n_tup_ins FROM pg_stat_user_tables WHERE relname = 'fastapi_cron_runs'"
-    wait_until(lambda: execute(url, inserted) == [(5001,)])
-    read = """SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
-        FROM pg_stat_user_tables AS tables WHERE relname = 'fastapi_cron_runs'"""
-    assert execute(url, read)[0][0] < 500
+    assert statistic(url, ROWS_READ, inserted=5001) < 500
+
+
+async def test_behind_pgbouncer_writes_do_not_scan_a_table_that_has_no_statistics(servers):
+    direct = new_database(servers("postgresql").url())
+    with PgBouncer(servers("postgresql")) as pooler:
+        async with opened(direct.set(port=pooler.port)) as db:
+            execute(direct, "ALTER TABLE fastapi_cron_runs SET (autovacuum_enabled = off)")
+            for start in range(0, 8000, 1000):
+                await db.insert([row(n) for n in range(start, start + 1000)])
+            rows = await db.claim(["lane"], 100, 20, "mine", 200)
+            assert await db.renew([(each.id, "mine") for each in rows], 300) == [True] * 20
+            assert await db.update([("mine", each._replace(token=each.id)) for each in rows]) == [True] * 20
+    assert statistic(direct, "seq_tup_read", inserted=8000) == 0
+
+
+async def test_a_renewal_and_an_update_of_the_same_runs_do_not_deadlock(url_of):
+    url, chance = new_database(url_of("postgresql")), random.Random(0)
+    async with opened(url) as db, opened(url) as heartbeat:
+        await db.insert([row(n) for n in range(1000)])
+        rows = await db.claim(["lane"], 100, 1000, "mine", 200)
+        for _ in range(5):
+            claims = [(each.id, "mine") for each in chance.sample(rows, 1000)]
+            changes = [("mine", each._replace(body=str(chance.randrange(3)))) for each in chance.sample(rows, 1000)]
+            assert await asyncio.gather(heartbeat.renew(claims, 300), db.update(changes)) == [[True] * 1000] * 2
+    deadlocks = "(SELECT deadlocks FROM pg_stat_database WHERE datname = current_database())"
+    assert statistic(url, deadlocks, inserted=1000) == 0

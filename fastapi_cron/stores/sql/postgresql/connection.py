@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from pydantic_core import from_json
@@ -45,19 +45,14 @@ class PostgreSQLConnection(SQLConnection):
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
         for turn in _with_distinct_keys(rows):
-            # Short runs that were claimed together tend to end alike, and the server then reads their change once.
-            alike: defaultdict[tuple[str, tuple[object, ...]], list[str]] = defaultdict(list)
-            for expected, row in turn:
-                alike[expected, row[CHANGEABLE:]].append(row.id)
-            batch = as_json([(",".join(ids), expected, *change) for (expected, change), ids in alike.items()])
             news = self._news([row for _, row in turn])
-            ((count, done, _),) = await self._run(statements.UPDATE, batch=batch, size=len(turn), news=news)
+            ((count, done, _),) = await self._run(statements.UPDATE, batch=_changes(turn), size=len(turn), news=news)
             if count < len(turn):
                 refused |= {row.id for _, row in turn}.difference(done or ())
         return [row.id not in refused for _, row in rows]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
-        done = set(map(tuple, await self._run(statements.RENEW, batch=as_json(claims), until=until)))
+        done = set(map(tuple, await self._run(statements.RENEW, batch=as_json(sorted(claims)), until=until)))
         return [claim in done for claim in claims]
 
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
@@ -153,6 +148,14 @@ class PostgreSQLConnection(SQLConnection):
             return ""
         text = as_json(heads)
         return f"{self._sender} {text if len(text.encode()) <= MAX_PAYLOAD else ''}"
+
+
+def _changes(rows: Sequence[tuple[str, Row]]) -> str:
+    """The batch of an update. Short runs that were claimed together tend to end alike, and then share a change."""
+    neighbours = groupby(sorted(rows, key=lambda each: each[1].id), lambda each: (each[0], each[1][CHANGEABLE:]))
+    return as_json(
+        [(",".join([row.id for _, row in alike]), expected, *change) for (expected, change), alike in neighbours]
+    )
 
 
 def _with_distinct_keys(rows: Sequence[tuple[str, Row]]) -> list[list[tuple[str, Row]]]:

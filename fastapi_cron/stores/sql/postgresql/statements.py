@@ -1,7 +1,8 @@
 """The statements that only PostgreSQL can make: each write is one of them, over a whole batch.
 
 A user's transaction that takes a key also takes an advisory lock on it. Others try that lock first, and so never wait
-on the unique index for a transaction that may stay open.
+on the unique index for a transaction that may stay open. Rows are locked in the order of the batch, so every batch is
+sorted by id: otherwise a renewal and an update of the same runs would deadlock.
 """
 
 from functools import cache
@@ -24,9 +25,15 @@ def _unlocked(key: str) -> str:
     return f"pg_try_advisory_xact_lock_shared(hashtextextended({key}, {_SPACE}))"
 
 
-def _has_id(ids: str) -> str:
-    """A join that can only be made by looking each id up, so a plan made for an empty table stays good."""
-    return f"mine.id = ANY({ids}) AND mine.space + 0 = {_SPACE}"
+def _changes(columns: str) -> str:
+    """A table `changes`, with these columns of each `item` of the batch. An item begins with the ids of its rows."""
+    # The test is always true. It has the planner expect one item, and so prefer an index even where it may scan.
+    return f"""changes AS MATERIALIZED (SELECT {_SPACE} AS space, string_to_array(item->>0, ',') AS ids, {columns}
+        FROM {_BATCH} AS item WHERE jsonb_typeof(item) = 'array')"""
+
+
+# No condition is on the runs alone, so a plan that was made for an empty table still looks each id up.
+_TO_CHANGE = "FROM changes AS new WHERE mine.id = ANY(new.ids) AND mine.space = new.space"
 
 
 def _inserting(table: str, source: str) -> str:
@@ -71,24 +78,21 @@ NOTIFY = f"SELECT {_ANNOUNCE}"
 LOCK_KEYS = f"""SELECT key FROM unnest(CAST(:keys AS text[])) AS key
     WHERE pg_try_advisory_xact_lock(hashtextextended(key, {_SPACE}))"""
 
-# Each item of the batch is a change, and the ids of the rows that take it. The answer names the rows that were written
-# only if some were not.
-UPDATE = f"""WITH changes AS MATERIALIZED (
-        SELECT string_to_array(new->>0, ',') AS ids, new->>1 AS expected, new->>2 AS lane, new->>3 AS state,
-            CAST(new->4 AS bigint) AS due, CAST(new->5 AS bigint) AS since, new->>6 AS token, new->>7 AS key,
-            new->>8 AS body
-        FROM {_BATCH} AS new
-    ), done AS (
+_NEW_FIELDS = """item->>1 AS expected, item->>2 AS lane, item->>3 AS state, CAST(item->4 AS bigint) AS due,
+    CAST(item->5 AS bigint) AS since, item->>6 AS token, item->>7 AS key, item->>8 AS body"""
+
+# The answer names the rows that were written only if some were not.
+UPDATE = f"""WITH {_changes(_NEW_FIELDS)}, done AS (
         UPDATE {RUNS} AS mine SET lane = new.lane, state = new.state, due = new.due, since = new.since,
             token = new.token, run_key = new.key, body = new.body
-        FROM changes AS new WHERE {_has_id("new.ids")} AND (mine.token = new.expected OR mine.token = new.token)
+        {_TO_CHANGE} AND (mine.token = new.expected OR mine.token = new.token)
             AND CASE WHEN new.key IN ('', run_key) THEN true ELSE {_unlocked("new.key")} AND (
                 SELECT id FROM {RUNS} WHERE {_HERE} AND run_key <> '' AND run_key = new.key) IS NULL END
         RETURNING id)
     SELECT count(*), CASE WHEN count(*) < :size THEN array_agg(id) END, {_ANNOUNCE} FROM done"""
 
-RENEW = f"""UPDATE {RUNS} AS mine SET due = :until FROM {_BATCH} AS claim
-    WHERE {_has_id("ARRAY[claim->>0]")} AND token = claim->>1 AND state || '' = 'running' RETURNING id, token"""
+RENEW = f"""WITH {_changes("item->>1 AS expected")} UPDATE {RUNS} AS mine SET due = :until
+    {_TO_CHANGE} AND token = expected AND state || '' = 'running' RETURNING id, token"""
 
 PEEK = f"""{_ready("AND grp <> ALL(CAST(:skip AS text[]))")}
     SELECT {COLUMNS} FROM {RUNS} WHERE {_HERE} AND id = ANY(ARRAY(SELECT id FROM ready))"""
