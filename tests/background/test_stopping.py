@@ -5,9 +5,9 @@ import signal
 
 import psutil
 import pytest
-from fastapi_cron.executors.process.handle import HURRY, INTERRUPT, RETIRE
 
 from fastapi_cron import RunCancelledError, ScheduleModule
+from fastapi_cron.executors.process.handle import HURRY, INTERRUPT, RETIRE
 from fastapi_cron.stores import MemoryStore
 from tests.background import jobs
 from tests.background.signs import leave_pid
