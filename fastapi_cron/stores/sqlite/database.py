@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 LOCK_PATIENCE = 3.5
-WATCH_INTERVAL = 0.05
+WATCH_BUSY, WATCH_IDLE = 0.025, 0.1
+"""Seconds between looks for others' commits. Looking is most of what an idle node costs."""
+BUSY_AFTER_WRITE = 1
 
 
 class _Call(NamedTuple):
@@ -32,7 +34,7 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._closed = self._loop.create_future()
-        self._version, self._next_look = 0, 0.0
+        self._version, self._next_look, self._busy_until = 0, 0.0, 0.0
         threading.Thread(target=self._serve, name="fastapi_cron sqlite", daemon=True).start()
 
     def call(self, function: Callable[[sqlite3.Connection], T], *, writes: bool = False) -> "asyncio.Future[T]":
@@ -61,8 +63,9 @@ class Database:
         self._tell(_settle, [self._closed], [None])
 
     def _wait(self) -> list[_Call | None]:
+        interval = WATCH_BUSY if time.monotonic() < self._busy_until else WATCH_IDLE
         try:
-            first = self._calls.get(timeout=WATCH_INTERVAL if self.on_change else None)
+            first = self._calls.get(timeout=interval if self.on_change else None)
         except queue.Empty:
             return []
         return [first, *(self._calls.get() for _ in range(self._calls.qsize()))]
@@ -73,6 +76,7 @@ class Database:
             db = self._db or self._open()
             if any(call.writes for call in calls):
                 results = self._transact(db, calls)
+                self._busy_until = time.monotonic() + BUSY_AFTER_WRITE
             else:
                 results = [call.function(db) for call in calls]
         except Exception as error:
@@ -106,7 +110,7 @@ class Database:
     def _look_for_change(self) -> None:
         on_change = self.on_change
         if on_change and self._db and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + WATCH_INTERVAL / 2
+            self._next_look = time.monotonic() + WATCH_BUSY
             with suppress(sqlite3.Error):  # The next poll meets the same error, and reports it.
                 (version,) = self._db.execute("PRAGMA data_version").fetchone()
                 if version != self._version:
