@@ -19,6 +19,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import psutil
 import uvloop
 
 ROOT = Path(__file__).parent.parent
@@ -44,11 +45,15 @@ class Comparison:
     sides: dict[str, Callable]
     settings: str = ""
     results: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    stolen: float = 0
+    """The percentage of the CPU that a virtual machine's host kept back meanwhile."""
 
     def run(self, repeats: int) -> None:
+        psutil.cpu_times_percent()
         for _ in range(repeats):
             for name, side in self.sides.items():
                 self.results.setdefault(name, []).append(in_fresh_process(side))
+        self.stolen = getattr(psutil.cpu_times_percent(), "steal", 0)
 
     def median(self, side: str, figure: Figure) -> float | None:
         values = [result[figure.name] for result in self.results[side] if figure.name in result]
@@ -63,6 +68,8 @@ class Comparison:
 
     def report(self) -> str:
         lines = [f"\n{self.title}", *([f"  ({self.settings})"] if self.settings else [])]
+        if self.stolen >= 1:
+            lines.append(f"  The host took {self.stolen:g}% of the CPU, so these are noisy.")
         for figure in self.figures:
             lines.append(f"  {figure.name}, {figure.unit}")
             for index, (side, results) in enumerate(self.results.items()):
