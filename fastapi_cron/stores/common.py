@@ -43,7 +43,7 @@ def sql_conditions(query: Query, id_column: str = "id") -> tuple[list[str], dict
 
 
 def as_rows(values: Iterable[Iterable[Any]]) -> list[Row]:
-    """Rows from their fields, at a third of the cost of `Row._make`."""
+    """Rows from their fields, without the Python call that `Row._make` makes for each."""
     return list(map(tuple.__new__, repeat(Row), values))
 
 

@@ -114,9 +114,6 @@ class SQLConnection(Connection):
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _version(self) -> int:
-        return ((await self._run(reads.VERSION))[0][0] or 0) if await self._has_schema() else 0
-
     async def _records(self, statement: Statement, **values: Any) -> list[Record]:
         return list(map(Record._make, await self._run(statement, **values)))
 
@@ -132,8 +129,8 @@ class SQLConnection(Connection):
         return held_by(rows, found) | {run_id: run_id for run_id, key in found if not key}
 
     @abstractmethod
-    async def _has_schema(self) -> bool:
-        """Whether the tables exist."""
+    async def _version(self) -> int:
+        """The schema's version, or zero if there is none."""
 
     @abstractmethod
     def _denied(self, error: Exception) -> bool:

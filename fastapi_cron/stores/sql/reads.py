@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     CompoundSelect,
+    FromClause,
     Select,
-    TableClause,
     and_,
     bindparam,
     column,
@@ -36,7 +36,7 @@ ONE: ColumnElement[Any] = literal_column("1")
 VERSION = select(func.max(versions.c.version))
 
 
-def here(source: TableClause) -> ColumnElement[bool]:
+def here(source: FromClause) -> ColumnElement[bool]:
     """The condition that keeps to the namespace in `:space`."""
     return source.c.space == bindparam("space")
 

@@ -12,13 +12,13 @@ from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn
 from fastapi_cron.stores.common import CHANGEABLE, as_json
 from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, held_by
 from fastapi_cron.stores.sql.mysql import reads, wires
+from fastapi_cron.stores.sql.mysql.reads import HERE, IN_FORCE, exists
 from fastapi_cron.stores.sql.mysql.schema import SCHEMA
 from fastapi_cron.stores.sql.pool import Rows
 from fastapi_cron.stores.sql.reads import FIELDS, VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
 KEYS = reads.keys.name
-HERE = "space = :space"
 QUEUED = f"{RUNS} FORCE INDEX (by_lane) WHERE {HERE} AND state = 'queued'"
 NO_TABLE, DENIED = 1146, (1044, 1142)
 MESSAGE = 3_000_000
@@ -146,14 +146,13 @@ class MySQLConnection(SQLConnection):
     async def notify(self) -> None:
         """See `listen`."""
 
-    async def _has_schema(self) -> bool:
+    async def _version(self) -> int:
         try:
-            await self._run(VERSION)
+            return (await self._run(VERSION))[0][0] or 0
         except Exception as error:
             if error.args[:1] != (NO_TABLE,):
                 raise
-            return False
-        return True
+            return 0
 
     def _denied(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in DENIED
@@ -227,12 +226,12 @@ class MySQLConnection(SQLConnection):
 
     async def _release(self, column: str, among: Sequence[str]) -> None:
         """Delete the rows of the keys table that no longer count, but for any that are locked."""
-        sql = f"SELECT run_key FROM {KEYS} AS k WHERE k.{HERE} AND k.{column} IN :among AND NOT {_in_force()}"
+        sql = f"SELECT run_key FROM {KEYS} AS k WHERE k.{HERE} AND k.{column} IN :among AND NOT {IN_FORCE}"
         if lapsed := [key for (key,) in await self._run(sql, among=list(among))]:
             lock = f"""SELECT COALESCE(JSON_ARRAYAGG(JSON_ARRAY(CAST(run_key AS CHAR))), '[]') INTO @batch
                 FROM {KEYS} FORCE INDEX (PRIMARY) WHERE {HERE} AND run_key IN :keys FOR UPDATE SKIP LOCKED"""
             keys = f"{_batch('run_key')} {_join(KEYS, 'k', 'run_key')}"
-            await self._run(_atomic([lock, f"DELETE k FROM {keys} WHERE NOT {_in_force()}"]), keys=lapsed)
+            await self._run(_atomic([lock, f"DELETE k FROM {keys} WHERE NOT {IN_FORCE}"]), keys=lapsed)
 
     async def _ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> Rows:
         """The priority, due instant, id and lane of the rows that are first in line."""
@@ -287,26 +286,17 @@ def _join(table: str, alias: str, column: str) -> str:
         ON {alias}.{HERE} AND {alias}.{column} = {_b(column)}"""
 
 
-def _exists(table: str, where: str) -> str:
-    # As a scalar subquery, which the optimizer cannot turn into a scan.
-    return f"((SELECT 1 FROM {table} AS x FORCE INDEX (PRIMARY) WHERE x.{HERE} AND {where}) IS NOT NULL)"
-
-
 def _stored() -> str:
-    return _exists(RUNS, f"x.id = {_b('id')}")
+    return exists(RUNS, f"x.id = {_b('id')}")
 
 
 def _has_key() -> str:
-    return _exists(KEYS, f"x.run_key = {_b('run_key')} AND x.id = {_b('id')}")
-
-
-def _in_force() -> str:
-    return _exists(RUNS, "x.id = k.id AND x.run_key = k.run_key")
+    return exists(KEYS, f"x.run_key = {_b('run_key')} AND x.id = {_b('id')}")
 
 
 def _take_keys(source: str, condition: str) -> str:
     held = f"""SELECT 1 FROM {KEYS} AS k FORCE INDEX (PRIMARY)
-        WHERE k.{HERE} AND k.run_key = {_b("run_key")} AND {_in_force()}"""
+        WHERE k.{HERE} AND k.run_key = {_b("run_key")} AND {IN_FORCE}"""
     return f"""INSERT INTO {KEYS} SELECT :space, b.run_key, b.id, 0 FROM {source}
         WHERE {_b("run_key")} <> '' AND b.free AND {condition} AND ({held}) IS NULL
         ORDER BY {_b("run_key")}, b.place ON DUPLICATE KEY UPDATE space = :space"""

@@ -2,14 +2,25 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, column, select, table
+from sqlalchemy import ColumnElement, Select, bindparam, column, select, table, text
 
 from fastapi_cron.stores.base import State
 from fastapi_cron.stores.common import Index
-from fastapi_cron.stores.sql.reads import ONE, ROW, Reads, here, runs
+from fastapi_cron.stores.sql.reads import ROW, Reads, here, runs
 
 keys = table("fastapi_cron_keys", column("space"), column("run_key"), column("id"))
 BY_ID = "FORCE INDEX (PRIMARY)"
+HERE = "space = :space"
+
+
+def exists(source: str, where: str) -> str:
+    """Whether a table has a row `x` that meets a condition on its primary key."""
+    # As a scalar subquery, which the optimizer cannot turn into a scan.
+    return f"((SELECT 1 FROM {source} AS x {BY_ID} WHERE x.{HERE} AND {where}) IS NOT NULL)"
+
+
+IN_FORCE = exists(runs.name, "x.id = k.id AND x.run_key = k.run_key")
+"""Whether row `k` of the keys table still counts."""
 
 
 class MySQLReads(Reads):
@@ -27,12 +38,8 @@ class MySQLReads(Reads):
         return select(*ROW).prefix_with("STRAIGHT_JOIN").select_from(joined).with_hint(runs, BY_ID)
 
     def holders(self) -> Select[Any]:
-        in_force = select(ONE).where(here(runs), runs.c.id == keys.c.id, runs.c.run_key == keys.c.run_key)
-        return select(keys.c.id, keys.c.run_key).where(
-            here(keys),
-            self.among(keys.c.run_key, "keys"),
-            in_force.with_hint(runs, BY_ID).scalar_subquery().is_not(None),
-        )
+        k = keys.alias("k")
+        return select(k.c.id, k.c.run_key).where(here(k), self.among(k.c.run_key, "keys"), text(IN_FORCE))
 
     def tally(self, state: State) -> Select[Any]:
         return self.counting("queue", state)

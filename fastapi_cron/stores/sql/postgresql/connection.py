@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic_core import from_json
 from sqlalchemy import column, quoted_name, table
@@ -17,6 +17,7 @@ from fastapi_cron.stores.sql.postgresql import statements, wires
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
 from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
+from fastapi_cron.stores.sql.reads import VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
 MAX_PAYLOAD = 7900
@@ -32,7 +33,7 @@ class PostgreSQLConnection(SQLConnection):
     poll_interval = 1
     schema = SCHEMA
     opener = staticmethod(wires.opener)
-    _reads = _own_reads = PostgreSQLReads()
+    _reads: ClassVar[PostgreSQLReads] = PostgreSQLReads()
     _clock = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)"
     _identity = "SELECT CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), CAST(current_database() AS text)"
 
@@ -107,15 +108,16 @@ class PostgreSQLConnection(SQLConnection):
             await self._listener.close()
         await super().close()
 
-    async def _has_schema(self) -> bool:
+    async def _version(self) -> int:
         sql = f"SELECT CAST(CAST(relnamespace AS regnamespace) AS text) FROM pg_class WHERE oid = to_regclass('{RUNS}')"
-        if found := await self._run(sql):
-            # A user's session may have another search path.
-            home = found[0][0]
-            self._their_insert = statements.insert(f"{home}.{RUNS}".replace(":", r"\:"))
-            runs = table(RUNS, column("space"), column("id"), column("run_key"), schema=quoted_name(home, False))
-            self._their_holders = self._own_reads.holders(runs)
-        return bool(found)
+        if not (found := await self._run(sql)):
+            return 0
+        # A user's session may have another search path.
+        home = found[0][0]
+        self._their_insert = statements.insert(f"{home}.{RUNS}".replace(":", r"\:"))
+        runs = table(RUNS, column("space"), column("id"), column("run_key"), schema=quoted_name(home, False))
+        self._their_holders = self._reads.holders(runs)
+        return (await self._run(VERSION))[0][0] or 0
 
     def _denied(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in ("42501", "3F000")
