@@ -11,9 +11,9 @@ from fastapi import Depends, FastAPI
 from benchmarks.harness import Comparison, Figure, percentile
 from benchmarks.queues import serving
 from fastapi_cron import ScheduleModule, task
-from fastapi_cron.clock import DAY, wall_time
-from fastapi_cron.engine.lanes import lane_name
-from fastapi_cron.engine.run import new_id
+from fastapi_cron._engine.runs.run import new_id
+from fastapi_cron._engine.storage.lanes import lane_name
+from fastapi_cron._util.clock import DAY, wall_time
 from fastapi_cron.stores import Row, store_from_url
 
 CALLS = ("enqueue to result", "list runs", "list a job's runs", "count", "list jobs")

@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fastapi_cron._injection.singleton import singleton
+    from fastapi_cron._jobs.spec import ScheduleSpec
     from fastapi_cron.context import INJECTED, JobContext, current_job
     from fastapi_cron.coordinators import RunCoordinator
     from fastapi_cron.decorators import background_cron, cron, interval, task, timeout
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
         StoreError,
     )
     from fastapi_cron.events import Event, EventInfo
-    from fastapi_cron.injection.singleton import singleton
-    from fastapi_cron.jobs.spec import ScheduleSpec
     from fastapi_cron.module import ScheduleModule
     from fastapi_cron.registry import Health, JobHandle, Run, SchedulerRegistry
     from fastapi_cron.schedules import CronExpression, ScheduleError
@@ -72,8 +72,8 @@ _HOMES = (
     "coordinators",
     "decorators",
     "schedules",
-    "injection.singleton",
-    "jobs.spec",
+    "_injection.singleton",
+    "_jobs.spec",
     "registry",
     "module",
 )

@@ -9,7 +9,7 @@ from fastapi_cron.errors import NotRunningError
 from fastapi_cron.schedules import Duration
 
 if TYPE_CHECKING:
-    from fastapi_cron.attempt import BaseAttempt
+    from fastapi_cron._jobs.execution import BaseAttempt
 
 INJECTED: Any = object()
 """A default for an injected parameter, so that type checkers do not ask callers for it."""

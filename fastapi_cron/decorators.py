@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar, Unpack, overload
 
+from fastapi_cron._jobs.job import default_name
+from fastapi_cron._jobs.marks import Mark, add_mark, underlying
+from fastapi_cron._jobs.options import ALL_OPTIONS, JOB_OPTIONS, JobOptions, ScheduledJobOptions, refuse_unknown
+from fastapi_cron._jobs.rule import Kind, write_expression
+from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.jobs.job import default_name
-from fastapi_cron.jobs.marks import Mark, add_mark, underlying
-from fastapi_cron.jobs.options import ALL_OPTIONS, JOB_OPTIONS, JobOptions, ScheduledJobOptions, refuse_unknown
-from fastapi_cron.jobs.rule import Kind, write_expression
 from fastapi_cron.schedules import Duration, ScheduleError
-from fastapi_cron.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 

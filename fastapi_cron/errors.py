@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
-from fastapi_cron.root_error import SchedulerError as SchedulerError
+from fastapi_cron._util.base_error import SchedulerError as SchedulerError
 from fastapi_cron.schedules import Duration, parse_duration
 
 

@@ -11,9 +11,9 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
-from fastapi_cron.log import logger
-from fastapi_cron.taskset import TaskSet
-from fastapi_cron.text import suggest
+from fastapi_cron._util.log import logger
+from fastapi_cron._util.tasks import TaskSet
+from fastapi_cron._util.text import suggest
 
 
 class Event(StrEnum):

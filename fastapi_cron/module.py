@@ -8,15 +8,15 @@ from typing import Any, Unpack
 from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
 
+from fastapi_cron._app.middleware import LifespanMiddleware
+from fastapi_cron._app.runtime import TWICE, Blueprint, Runtime
+from fastapi_cron._injection.lifespans import event_handlers, lifespans_of
+from fastapi_cron._jobs.options import refuse_unknown
+from fastapi_cron._jobs.propagation import Computed as Computed
+from fastapi_cron._settings import LISTS, ModuleOptions, listed
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
-from fastapi_cron.injection.lifespans import event_handlers, lifespans_of
-from fastapi_cron.jobs.options import refuse_unknown
-from fastapi_cron.jobs.propagation import Computed as Computed
-from fastapi_cron.middleware import LifespanMiddleware
 from fastapi_cron.registry import SchedulerRegistry
-from fastapi_cron.runtime import TWICE, Blueprint, Runtime
-from fastapi_cron.settings import LISTS, ModuleOptions, listed
 
 _INSTALLED = "fastapi_cron_module"
 

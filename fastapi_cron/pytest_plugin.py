@@ -14,9 +14,9 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Make the default store a new one in memory. A hook comes before fixtures of every scope, as no fixture can."""
-    from fastapi_cron import runtime
+    from fastapi_cron._app import store_choice
     from fastapi_cron.stores import MemoryStore
 
     store, patch = MemoryStore(), item.config.stash[_PATCH]
     patch.undo()
-    patch.setattr(runtime, "default_store", lambda: store)
+    patch.setattr(store_choice, "default_store", lambda: store)

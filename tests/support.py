@@ -10,8 +10,9 @@ from datetime import datetime
 from fastapi import FastAPI
 
 from fastapi_cron import Event, ScheduleModule
-from fastapi_cron.clock import to_datetime, to_instant, to_milliseconds
-from fastapi_cron.runtime import HARNESS, Harness
+from fastapi_cron._app.runtime import HARNESS, Harness
+from fastapi_cron._util.clock import to_datetime, to_instant
+from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores import MemoryStore, Store
 from fastapi_cron.testing.clock import VirtualClock
 

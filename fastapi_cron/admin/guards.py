@@ -8,10 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
 from fastapi_cron import errors
+from fastapi_cron._util.text import clip
 from fastapi_cron.admin.models import STORE_DOWN
 from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.schedules import ScheduleError
-from fastapi_cron.text import clip
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Query
 from pydantic import ConfigDict, Field
 
+from fastapi_cron._util.text import MAX_NAME, printable
 from fastapi_cron.admin.guards import Public, Registry, refusals
 from fastapi_cron.admin.models import JobDetail, JobSummary, Model, Page, RunSummary
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry import JobHandle, JobKind, ScheduleKind
-from fastapi_cron.text import MAX_NAME, printable
 
 reads = APIRouter()
 writes = APIRouter(responses=refusals(404))

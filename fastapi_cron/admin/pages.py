@@ -9,8 +9,8 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.convertors import StringConvertor, register_url_convertor
 
+from fastapi_cron._util.text import digest
 from fastapi_cron.admin.guards import PRIVATE, gate_of
-from fastapi_cron.text import digest
 
 router = APIRouter(include_in_schema=False)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from fastapi_cron.text import printable
+from fastapi_cron._util.text import printable
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from textwrap import indent
 
+from fastapi_cron._util.text import clip
 from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
 from fastapi_cron.cli.output import fields, lines, paragraphs, table
 from fastapi_cron.registry import Health, NodeInfo, QueueInfo
-from fastapi_cron.text import clip
 
 
 def jobs(models: Sequence[JobSummary]) -> str:

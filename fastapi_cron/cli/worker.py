@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+from fastapi_cron._app.lifespan import lifespan_of
+from fastapi_cron._util.log import logger
+from fastapi_cron._util.text import printable, suggest
 from fastapi_cron.cli.exits import Exit, Refusal, reporting
 from fastapi_cron.cli.target import Target
 from fastapi_cron.events import Event, EventInfo
-from fastapi_cron.lifespan import lifespan_of
-from fastapi_cron.log import logger
 from fastapi_cron.registry import SchedulerRegistry
-from fastapi_cron.text import printable, suggest
 
 PROBE_INTERVAL = 1
 

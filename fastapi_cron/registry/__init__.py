@@ -1,7 +1,7 @@
 """The registry and its handles: what routes, jobs and tools use to reach the scheduler."""
 
-from fastapi_cron.engine.runs import RUN_ID
-from fastapi_cron.jobs.rule import Kind as ScheduleKind
+from fastapi_cron._engine.runs.runs import RUN_ID
+from fastapi_cron._jobs.rule import Kind as ScheduleKind
 from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.job import JobHandle, JobKind, JobStatus, Skip
 from fastapi_cron.registry.registry import SchedulerRegistry

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from fastapi_cron.clock import to_datetime
-from fastapi_cron.engine.node import Node
+from fastapi_cron._engine.node import Node
+from fastapi_cron._util.clock import to_datetime
 from fastapi_cron.events import Listener
 
 

@@ -7,19 +7,20 @@ from datetime import datetime
 from typing import Any, TypeVar, overload
 from uuid import UUID
 
-from fastapi_cron.clock import to_datetime, to_instant, to_milliseconds
-from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.run import RunData
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._jobs import options
+from fastapi_cron._jobs.job import Job
+from fastapi_cron._jobs.options import check_options, expected
+from fastapi_cron._util.clock import to_datetime, to_instant
+from fastapi_cron._util.text import check_name, digest
 from fastapi_cron.errors import ArgumentError, ConfigurationError
-from fastapi_cron.jobs import options
-from fastapi_cron.jobs.job import Job
-from fastapi_cron.jobs.options import check_options, expected
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.registry.calls import JobRef, Method, P
 from fastapi_cron.registry.run import Run
 from fastapi_cron.schedules import Duration, parse_instant
+from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores.base import Row
-from fastapi_cron.text import check_name, digest
 
 R = TypeVar("R")
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.runs import RUN_ID
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.runs import RUN_ID
+from fastapi_cron._jobs.options import whole
+from fastapi_cron._util.text import clip, is_name, suggest
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.jobs.options import whole
 from fastapi_cron.registry.run import Run
 from fastapi_cron.stores.base import RUN_STATES, Query, State
-from fastapi_cron.text import clip, is_name, suggest
 
 MAX_LIMIT = 1_000_000
 

@@ -6,21 +6,21 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from fastapi_cron.clock import to_datetime
-from fastapi_cron.engine import control, fires
-from fastapi_cron.engine.entry import Entry
-from fastapi_cron.engine.firing import make_run
-from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.run import RunData
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.scheduling import control, fires
+from fastapi_cron._engine.scheduling.entry import Entry
+from fastapi_cron._engine.scheduling.firing import make_run
+from fastapi_cron._jobs.arguments import json_object
+from fastapi_cron._jobs.job import Job
+from fastapi_cron._jobs.rule import Kind
+from fastapi_cron._util.clock import to_datetime
+from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.jobs.arguments import json_object
-from fastapi_cron.jobs.job import Job
-from fastapi_cron.jobs.rule import Kind
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.history import check_limit, find_runs
 from fastapi_cron.registry.run import Run, result_of
 from fastapi_cron.stores.base import FINISHED, Query
-from fastapi_cron.text import printable
 
 JobKind = Literal[Kind, "task"]
 JobStatus = Literal["idle", "running", "stopped", "destroyed"]

@@ -2,12 +2,12 @@
 
 from typing import get_args
 
-from fastapi_cron.engine.entry import Entry
-from fastapi_cron.engine.node import Node
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.scheduling.entry import Entry
+from fastapi_cron._util.text import clip, is_name
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.job import JobHandle, JobKind
 from fastapi_cron.stores.base import MAX_BATCH
-from fastapi_cron.text import clip, is_name
 
 KINDS = get_args(JobKind)
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from starlette.requests import HTTPConnection
 
-from fastapi_cron.clock import to_milliseconds
-from fastapi_cron.engine import control
-from fastapi_cron.engine.node import Node
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.scheduling import control
+from fastapi_cron._injection.audit import Audit
+from fastapi_cron._injection.plan import Ambient
+from fastapi_cron._injection.resolver import injector_for
+from fastapi_cron._jobs.job import Job
+from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, refuse_unknown
+from fastapi_cron._jobs.rule import Kind, write_expression
+from fastapi_cron._util.text import check_name, clip, label, printable
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
-from fastapi_cron.injection.audit import Audit
-from fastapi_cron.injection.plan import Ambient
-from fastapi_cron.injection.resolver import injector_for
-from fastapi_cron.jobs.job import Job
-from fastapi_cron.jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, refuse_unknown
-from fastapi_cron.jobs.rule import Kind, write_expression
 from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
@@ -26,8 +26,8 @@ from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.registry.totals import JobTotals, read_totals
 from fastapi_cron.schedules import Duration, ScheduleError, parse_when
+from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores.base import FINISHED, RUN_STATES, RunState
-from fastapi_cron.text import check_name, clip, label, printable
 
 if TYPE_CHECKING:
     from fastapi_cron.registry.sync import SyncRegistry

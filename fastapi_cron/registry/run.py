@@ -8,16 +8,16 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic import ValidationError
 
-from fastapi_cron.clock import to_datetime
-from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.run import Outcome, RunData
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.run import Outcome, RunData
+from fastapi_cron._jobs.arguments import json_object
+from fastapi_cron._util.clock import to_datetime
+from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
-from fastapi_cron.jobs.arguments import json_object
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.registry.records import documented
 from fastapi_cron.schedules import Duration, parse_duration
 from fastapi_cron.stores.base import FINISHED, Row, RunState
-from fastapi_cron.text import printable
 
 R = TypeVar("R", covariant=True)
 

@@ -6,12 +6,12 @@ from typing import cast
 
 from typing_extensions import TypedDict
 
-from fastapi_cron.clock import to_datetime, wall_time
-from fastapi_cron.engine.lanes import paused_queues, queue_heads
-from fastapi_cron.engine.node import Node
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.storage.lanes import paused_queues, queue_heads
+from fastapi_cron._settings import Workplace
+from fastapi_cron._util.clock import to_datetime, wall_time
 from fastapi_cron.errors import StoreError
 from fastapi_cron.registry.records import documented
-from fastapi_cron.settings import Workplace
 from fastapi_cron.stores.base import RUN_STATES
 
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, Generic, TypeVar, cast, overload
 
+from fastapi_cron._injection.threads import is_running_here
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.registry.base import Bound, Listening
 from fastapi_cron.registry.calls import Method, P
@@ -13,7 +14,6 @@ from fastapi_cron.registry.job import JobHandle, JobSnapshot
 from fastapi_cron.registry.registry import SchedulerRegistry
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.schedules import Duration
-from fastapi_cron.threads import is_running_here
 
 R = TypeVar("R")
 T = TypeVar("T", covariant=True)

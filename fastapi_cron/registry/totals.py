@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
 
-from fastapi_cron.clock import to_datetime
-from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.totals import BUCKETS, REPEATS, SKIPS, STATES, Totals
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.upkeep.totals import BUCKETS, REPEATS, SKIPS, STATES, Totals
+from fastapi_cron._util.clock import to_datetime
 from fastapi_cron.errors import ConfigurationError
 
 

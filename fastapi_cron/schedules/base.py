@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from fastapi_cron.schedules.durations import MILLISECOND
-from fastapi_cron.schedules.zones import EPOCH, require_aware
+from fastapi_cron._util.clock import EPOCH, MILLISECOND
+from fastapi_cron.schedules.zones import require_aware
 
 
 class Schedule(ABC):

@@ -13,7 +13,6 @@ from fastapi_cron.schedules.words import NUMBERS, any_of
 Duration: TypeAlias = timedelta | float | str
 """A `timedelta`, a number of seconds, or text such as "90 seconds"."""
 
-MILLISECOND = timedelta(milliseconds=1)
 LONGEST_DURATION = timedelta(days=36_525)
 
 _SPELLINGS = {

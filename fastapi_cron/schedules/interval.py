@@ -2,8 +2,9 @@
 
 from zoneinfo import ZoneInfo
 
+from fastapi_cron._util.clock import MILLISECOND
 from fastapi_cron.schedules.base import Schedule
-from fastapi_cron.schedules.durations import LONGEST_DURATION, MILLISECOND, describe_duration
+from fastapi_cron.schedules.durations import LONGEST_DURATION, describe_duration
 from fastapi_cron.schedules.text import ScheduleError
 
 

@@ -5,9 +5,10 @@ from datetime import timedelta, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from fastapi_cron._util.clock import MILLISECOND
 from fastapi_cron.schedules.base import Schedule
 from fastapi_cron.schedules.cron import Cron
-from fastapi_cron.schedules.durations import MILLISECOND, read_duration
+from fastapi_cron.schedules.durations import read_duration
 from fastapi_cron.schedules.interval import Interval
 from fastapi_cron.schedules.phrases import compile_phrase
 from fastapi_cron.schedules.text import ScheduleError, clean, refusal

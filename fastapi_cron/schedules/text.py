@@ -1,6 +1,6 @@
 """Cleaning the user's text, and quoting it in errors."""
 
-from fastapi_cron.root_error import SchedulerError
+from fastapi_cron._util.base_error import SchedulerError
 
 _LONGEST_TEXT = 1000
 _LONGEST_QUOTE = 100

@@ -8,10 +8,10 @@ from importlib.resources import files
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from fastapi_cron._util.clock import EPOCH
 from fastapi_cron.schedules.text import ScheduleError, clean, refusal
 
 DAY = 86_400
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BLOCK = 128 * DAY
 
 

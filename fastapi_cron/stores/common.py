@@ -6,7 +6,7 @@ from typing import Any, Final, Literal
 
 from pydantic_core import to_json
 
-from fastapi_cron.clock import NEVER
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import Query, Row, State
 
 AFTER_ANY_NAME = "\U0010ffff" * 211

@@ -10,7 +10,7 @@ from heapq import merge
 from itertools import islice, takewhile
 from typing import Any, Generic, TypeVar
 
-from fastapi_cron.clock import wall_time
+from fastapi_cron._util.clock import wall_time
 from fastapi_cron.stores.base import (
     Change,
     Connection,

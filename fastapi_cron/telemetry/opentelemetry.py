@@ -7,11 +7,11 @@ from weakref import WeakSet
 
 from fastapi import Depends
 
+from fastapi_cron._util.text import describe_error
 from fastapi_cron.errors import needing_extra
 from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.module import Computed, ScheduleModule
 from fastapi_cron.registry import SchedulerRegistry
-from fastapi_cron.text import describe_error
 
 with needing_extra("opentelemetry"):
     from opentelemetry import context, trace

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi_cron.clock import Clock, Timer
+from fastapi_cron._util.clock import Clock, Timer
 
 
 @dataclass(eq=False)

@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from fastapi_cron.attempt import BaseAttempt
-from fastapi_cron.clock import to_datetime, wall_time
+from fastapi_cron._engine.runs.run import new_id
+from fastapi_cron._jobs.execution import BaseAttempt
+from fastapi_cron._util.clock import to_datetime, wall_time
 from fastapi_cron.context import current
-from fastapi_cron.engine.run import new_id
 from fastapi_cron.schedules import parse_instant, parse_zone
 
 

@@ -8,14 +8,15 @@ from typing import Any, Self
 
 from starlette.applications import Starlette
 
-from fastapi_cron.clock import to_datetime, to_instant, to_milliseconds
+from fastapi_cron._app.lifespan import lifespan_of
+from fastapi_cron._injection.threads import is_running_here
+from fastapi_cron._util.clock import to_datetime, to_instant
 from fastapi_cron.context import current
 from fastapi_cron.errors import NotRunningError
-from fastapi_cron.lifespan import lifespan_of
 from fastapi_cron.registry import Run, SchedulerRegistry, SyncRegistry, SyncRun
 from fastapi_cron.schedules import Duration, parse_instant
+from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.testing.stage import Stage
-from fastapi_cron.threads import is_running_here
 
 
 class _Time:

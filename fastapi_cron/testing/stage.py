@@ -9,23 +9,24 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fastapi_cron.clock import resolve_when, to_datetime
+from fastapi_cron._app.lifespan import lifespan_of
+from fastapi_cron._app.runtime import HARNESS, Harness
+from fastapi_cron._engine.node import Node
+from fastapi_cron._injection.resolver import STATE_KEY
+from fastapi_cron._util.clock import to_datetime
+from fastapi_cron._util.text import describe_error, printable
 from fastapi_cron.context import current
-from fastapi_cron.engine.node import Node
 from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError
 from fastapi_cron.events import Event, EventInfo
-from fastapi_cron.injection.resolver import STATE_KEY
-from fastapi_cron.lifespan import lifespan_of
 from fastapi_cron.registry import Run
-from fastapi_cron.runtime import HARNESS, Harness
 from fastapi_cron.schedules import Duration, ScheduleError
+from fastapi_cron.schedules.milliseconds import resolve_when
 from fastapi_cron.stores import MemoryStore
 from fastapi_cron.stores.base import FINISHED
 from fastapi_cron.testing.clock import VirtualClock
 from fastapi_cron.testing.store import StageStore
 from fastapi_cron.testing.waiting import VirtualRuns
 from fastapi_cron.testing.watchdog import Watchdog
-from fastapi_cron.text import describe_error, printable
 
 LOOK_EVERY = 0.02
 

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from fastapi_cron.clock import HOUR, to_milliseconds
-from fastapi_cron.engine.node import Node
-from fastapi_cron.engine.runs import Ended, Runs
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.runs import Ended, Runs
+from fastapi_cron._util.clock import HOUR
+from fastapi_cron._util.text import printable
 from fastapi_cron.errors import RunStateError
-from fastapi_cron.text import printable
+from fastapi_cron.schedules.milliseconds import to_milliseconds
 
 PassTime = Callable[[asyncio.Future[Ended], int], Awaitable[None]]
 """Lets so many milliseconds pass, or fewer if the future is done first."""

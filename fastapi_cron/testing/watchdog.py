@@ -2,8 +2,8 @@
 
 import time
 
-from fastapi_cron.engine.attempt import Attempt
-from fastapi_cron.engine.node import Node
+from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.testing.clock import VirtualClock
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import fastapi_cron
+from fastapi_cron._jobs.options import SCHEDULE_OPTIONS
 from fastapi_cron.admin.jobs import ScheduleRequest
-from fastapi_cron.jobs.options import SCHEDULE_OPTIONS
 
 
 @pytest.mark.parametrize("package", ["admin", "cli", "telemetry"])

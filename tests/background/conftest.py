@@ -1,6 +1,6 @@
 import pytest
 
-from fastapi_cron.executors.process import handle, pool
+from fastapi_cron._processes import handle, pool
 from tests.background.support import descendants
 from tests.support import wait_until
 
@@ -14,7 +14,7 @@ def either_way(request, monkeypatch):
 def patient(monkeypatch):
     """A child that stops when told is never signalled, however loaded the machine."""
     for name in ("INTERRUPT", "HURRY", "RETIRE"):
-        monkeypatch.setattr(f"fastapi_cron.background.parent.{name}", handle.Stages(30, 31))
+        monkeypatch.setattr(f"fastapi_cron._processes.executor.{name}", handle.Stages(30, 31))
     monkeypatch.setattr(pool, "RETIRE", handle.Stages(30, 31))
 
 

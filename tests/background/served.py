@@ -7,7 +7,7 @@ from pathlib import Path
 from fastapi import Depends, FastAPI, Request
 
 from fastapi_cron import ScheduleModule, SchedulerRegistry, task
-from fastapi_cron.executors.process import pool
+from fastapi_cron._processes import pool
 from tests.background import jobs
 
 logging.basicConfig(level=logging.INFO, format="[%(process)d] %(message)s")

@@ -28,7 +28,7 @@ def descendants():
     for each in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             zombie = each.status() == psutil.STATUS_ZOMBIE and each.ppid() == os.getpid()
-            if zombie or re.search("executors.process|kill -s KILL|^sleep", " ".join(each.cmdline())):
+            if zombie or re.search("_processes.entry|kill -s KILL|^sleep", " ".join(each.cmdline())):
                 found.add(each.pid)
     return found
 

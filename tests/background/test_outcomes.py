@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from fastapi_cron import Retry, RunFailedError, StoreError
-from fastapi_cron.background.parcels import Failure, unpickle_parts
-from fastapi_cron.text import describe_error
+from fastapi_cron._processes.pickling import Failure, unpickle_parts
+from fastapi_cron._util.text import describe_error
 from tests.background import jobs
 from tests.background.jobs import Declined
 from tests.background.support import execute, result

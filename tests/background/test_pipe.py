@@ -13,9 +13,9 @@ from contextlib import asynccontextmanager
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastapi_cron.background import parent
-from fastapi_cron.executors.process.pipe import BURST, BlockingPipe, Pipe
-from fastapi_cron.jobs.arguments import Arguments
+from fastapi_cron._jobs.arguments import Arguments
+from fastapi_cron._processes import executor as parent
+from fastapi_cron._processes.pipe import BURST, BlockingPipe, Pipe
 from tests.background import jobs
 from tests.background.support import execute, result
 from tests.support import eventually, heard, running

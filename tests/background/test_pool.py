@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from fastapi_cron import ConfigurationError, RunFailedError
-from fastapi_cron.background import parent
-from fastapi_cron.executors.process import pool
-from fastapi_cron.settings import read_settings
+from fastapi_cron._processes import executor as parent
+from fastapi_cron._processes import pool
+from fastapi_cron._settings import read_settings
 from tests.background import jobs
 from tests.background.signs import leave_pid
 from tests.background.support import descendants, execute, is_dead, pid_in, result

@@ -121,11 +121,11 @@ for name in ("fcntl", "grp", "pty", "pwd", "resource", "syslog", "termios", "tty
 import fastapi
 del os.fork, os.killpg, os.setpgid, os.register_at_fork, os.WNOHANG, signal.SIGKILL, signal.SIGCHLD, socket.send_fds
 from fastapi_cron import *
-for package in map(import_module, ("fastapi_cron.background", "fastapi_cron.executors.process")):
-    for _, name, _ in pkgutil.iter_modules(package.__path__):
-        if name != "windows":
-            import_module(f"{package.__name__}.{name}")
-print(import_module("fastapi_cron.executors.process.pool").FORKS)
+package = import_module("fastapi_cron._processes")
+for _, name, _ in pkgutil.iter_modules(package.__path__):
+    if name != "windows":
+        import_module(f"{package.__name__}.{name}")
+print(import_module("fastapi_cron._processes.pool").FORKS)
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout == "False\n", done.stderr

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fastapi_cron import RunCancelledError, ScheduleModule
-from fastapi_cron.executors.process.handle import HURRY, INTERRUPT, RETIRE
+from fastapi_cron._processes.handle import HURRY, INTERRUPT, RETIRE
 from fastapi_cron.stores import MemoryStore
 from tests.background import jobs
 from tests.background.signs import leave_pid
@@ -53,7 +53,7 @@ async def test_cancel_kills_a_child_that_ignores_everything_and_its_grandchild(f
 
 @pytest.mark.usefixtures("either_way")
 async def test_shutdown_kills_and_reaps_a_child_that_ignores_everything_and_hands_its_run_back(folder, monkeypatch):
-    monkeypatch.setattr("fastapi_cron.engine.node.UNWIND", 30)
+    monkeypatch.setattr("fastapi_cron._engine.node.UNWIND", 30)
     module = ScheduleModule(services=[jobs.stubborn], store=MemoryStore(), shutdown_timeout=0)
     async with module.run() as registry:
         run = await registry.enqueue(jobs.stubborn, folder)
@@ -124,7 +124,7 @@ async def test_sigterm_to_the_whole_tree_of_processes_hands_a_run_back(folder):
 async def test_a_child_that_returns_during_shutdown_has_succeeded_unless_it_saw_that(
     folder, monkeypatch, looks, outcome
 ):
-    monkeypatch.setattr("fastapi_cron.engine.node.UNWIND", 30)
+    monkeypatch.setattr("fastapi_cron._engine.node.UNWIND", 30)
     module = ScheduleModule(services=[jobs.outlast], store=MemoryStore(), shutdown_timeout=0)
     async with module.run() as registry:
         run = await registry.enqueue(jobs.outlast, folder, looks)

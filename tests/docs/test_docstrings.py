@@ -7,7 +7,7 @@ from pkgutil import walk_packages
 
 import fastapi_cron
 
-NOT_IMPORTABLE = {"fastapi_cron.executors.process.windows"}
+NOT_IMPORTABLE = {"fastapi_cron._processes.windows"}
 
 
 def is_documented(owner, name):

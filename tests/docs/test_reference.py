@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 import fastapi_cron
 from fastapi_cron import schedules, stores, testing
+from fastapi_cron._jobs.options import JobOptions, ScheduleOptions
+from fastapi_cron._settings import _FROM_TEXT, PREFIX, ModuleOptions
 from fastapi_cron.cli.commands import main
-from fastapi_cron.jobs.options import JobOptions, ScheduleOptions
 from fastapi_cron.registry import AttemptInfo, Histogram, JobTotals, NodeInfo, QueueInfo, Skip
-from fastapi_cron.settings import _FROM_TEXT, PREFIX, ModuleOptions
 from fastapi_cron.stores.urls import MODULES
 from tests.docs.pages import DOCS, tokens
 

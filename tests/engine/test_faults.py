@@ -331,7 +331,7 @@ async def test_an_added_timeout_whose_node_dies_is_run_again(world):
 async def test_a_thread_that_returns_during_shutdown_has_succeeded_unless_it_was_told_to_stop(
     looks, outcome, monkeypatch
 ):
-    monkeypatch.setattr("fastapi_cron.engine.node.UNWIND", 30)
+    monkeypatch.setattr("fastapi_cron._engine.node.UNWIND", 30)
     store, began, told = MemoryStore(), threading.Event(), threading.Event()
 
     @task
@@ -366,7 +366,7 @@ async def test_what_a_later_release_adds_to_a_run_survives_this_one(world):
 
 
 async def test_a_node_whose_loop_is_blocked_for_too_long_stops_renewing(monkeypatch):
-    monkeypatch.setattr("fastapi_cron.engine.heartbeat.LONGEST_BLOCK", 0.2)
+    monkeypatch.setattr("fastapi_cron._engine.fleet.heartbeat.LONGEST_BLOCK", 0.2)
     store, blocked, rescued = MemoryStore(), threading.Event(), threading.Event()
 
     @task

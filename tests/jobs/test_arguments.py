@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr, computed_field
 
 from fastapi_cron import ArgumentError, JobContext, JobNotFoundError, task
-from fastapi_cron.injection.plan import Plans
-from fastapi_cron.jobs.arguments import Arguments
+from fastapi_cron._injection.plan import Plans
+from fastapi_cron._jobs.arguments import Arguments
 from tests.support import running
 
 

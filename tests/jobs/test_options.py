@@ -16,7 +16,7 @@ from fastapi_cron import (
     task,
     timeout,
 )
-from fastapi_cron.jobs.options import CHECKS, Rate
+from fastapi_cron._jobs.options import CHECKS, Rate
 from tests.support import running
 
 

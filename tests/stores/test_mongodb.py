@@ -10,11 +10,11 @@ import pytest
 from pymongo import AsyncMongoClient, MongoClient, WriteConcern
 from pymongo.errors import OperationFailure, ServerSelectionTimeoutError
 
+from fastapi_cron._util.text import digest
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import FINISHED, STATES, Change, Query, Record, Row
 from fastapi_cron.stores.mongodb import MongoStore
-from fastapi_cron.text import digest
 from tests.servers.mongodb import Main
 from tests.support import eventually, free_port
 

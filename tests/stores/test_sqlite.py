@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fastapi_cron import ConfigurationError, RunFailedError, ScheduleModule, StoreError, task
-from fastapi_cron.runtime import default_store
+from fastapi_cron._app.store_choice import default_store
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.sqlite.schema import MIGRATIONS
 from tests.fleet.harness import PATIENCE, Fleet

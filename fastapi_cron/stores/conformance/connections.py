@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from fastapi_cron.clock import DAY, wall_time
+from fastapi_cron._util.clock import DAY, wall_time
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Store, Verdict
 from fastapi_cron.stores.conformance.base import Checks, Connect, all_rows, creation, numbers, row, run_id

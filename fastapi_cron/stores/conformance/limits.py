@@ -1,6 +1,6 @@
 """Exact text, and everything at its largest."""
 
-from fastapi_cron.clock import NEVER
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Query, Record
 from fastapi_cron.stores.conformance.base import TEXTS, Checks, all_rows, creation, numbers, row
 

@@ -4,7 +4,7 @@ from itertools import count
 from random import Random
 from typing import Any
 
-from fastapi_cron.clock import NEVER
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State
 from fastapi_cron.stores.conformance.base import Checks, all_rows, row, run_id
 from fastapi_cron.stores.memory import MemoryStore

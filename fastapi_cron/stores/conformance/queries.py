@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fastapi_cron.clock import NEVER
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import FINISHED, STATES, Connection, Query
 from fastapi_cron.stores.conformance.base import Checks, all_rows, numbers, row, run_id
 

@@ -7,10 +7,10 @@ from bson import Timestamp
 from pymongo import IndexModel
 from pymongo.errors import OperationFailure
 
+from fastapi_cron._util.text import digest
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Record, Row, check_schema_version
 from fastapi_cron.stores.mongodb.driver import Database, Document, among, guarded
-from fastapi_cron.text import digest
 
 VERSION = 1
 SCHEMA, RUNS, RECORDS, WAKES = (f"fastapi_cron_{name}" for name in ("schema", "runs", "records", "wakes"))

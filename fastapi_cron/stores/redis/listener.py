@@ -6,12 +6,12 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-from fastapi_cron.log import logger
+from fastapi_cron._util.log import logger
+from fastapi_cron._util.text import describe_error
 from fastapi_cron.stores.base import Wake
 from fastapi_cron.stores.cancelling import end
 from fastapi_cron.stores.redis.script import Script
 from fastapi_cron.stores.redis.wire import read_numbers
-from fastapi_cron.text import describe_error
 
 FIRST_WAIT = 2.0
 SILENCE = 5.0

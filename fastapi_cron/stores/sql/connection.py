@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from sqlalchemy import URL
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from fastapi_cron._util.text import describe_error, digest
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Query, Record, Row, State, check_schema_version
 from fastapi_cron.stores.common import AFTER_ANY_NAME, as_rows
@@ -15,7 +16,6 @@ from fastapi_cron.stores.sql import reads
 from fastapi_cron.stores.sql.pool import Opener, Pool, Rows, Statement
 from fastapi_cron.stores.sql.reads import Reads
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
-from fastapi_cron.text import describe_error, digest
 
 VERSION = 1
 RUNS, RECORDS = reads.runs.name, reads.records.name

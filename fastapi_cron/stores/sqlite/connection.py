@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from fastapi_cron.clock import wall_time
+from fastapi_cron._util.clock import wall_time
 from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
 from fastapi_cron.stores.common import CHANGEABLE, as_json, as_rows, index_for, sql_conditions
 from fastapi_cron.stores.sqlite.database import Database

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from fastapi_cron.clock import NEVER
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import check_schema_version
 
 EXPIRING = f"state <> 'queued' AND state <> 'running' AND due < {NEVER}"

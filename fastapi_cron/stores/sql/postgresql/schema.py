@@ -1,6 +1,6 @@
 """The tables in PostgreSQL."""
 
-from fastapi_cron.clock import NEVER
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.common import Index
 
 # A queue's statistics are always out of date, and PostgreSQL takes no hints. So each index has a condition that only

@@ -1,0 +1,1 @@
+"""Putting a node together for an app's lifespan."""

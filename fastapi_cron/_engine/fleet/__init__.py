@@ -1,0 +1,1 @@
+"""This node's place among the others: members, the heartbeat and polling."""

@@ -1,0 +1,1 @@
+"""A run's life, from being submitted to its ending."""

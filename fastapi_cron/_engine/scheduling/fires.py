@@ -1,0 +1,249 @@
+"""What a schedule does at an instant: pure functions from a rule and a cursor to the next cursor."""
+
+import inspect
+import zlib
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from fastapi_cron._engine.runs.retention import AFTERLIFE
+from fastapi_cron._jobs.rule import Rule
+from fastapi_cron._util.clock import NEVER, SECOND, to_datetime
+from fastapi_cron._util.text import describe_error
+from fastapi_cron.events import Event
+from fastapi_cron.schedules import Interval
+
+MAX_WAITING = 1000
+LOOKAHEAD = 10_000
+"""How many excluded fires in a row are searched for one that is not."""
+LEAST_GRACE = 25
+"""No timer is more punctual than this."""
+_OVERLAP = {
+    "skip": 'skipped, as the previous run has not finished. Set overlap="queue" or "allow" to run such fires',
+    "queue": 'skipped, as the previous run has not finished and a fire is waiting. Set overlap="allow" to run both',
+}
+
+Halt = Literal["", "stopped", "disabled", "removed"]
+Exclude = Callable[[datetime], bool] | None
+
+
+class Cursor(NamedTuple):
+    """How far a schedule has got. It is stored as a list: never add a field, as earlier releases would start afresh."""
+
+    origin: int
+    """When it was registered. Relative text in the rule counts from here."""
+    due: int
+    """The next fire."""
+    last: int = 0
+    """The last fire. It only moves forward."""
+    runs: int = 0
+    """Counted only under `max_executions`."""
+    waiting: tuple[int, ...] = ()
+    """Fires that will run in turn, once the current run has ended."""
+    look: int = NEVER
+    """When to come back for `waiting`, or to clear away a timeout that has fired."""
+    moved: bool = False
+    """`due` was chosen by the job."""
+    halt: Halt = ""
+
+    @property
+    def spent(self) -> bool:
+        """Whether no fire is left."""
+        return self.due == NEVER and not self.waiting
+
+
+class Note(NamedTuple):
+    """Something to report about a fire."""
+
+    event: Event
+    fire: int
+    reason: str
+    fires: int | None = None
+    error: Exception | None = None
+
+
+class Decision(NamedTuple):
+    """The next cursor, and the fire to run if there is one. An `exclusive` run must not overlap another."""
+
+    cursor: Cursor
+    fire: int | None
+    exclusive: bool
+    notes: tuple[Note, ...]
+
+
+def begin(rule: Rule, now: int, last: int = 0, *, from_epoch: bool = False) -> Cursor:
+    """The cursor of a new schedule, which catches nothing up."""
+    schedule, floor = rule.schedule, max(now + rule.initial_delay, last)
+    start = rule.instant(rule.starts_at, now) if rule.starts_at else None
+    if schedule is None:
+        due = rule.instant(rule.expression, now + rule.initial_delay)
+        # A declared instant that is already past is reported as missed. An added one runs, like an overdue task.
+        due = max(due, start or 0, floor if rule.added or due >= now - _grace(rule) else 0)
+    elif not isinstance(schedule, Interval):
+        due = schedule.following(max(floor, (start or 0) - 1))
+    elif start is not None and start > floor and not from_epoch:
+        due = start
+    elif rule.immediately:
+        due = max(floor, last + 1)
+    else:
+        anchor = 0 if from_epoch else floor if start is None else start
+        due = schedule.following(schedule.latest(anchor, max(floor, (start or 0) - 1)) or anchor)
+    return Cursor(now, due if due <= _end(rule, now) else NEVER, last)
+
+
+def redefine(old: Rule, cursor: Cursor, new: Rule, now: int) -> Cursor:
+    """The cursor after a schedule's rule changes. Its phase survives unless the fires themselves change."""
+    # The stored cursor of a schedule that was local has never moved, and must not be caught up from.
+    if old.timing(cursor.origin) != new.timing(cursor.origin) or (new.distributed and not old.distributed):
+        return begin(new, now, cursor.last)._replace(halt=cursor.halt)
+    if (old.max_executions, old.ends_at) == (new.max_executions, new.ends_at):
+        return cursor
+    runs = cursor.runs if old.max_executions == new.max_executions else 0
+    due = begin(new, now, cursor.last).due if cursor.due == NEVER and new.schedule else cursor.due
+    ended = due > _end(new, now) or runs == new.max_executions
+    return cursor._replace(origin=now, due=NEVER if ended else due, runs=runs)
+
+
+def stop(rule: Rule, cursor: Cursor, halt: Halt) -> Cursor:
+    """The cursor of a schedule that is stopped or removed. Only a timeout keeps a fire that was waiting."""
+    return cursor._replace(halt=halt, waiting=() if rule.schedule else cursor.waiting)
+
+
+def dropped(before: Cursor, after: Cursor | None) -> Note | None:
+    """The note for the waiting fires that a stop, a removal or a change has dropped, if there were any."""
+    if not before.waiting or (after and after.waiting):
+        return None
+    count, halt = len(before.waiting), after.halt if after else "removed"
+    fires = "1 waiting fire was" if count == 1 else f"{count:,} waiting fires were"
+    reason = f"{fires} dropped, as the schedule was {halt or 'changed'}"
+    return Note(Event.EXECUTION_SKIPPED, before.waiting[0], reason, count)
+
+
+def resume(rule: Rule, cursor: Cursor, now: int) -> Cursor:
+    """The cursor of a stopped schedule that is started. Only a timeout is still owed its fire."""
+    due = cursor.due
+    if due <= now:
+        due = _after(rule, cursor, next(_backwards(rule, due, now))) if rule.schedule else now
+    return cursor._replace(due=due, halt="")
+
+
+def reboot(rule: Rule, cursor: Cursor, now: int, disabled: bool) -> Cursor:
+    """A boot renews what the code says about being stopped, and leaves alone what an operator said."""
+    if cursor.halt == "stopped" or not (disabled or cursor.halt):
+        return cursor
+    return cursor._replace(halt="disabled") if disabled else resume(rule, cursor, now)
+
+
+def move(rule: Rule, cursor: Cursor, due: int, *, chosen: bool) -> Cursor:
+    """The cursor when a run's end sets the next fire. A schedule that is over stays over."""
+    due = max(due, cursor.last + 1)
+    if cursor.runs == rule.max_executions:
+        return cursor
+    due = due if due <= _end(rule, cursor.origin) else NEVER
+    return cursor._replace(due=due, moved=chosen, look=cursor.look if cursor.waiting else NEVER)
+
+
+def jitter(name: str, rule: Rule, fire: int) -> int:
+    """A fire's extra delay. Every node works out the same one, or the earliest would always win."""
+    return zlib.crc32(f"{fire}{name}".encode()) * 2654435761 % 2**32 * rule.jitter >> 32
+
+
+def upcoming(rule: Rule, cursor: Cursor, now: int, exclude: Exclude) -> Iterator[int]:
+    """The fires after `now`, as far as the schedule's limits allow."""
+    due = cursor.due if cursor.due > now or not rule.schedule else resume(rule, cursor, now).due
+    left = (rule.max_executions or NEVER) - cursor.runs - len(cursor.waiting)
+    passed_over = 0
+    while due < NEVER and left > 0 and not cursor.halt and passed_over < LOOKAHEAD:
+        if note := _excluded(rule, due, exclude):
+            passed_over = LOOKAHEAD if note.error else passed_over + 1
+        else:
+            left, passed_over = left - 1, 0
+            yield due
+        due = _after(rule, cursor, due)
+
+
+def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude: Exclude) -> Decision:
+    """Take one step. `delay` is the due fire's jitter, and `busy` says that an earlier run is unfinished."""
+    notes: list[Note] = []
+    due, last, waiting, start, exclusive = cursor.due, cursor.last, cursor.waiting, None, True
+    if due + delay <= now and busy and rule.after_finish:
+        return Decision(cursor._replace(due=_after(rule, cursor, now)), None, True, ())
+    if due + delay <= now:
+        late = now - delay - due > _grace(rule)
+        last, fresh = _catch_up(rule, cursor, now - delay, exclude, notes) if late else (due, [due])
+        due = _after(rule, cursor, last)
+        if not late and (note := _excluded(rule, last, exclude)):
+            notes.append(note)
+        elif rule.missed == "all" and (late or waiting):
+            waiting = (*waiting, *fresh)
+            if len(waiting) > MAX_WAITING:
+                notes.append(Note(Event.EXECUTION_SKIPPED, waiting[0], f"{MAX_WAITING:,} later fires are waiting"))
+                waiting = waiting[-MAX_WAITING:]
+        elif fresh and (rule.overlap == "allow" or not (busy or waiting)):
+            start, exclusive = fresh[0], rule.overlap != "allow"
+        elif fresh and len(waiting) < 2 - busy and (rule.overlap == "queue" or cursor.moved or not rule.schedule):
+            waiting = (*waiting, fresh[0])
+        elif fresh:
+            notes.append(Note(Event.EXECUTION_OVERLAP, fresh[0], _OVERLAP[rule.overlap]))
+    if start is None and waiting and not busy:
+        start, waiting = waiting[0], waiting[1:]
+    runs = cursor.runs + (start is not None and rule.max_executions is not None)
+    if start is not None and runs == rule.max_executions:
+        due, waiting = NEVER, ()
+        notes.append(Note(Event.EXECUTION_MAX_REACHED, start, f"this is the last of its {runs} runs"))
+    look = now + SECOND if waiting else now + AFTERLIFE if due == NEVER and rule.added and not rule.schedule else NEVER
+    moved = cursor.moved and due == cursor.due
+    return Decision(Cursor(cursor.origin, due, last, runs, waiting, look, moved), start, exclusive, tuple(notes))
+
+
+def _catch_up(rule: Rule, cursor: Cursor, now: int, exclude: Exclude, notes: list[Note]) -> tuple[int, list[int]]:
+    """Apply `missed`. Returns the last fire dealt with, and those to run."""
+    end = _end(rule, cursor.origin)
+    cutoff = min(now - _grace(rule) - 1, end)
+    count = 1 + (rule.schedule.count(cursor.due, cutoff) if rule.schedule else 0)
+    out_of_force = now > end + _grace(rule) or cursor.due < cursor.origin
+    missed = "skip" if out_of_force else rule.missed
+    # "once" looks as far as the present, so that a late fire and a punctual one do not both run.
+    until = min(now, end) if missed == "once" else cutoff
+    wanted = {"once": 1, "skip": 0, "all": MAX_WAITING}[missed]
+    fires = islice(_backwards(rule, cursor.due, until), LOOKAHEAD)
+    fresh = list(islice((fire for fire in fires if not _excluded(rule, fire, exclude)), wanted))[::-1]
+    action = (
+        "none is run" if not fresh else "the latest runs now" if missed == "once" else f"{len(fresh):,} run in turn"
+    )
+    reason = f"{count:,} {'fire was' if count == 1 else 'fires were'} missed; {action}"
+    notes.append(Note(Event.EXECUTION_MISSED, cursor.due, reason, count))
+    return next(_backwards(rule, cursor.due, until)), fresh
+
+
+def _backwards(rule: Rule, first: int, until: int) -> Iterator[int]:
+    """The fires from `first` to `until`, latest first. `first` is always among them."""
+    while rule.schedule and (fire := rule.schedule.latest(first, until)) is not None:
+        yield fire
+        until = fire - 1
+    yield first
+
+
+def _after(rule: Rule, cursor: Cursor, fire: int) -> int:
+    due = rule.schedule.following(fire) if rule.schedule else NEVER
+    return due if due <= _end(rule, cursor.origin) else NEVER
+
+
+def _end(rule: Rule, origin: int) -> int:
+    return rule.instant(rule.ends_at, origin) if rule.ends_at else NEVER
+
+
+def _grace(rule: Rule) -> int:
+    return max(rule.grace, LEAST_GRACE)
+
+
+def _excluded(rule: Rule, fire: int, exclude: Exclude) -> Note | None:
+    try:
+        if inspect.isawaitable(answer := exclude and exclude(to_datetime(fire, rule.zone))):
+            raise TypeError("it gave an awaitable, not a bool")
+        if answer:
+            return Note(Event.EXECUTION_SKIPPED, fire, "skipped, as it is excluded")
+    except Exception as error:
+        return Note(Event.EXECUTION_SKIPPED, fire, f"skipped, as exclude raised {describe_error(error)}", error=error)
+    return None

@@ -1,0 +1,1 @@
+"""Housekeeping: rescuing runs, pruning history, counting totals and noticing problems."""

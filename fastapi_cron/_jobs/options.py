@@ -1,0 +1,271 @@
+"""The options of jobs and schedules: their names, types and checks."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, tzinfo
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from fastapi import params
+
+from fastapi_cron._util.clock import MINUTE
+from fastapi_cron._util.text import check_name, clip, printable, suggest
+from fastapi_cron.coordinators import RunCoordinator
+from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.schedules import Duration, ScheduleError, parse_instant, parse_zone
+from fastapi_cron.schedules.milliseconds import to_milliseconds
+
+
+class JobOptions(TypedDict, total=False):
+    """The options of any job."""
+
+    name: str
+    background: bool
+    time_limit: Duration | None
+    retries: int
+    backoff: Duration | Callable[[int], Duration] | None
+    retry_on: type[BaseException] | tuple[type[BaseException], ...]
+    at_most_once: bool
+    queue: str
+    priority: int
+    concurrency: int | None
+    concurrency_key: str | None
+    rate_limit: str | None
+    keep: Duration | None
+
+
+class ScheduleOptions(TypedDict, total=False):
+    """The options of a schedule."""
+
+    timezone: str | tzinfo | None
+    distributed: bool
+    overlap: Literal["skip", "queue", "allow"]
+    missed: Literal["once", "skip", "all"]
+    grace: Duration
+    jitter: Duration
+    initial_delay: Duration | None
+    starts_at: datetime | str | None
+    ends_at: datetime | str | None
+    exclude: Callable[[datetime], bool] | None
+    max_executions: int | None
+    disabled: bool
+    coordinator: RunCoordinator | params.Depends | None
+    lease: Duration | None
+    immediately: bool
+    after_finish: bool
+
+
+class ScheduledJobOptions(JobOptions, ScheduleOptions, total=False):
+    """The options of a job that has a schedule."""
+
+
+JOB_OPTIONS = frozenset(JobOptions.__annotations__)
+SCHEDULE_OPTIONS = frozenset(ScheduleOptions.__annotations__)
+ALL_OPTIONS = JOB_OPTIONS | SCHEDULE_OPTIONS
+
+Check = Callable[[Any], Any]
+
+
+class Rate(NamedTuple):
+    """At most `starts` in any `period` milliseconds."""
+
+    starts: int
+    period: int
+
+
+def expected(what: str, value: object) -> ValueError:
+    """The error for a value of the wrong sort."""
+    return ValueError(f"expected {what}, got {clip(repr(value), 80)}.")
+
+
+def flag(value: object) -> bool:
+    """Check a switch."""
+    if not isinstance(value, bool):
+        raise expected("True or False", value)
+    return value
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Callable[[object], int]:
+    """A check for a whole number in a range."""
+
+    def check(value: object) -> int:
+        if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+            raise expected(f"a whole number from {least:,} to {most:,}", value)
+        return int(value)
+
+    return check
+
+
+def lasting(least: int, words: str) -> Callable[[Duration], int]:
+    """A check for a duration of at least so many milliseconds."""
+
+    def check(value: Duration) -> int:
+        if (milliseconds := to_milliseconds(value)) < least:
+            raise expected(f"a duration of at least {words}", value)
+        return milliseconds
+
+    return check
+
+
+def positive(value: Duration) -> int:
+    """Check a duration that cannot be zero."""
+    return lasting(1, "1 ms")(value)
+
+
+def lease(value: Duration) -> int:
+    """Check a lease."""
+    return lasting(100, "100 ms")(value)
+
+
+def priority(value: object) -> int:
+    """Check a priority."""
+    return whole(-(2**31))(value)
+
+
+def period(value: Duration) -> int:
+    """Read the length of something that repeats: a duration, or text such as "every 5 minutes" or "minute"."""
+    if isinstance(value, str):
+        value = re.sub(r"(?i)^\s*every\s+", "", value)
+        if value.strip().isalpha():
+            try:
+                return positive(f"1 {value}")
+            except ScheduleError:
+                pass  # Fail below, quoting what was typed.
+    return positive(value)
+
+
+def instant(value: datetime | str) -> str:
+    """Check an instant, and return text that means the same."""
+    moment = parse_instant(value)
+    return moment.astimezone(UTC).isoformat() if isinstance(value, datetime) else " ".join(value.lower().split())
+
+
+def zone(value: str | tzinfo) -> str:
+    """Check a time zone, and return its IANA name."""
+    return parse_zone(value).key
+
+
+def coordinator(value: object) -> object:
+    """Check a coordinator, or the dependency that makes one."""
+    if isinstance(value, type) or not isinstance(value, RunCoordinator | params.Depends):
+        raise expected("an object with async should_run and on_complete, or Depends(factory)", value)
+    return value
+
+
+def optional(check: Check, absent: object = None) -> Check:
+    """A check that also lets `None` through, as `absent`."""
+    return lambda value: absent if value is None else check(value)
+
+
+def function(value: object) -> object:
+    """Check that a value can be called."""
+    if not callable(value):
+        raise expected("a function", value)
+    return value
+
+
+def _plain_function(value: object) -> object:
+    if inspect.iscoroutinefunction(function(value)):
+        raise ValueError(
+            "it is called without waiting, so it cannot be async. Make it a plain def, or check in the job."
+        )
+    return value
+
+
+def _one_of(*choices: str) -> Check:
+    def check(value: object) -> str:
+        if (word := str(value).strip().lower()) not in choices:
+            raise expected(" or ".join(map(repr, choices)), value)
+        return word
+
+    return check
+
+
+def _exceptions(value: Any) -> tuple[type[BaseException], ...]:
+    classes = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+        raise expected("an exception class or a tuple of them", value)
+    return classes
+
+
+def _rate(value: object) -> Rate:
+    match = re.fullmatch(r"(?i)\s*(\d[\d,_]{0,11})\s*(?:/|(?:per|every|an?)\s)\s*(.{1,100})", str(value))
+    if not match:
+        raise expected('text such as "100/minute" or "5 per 10s"', value)
+    return Rate(whole(1)(int(re.sub("[,_]", "", match[1]))), period(match[2]))
+
+
+CHECKS: dict[str, Check] = {
+    "name": check_name,
+    "background": flag,
+    "time_limit": optional(positive),
+    "retries": whole(0),
+    "backoff": optional(lambda value: _plain_function(value) if callable(value) else to_milliseconds(value)),
+    "retry_on": _exceptions,
+    "at_most_once": flag,
+    "queue": check_name,
+    "priority": priority,
+    "concurrency": optional(whole(1, 1000)),
+    "concurrency_key": optional(check_name),
+    "rate_limit": optional(_rate),
+    "keep": optional(lasting(MINUTE, "a minute")),
+    "timezone": zone,
+    "distributed": flag,
+    "overlap": _one_of("skip", "queue", "allow"),
+    "missed": _one_of("once", "skip", "all"),
+    "grace": to_milliseconds,
+    "jitter": optional(to_milliseconds, 0),
+    "initial_delay": optional(to_milliseconds, 0),
+    "starts_at": optional(instant),
+    "ends_at": optional(instant),
+    "exclude": optional(_plain_function),
+    "max_executions": optional(whole(1)),
+    "disabled": flag,
+    "coordinator": optional(coordinator),
+    "lease": optional(lease),
+    "immediately": flag,
+    "after_finish": flag,
+}
+
+
+def unknown_options(
+    options: Mapping[str, object], allowed: frozenset[str], *, elsewhere: str = "", otherwise: str = ""
+) -> list[str]:
+    """A sentence for each option that is not among those allowed here.
+
+    `elsewhere` is what to say of a job or schedule option, and `otherwise` the remedy for a name that is near no
+    other. Both are templates for the name.
+    """
+    sentences = []
+    for name in sorted(options.keys() - allowed, key=str):
+        if name not in ALL_OPTIONS:
+            remedy = otherwise.format(name) or f"The options are {', '.join(sorted(allowed))}."
+            sentences.append(f"unknown option {name!r}.{suggest(str(name), allowed) or ' ' + remedy}")
+        elif elsewhere:
+            sentences.append(elsewhere.format(name))
+        elif name in SCHEDULE_OPTIONS:
+            sentences.append(f"{name} is an option of schedules. Use it with @cron, @interval or @timeout.")
+        else:
+            sentences.append(f"{name} is an option of the job that runs. Set it on that job's decorator.")
+    return sentences
+
+
+def refuse_unknown(subject: str, options: Mapping[str, object], allowed: frozenset[str], **remedies: str) -> None:
+    """Raise `ConfigurationError` for any `unknown_options`."""
+    if sentences := unknown_options(options, allowed, **remedies):
+        raise ConfigurationError(*(f"{printable(subject)}: {sentence}" for sentence in sentences))
+
+
+def check_options(
+    options: Mapping[str, object], faults: list[str], checks: Mapping[str, Check] = CHECKS
+) -> dict[str, Any]:
+    """Return the options in their internal forms. A bad one is left out, and adds a sentence to `faults`."""
+    checked = {}
+    for name, value in options.items():
+        if name == "timezone" and value is None:
+            continue
+        try:
+            checked[name] = checks[name](value)
+        except ValueError as error:
+            faults.append(f"{name}: {error}")
+    return checked

@@ -1,0 +1,100 @@
+"""The engine's one source of time, timers and tasks. Instants are milliseconds since the Unix epoch."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import Context
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any, Protocol
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+
+NEVER = 253_402_000_000_000
+"""An instant after every other. It is late in the year 9999, so a double holds it exactly."""
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+
+def to_instant(moment: datetime) -> int:
+    """An aware datetime as an instant, rounded up so that nothing runs early."""
+    return min(-((EPOCH - moment) // MILLISECOND), NEVER - 1)
+
+
+def to_datetime(instant: int, zone: tzinfo = UTC) -> datetime:
+    """An instant as an aware datetime."""
+    return (EPOCH + instant * MILLISECOND).astimezone(zone)
+
+
+def wall_time() -> int:
+    """This host's idea of the present instant."""
+    return time.time_ns() // 1_000_000
+
+
+class Timer(Protocol):
+    """A pending call."""
+
+    def cancel(self) -> None:
+        """Drop the call if it has not been made."""
+
+
+class Clock:
+    """The store's time, as last learnt, carried forward on the monotonic clock."""
+
+    real = True
+    """False for virtual time, which has no jitter and needs no heartbeat thread."""
+
+    def __init__(self) -> None:
+        self.offset = time.time_ns() - time.monotonic_ns()
+        """Nanoseconds ahead of the monotonic clock. Processes share that, so a child needs only this to agree."""
+
+    def now(self) -> int:
+        """The present instant."""
+        return (time.monotonic_ns() + self.offset) // 1_000_000
+
+    async def follow(self, reading: Awaitable[int]) -> None:
+        """Take a reading of the store's clock, and move just far enough to agree with it."""
+        asked = time.monotonic_ns()
+        store = await reading * 1_000_000
+        self.offset = min(max(self.offset, store - time.monotonic_ns()), store + 1_000_000 - asked)
+
+    def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
+        """Call back on the running loop at `instant`.
+
+        A `chore` is upkeep that recurs for ever: it may be a little early, and virtual time does not stop for it.
+        """
+        if chore:  # By its delay, so that upkeep goes on even if the store's clock is set back.
+            return asyncio.get_running_loop().call_later(max(instant - self.now(), 0) / 1000, callback)
+        return _Alarm(self, instant, callback)
+
+    async def sleep(self, milliseconds: int) -> None:
+        """Wait on this clock."""
+        await asyncio.sleep(milliseconds / 1000)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Start a task that inherits no context variables. The caller keeps a reference to it."""
+        # Not through the loop's task factory: an eager one would run it before the caller has that reference.
+        return asyncio.Task(work, loop=asyncio.get_running_loop(), name="fastapi_cron", context=Context())
+
+
+class _Alarm:
+    def __init__(self, clock: Clock, instant: int, callback: Callable[[], object]) -> None:
+        self._clock, self._instant, self._callback = clock, instant, callback
+        self._arm()
+
+    def _arm(self) -> None:
+        loop, delay = asyncio.get_running_loop(), self._instant - self._clock.now()
+        # Loop timers wake early and stop during suspend, so sleep briefly and look again.
+        self._handle = loop.call_later(min(delay / 1000, 1), self._ring) if delay > 0 else loop.call_soon(self._ring)
+
+    def _ring(self) -> None:
+        if self._clock.now() < self._instant:
+            self._arm()
+        else:
+            self._callback()
+
+    def cancel(self) -> None:
+        self._handle.cancel()

@@ -1,1 +1,0 @@
-"""Each executor makes one call of a job and reports one outcome."""
