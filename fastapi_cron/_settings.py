@@ -92,6 +92,8 @@ class Settings(Workplace):
     lifespan: Lifespan[Any] | None = None
     store: str | Store | params.Depends | None = None
     namespace: str = "default"
+    namespace_named: bool = False
+    """Whether the user chose the namespace, in code or in the environment."""
     coordinator: RunCoordinator | params.Depends | None = None
     timezone: str = "UTC"
     schedules: Sequence[ScheduleSpec | Mapping[str, Any]] = ()
@@ -141,7 +143,7 @@ def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
         problems: list[str] = []
         checked["defaults"] = check_options(checked["defaults"], problems)
         faults += [f"defaults: {problem}" for problem in problems]
-    return Settings(**checked)
+    return Settings(**checked, namespace_named="namespace" in checked)
 
 
 def _read_environment(given: Mapping[str, Any], faults: list[str]) -> dict[str, Any]:

@@ -35,6 +35,8 @@ class Health:
     unknown_jobs: list[str]
     """Jobs with queued runs, added schedules or an overdue declared schedule that no live node can take."""
     error: str | None
+    problems: list[str]
+    """A sentence for each thing that keeps work from being done, on any live node, with its remedy."""
 
 
 @documented
@@ -88,7 +90,9 @@ async def health(node: Node) -> Health:
             error = failure
     reachable, skew = not link.closed and not error, (wall_time() - node.clock.now()) / 1000 * node.clock.real
     now, running, cause = to_datetime(node.clock.now()), len(node.runner.active), str(error) if error else None
-    return Health(alive and reachable, alive, reachable, now, skew, node.id, running, unknown, cause)
+    return Health(
+        alive and reachable, alive, reachable, now, skew, node.id, running, unknown, cause, node.store.problems()
+    )
 
 
 async def nodes(node: Node) -> list[NodeInfo]:

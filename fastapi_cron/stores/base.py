@@ -248,6 +248,13 @@ class Store(ABC):
         With `create=False`, a store that lives in a file must not create that file.
         """
 
+    def problems(self) -> list[str]:
+        """A sentence for each thing about this store that puts work at risk, with its remedy.
+
+        A connected node asks every few seconds, so this must not wait for the server.
+        """
+        return []
+
     @abstractmethod
     def __str__(self) -> str:
         """Where the store is, for logs and errors. It never holds a password."""
