@@ -1,8 +1,7 @@
-"""What several stores need alike."""
+"""Constants and helpers that several stores share."""
 
 from collections.abc import Collection, Iterable
-from itertools import repeat
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 from pydantic_core import to_json
 
@@ -10,16 +9,16 @@ from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import Query, Row, State
 
 AFTER_ANY_NAME = "\U0010ffff" * 211
-"""Sorts after the name of every record."""
+"""Text that sorts after the name of every record."""
 
-CHANGEABLE: Final = 6
-"""Where the fields of a row that `update` writes begin."""
+CHANGEABLE = Row._fields.index("lane")
+"""`row[CHANGEABLE:]` holds the fields that `update` writes. The earlier fields never change."""
 
 Index = Literal["running", "state", "queue", "job", "expiry"]
 
 
 def index_for(query: Query, state: State) -> Index:
-    """The index that finds a query's rows in one state."""
+    """Choose the index in which to look for the query's rows that are in `state`."""
     if state == "running":
         return "running"
     if query.job is not None:
@@ -28,7 +27,7 @@ def index_for(query: Query, state: State) -> Index:
 
 
 def sql_conditions(query: Query, id_column: str = "id") -> tuple[list[str], dict[str, Any]]:
-    """A query's conditions other than its states, and its `:named` parameters."""
+    """Return the query's conditions as SQL, except for its states, and the values of their `:named` parameters."""
     conditions = {
         "job = :job": query.job,
         "token = :token": query.token,
@@ -43,10 +42,10 @@ def sql_conditions(query: Query, id_column: str = "id") -> tuple[list[str], dict
 
 
 def as_rows(values: Iterable[Iterable[Any]]) -> list[Row]:
-    """Rows from their fields, without the Python call that `Row._make` makes for each."""
-    return list(map(tuple.__new__, repeat(Row), values))
+    """Make a `Row` from each sequence of field values."""
+    return list(map(Row._make, values))
 
 
 def as_json(value: Collection[object]) -> str:
-    """A whole batch as one parameter."""
+    """Encode a batch as JSON, so that a statement can take the whole batch as one parameter."""
     return to_json(value).decode()
