@@ -1,41 +1,45 @@
-"""A job's arguments and result, to JSON and back through its annotations."""
+"""Converts a job's arguments and result to JSON and back, through the job's annotations."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from inspect import Parameter
 from typing import Any, cast
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from fastapi_cron._util.text import clip, digest, printable, suggest
+from fastapi_cron._jobs.fingerprints import fingerprint
+from fastapi_cron._jobs.time_zones import add_zones, attributes_of, may_hold_zones, read_with_zones
+from fastapi_cron._util.text import clip, printable, suggest
 from fastapi_cron.errors import ArgumentError
 
 MAX_SIZE = 1024 * 1024
+MAX_DEPTH = 199
+"""Pydantic reads 200 levels of JSON, and the object that names the values takes one of them."""
+
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
-_ANYTHING = TypeAdapter[Any](Any)
 
 
 class Arguments:
-    """What callers may pass to one signature. Its errors do not name the job, as jobs share it."""
+    """What callers may pass to one signature. Errors do not name the job, because several jobs may share it."""
 
     def __init__(
         self, parameters: Mapping[str, Parameter], injected: frozenset[str], returns: Callable[[], Any]
     ) -> None:
-        self._injected, self._returns = injected, returns
+        self._injected = injected
+        self._returns = returns
         self._rest = next((each for each in parameters.values() if each.kind is Parameter.VAR_KEYWORD), None)
         self.parameters = {name: each for name, each in parameters.items() if each is not self._rest}
         self.required = frozenset(name for name, each in self.parameters.items() if each.default is Parameter.empty)
         types = {name: each.annotation for name, each in self.parameters.items()}
-        self._opaque = frozenset(name for name in types if not _travels(types[name]))
-        self._types = {name: types[name] for name in types if name not in self._opaque}
-        self._exact = {name: types[name] for name in types if types[name] in (int, bool, str)}
+        self._not_json = frozenset(name for name in types if not _fits_json(types[name]))
+        self._types = {name: types[name] for name in types if name not in self._not_json}
+        self._simple = {name: types[name] for name in types if types[name] in (int, bool, str)}
         self.faults = [
             f"parameter {name!r} cannot travel as JSON. Inject it with Depends(...), or take an id instead."
-            for name in sorted(self._opaque & self.required)
+            for name in sorted(self._not_json & self.required)
         ]
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,26 +70,25 @@ class Arguments:
         """JSON from which `decode` gives equal arguments. With `coerce`, text from settings is converted first."""
         self.check_names(kwargs)
         for name, value in kwargs.items():
-            if self._exact.get(name) is not type(value) or not (
+            if self._simple.get(name) is not type(value) or not (
                 value.isascii() if type(value) is str else abs(value) < 2**63
             ):
                 break
-        else:  # These can only arrive as they are, so reading them back would prove nothing.
+        else:  # JSON cannot change booleans, small integers or ASCII text, so there is no need to read them back.
             return _within_limit(to_json(dict(kwargs))).decode()
-        if self._opaque and (opaque := self._opaque & kwargs.keys()):
-            raise ArgumentError(f"argument {min(opaque)!r} cannot travel as JSON. Leave it out, or take an id instead.")
-        try:
-            valid = self._adapter.validator.validate_python(kwargs, by_name=True)
-        except ValidationError as error:
-            raise ArgumentError(explain(error)) from None
-        return _pack(self._adapter, valid, valid if coerce else kwargs)
+        if refused := self._not_json & kwargs.keys():
+            raise ArgumentError(
+                f"argument {min(refused)!r} cannot travel as JSON. Leave it out, or take an id instead."
+            )
+        valid = self._codec.validate(kwargs)
+        return self._codec.write(valid, expected=valid if coerce else kwargs)
 
     def decode(self, text: str) -> dict[str, Any]:
         """The arguments in `text`. Raises `ArgumentError` if they do not fit this signature."""
-        if text == "{}" and not self.required:
+        if text == "{}" and not self.required:  # Most schedules pass nothing, and so never need a codec built.
             return {}
         try:
-            kwargs = _unpack(self._adapter, text)
+            kwargs = self._codec.read(text)
         except ValidationError as error:
             raise ArgumentError(explain(error)) from None
         if not kwargs.keys() >= self.required:
@@ -93,103 +96,138 @@ class Arguments:
         return kwargs
 
     def fingerprint(self, text: str, name: str | None = None) -> str:
-        """A short stand-in for the arguments in `text`, or for one of them. It is the same in every process."""
+        """A short hash of the arguments in `text`, or of the one called `name`. It is the same in every process."""
         try:
             kwargs = self.decode(text)
-        except ArgumentError:  # A stored schedule's arguments have gone stale. Its run will say so.
+        except ArgumentError:  # A stored schedule's arguments no longer fit the job. Its run will report that.
             return ""
-        return digest(_canonical(kwargs if name is None else kwargs.get(name, self.parameters[name].default)))
+        return fingerprint(kwargs if name is None else kwargs.get(name, self.parameters[name].default))
 
     def encode_result(self, value: object) -> str:
-        """JSON for a job's return value, converted as for a response model. Raises `ArgumentError` if that fails."""
-        adapter, wrapped = self._result_adapter, {"result": value}
-        if self._result_type is Any:  # Without an annotation to rebuild it from, it is kept in its plain JSON form.
-            return _pack(adapter, wrapped, None)
+        """JSON for a job's return value, converted as for a response model.
+
+        Raises `ArgumentError`, with the reason, for a value that `decode_result` could not give back.
+        """
+        codec = self._result_codec
+        wrapped = {"result": value}
+        if self._result_type is Any:  # With no annotation to rebuild it from, the result is kept as plain JSON.
+            return codec.write(wrapped, expected={})
+        remedy = " Return what the job's annotation says, or correct that."
         if type(value) is not self._result_type:
-            wrapped = _convert(adapter, wrapped)
+            wrapped = codec.validate(wrapped, from_attributes=True, remedy=remedy)
         try:
-            return _pack(adapter, wrapped, wrapped)
+            return codec.write(wrapped, expected=wrapped)
         except ArgumentError:
-            # Validation lets a subclass of a model through. Going by way of plain data leaves the annotated fields.
-            plain = adapter.serializer.to_python(wrapped, by_alias=False, round_trip=True, warnings=False)
-            wrapped = _convert(adapter, plain)
-            return _pack(adapter, wrapped, wrapped)
+            # Validation lets a subclass of a model through. Converting it to plain data leaves the annotated fields.
+            wrapped = codec.validate(codec.to_plain(wrapped), from_attributes=True, remedy=remedy)
+            return codec.write(wrapped, expected=wrapped)
 
     def decode_result(self, text: str) -> Any:
-        """The value in `text`. Raises `ValidationError` if the job's return annotation no longer fits it."""
-        return _unpack(self._result_adapter, text)["result"]
+        """The value in `text`.
+
+        Raises `ValidationError` if the job's return annotation no longer fits it, and `ArgumentError` if it has a time
+        zone that this node does not know.
+        """
+        return self._result_codec.read(text)["result"]
 
     @cached_property
-    def _adapter(self) -> TypeAdapter[dict[str, Any]]:
-        return _adapter(self._types, **({"extra_items": self._rest.annotation} if self._rest else {}))
+    def _codec(self) -> "_Codec":
+        return _Codec(self._types, self._rest)
 
     @cached_property
     def _result_type(self) -> Any:
         annotation = self._returns()
-        return annotation if _travels(annotation) else Any
+        return annotation if _fits_json(annotation) else Any
 
     @cached_property
-    def _result_adapter(self) -> TypeAdapter[dict[str, Any]]:
-        return _adapter({"result": self._result_type})
+    def _result_codec(self) -> "_Codec":
+        return _Codec({"result": self._result_type})
 
 
-def _adapter(types: Mapping[str, Any], **extra: Any) -> TypeAdapter[dict[str, Any]]:
-    shape = cast(Any, TypedDict)("Arguments", dict(types), total=False, **(extra or {"closed": True}))
-    # A bare TypedDict takes no config, and its own does not reach the serializer.
-    return TypeAdapter(shape | None, config=_CONFIG)
+class _Codec:
+    """Validates, writes and reads a JSON object whose keys have the given types. `rest` is a `**kwargs` parameter."""
+
+    def __init__(self, types: Mapping[str, Any], rest: Parameter | None = None) -> None:
+        other_keys = {"extra_items": rest.annotation} if rest else {"closed": True}
+        shape = cast(Any, TypedDict)("Arguments", dict(types), total=False, **other_keys)
+        # TypeAdapter takes no config for a bare TypedDict, and the TypedDict's own does not reach the serializer.
+        self._adapter: TypeAdapter[Any] = TypeAdapter(shape | None, config=_CONFIG)
+
+    def validate(self, values: Mapping[str, Any], from_attributes: bool | None = None, remedy: str = "") -> Any:
+        try:
+            return self._adapter.validator.validate_python(values, from_attributes=from_attributes, by_name=True)
+        except ValidationError as error:
+            raise ArgumentError(explain(error) + remedy) from None
+
+    def to_plain(self, values: Mapping[str, Any]) -> Any:
+        try:
+            return self._adapter.serializer.to_python(values, by_alias=False, round_trip=True, warnings=False)
+        except ValueError as error:
+            raise _not_json(error) from None
+
+    def read(self, text: str) -> dict[str, Any]:
+        return read_with_zones(text, self._parse)
+
+    def write(self, values: Mapping[str, Any], expected: Mapping[str, Any]) -> str:
+        """Write `values` as JSON. Make sure that it can be read, and that reading gives back what is `expected`."""
+        # Leaving unset fields out preserves `model_fields_set`, but not a default that differs each time.
+        for exclude_unset in (bool(expected), False):
+            try:
+                data = self._adapter.serializer.to_json(
+                    values, by_alias=False, round_trip=True, exclude_unset=exclude_unset, warnings=False
+                )
+            except ValueError as error:
+                raise _not_json(error) from None
+            _within_limit(data)
+            try:
+                arrived = self._parse(data)
+            except ValidationError as error:
+                first = error.errors()[0]
+                if not first["loc"]:  # The JSON itself is unreadable, whatever its types.
+                    raise _not_json(first["msg"]) from None
+                arrived = {}
+                changed = [str(first["loc"][0])]
+            else:
+                changed = [name for name in expected if name not in arrived or not _same(expected[name], arrived[name])]
+            if not changed:
+                return _within_limit(add_zones(data, values) if self._may_hold_zones else data).decode()
+        raise _would_change(changed[0], expected, arrived)
+
+    def _parse(self, text: str | bytes) -> dict[str, Any]:
+        values: dict[str, Any] = self._adapter.validator.validate_json(text, by_name=True, by_alias=False)
+        return values
+
+    @cached_property
+    def _may_hold_zones(self) -> bool:
+        return may_hold_zones(self._adapter.core_schema)
 
 
-def _travels(annotation: Any) -> bool:
+def _fits_json(annotation: Any) -> bool:
     if annotation in (Any, int, str, float, bool):
         return True
     try:
-        _adapter({"value": annotation})
+        _Codec({"value": annotation})
     except (PydanticUserError, TypeError):
         return False
     return True
 
 
-def _convert(adapter: TypeAdapter[dict[str, Any]], wrapped: dict[str, Any]) -> dict[str, Any]:
-    try:
-        values: dict[str, Any] = adapter.validator.validate_python(wrapped, from_attributes=True, by_name=True)
-    except ValidationError as error:
-        raise ArgumentError(f"{explain(error)} Return what the job's annotation says, or correct that.") from None
-    return values
+def _not_json(cause: object) -> ArgumentError:
+    # Pydantic's writer and its reader each report depth in their own words, and neither has an error type for it.
+    if "depth exceeded" in str(cause) or "recursion limit" in str(cause):
+        return ArgumentError(f"it is nested more than {MAX_DEPTH} levels deep. Flatten it, or pass an id instead.")
+    return ArgumentError(f"it cannot travel as JSON ({cause}). Use plain data or a pydantic model.")
 
 
-def _unpack(adapter: TypeAdapter[dict[str, Any]], text: str | bytes) -> dict[str, Any]:
-    values: dict[str, Any] = adapter.validator.validate_json(text, by_name=True, by_alias=False)
-    return values
-
-
-def _pack(adapter: TypeAdapter[dict[str, Any]], values: dict[str, Any], given: Mapping[str, Any] | None) -> str:
-    """Write `values` as JSON, and make sure that reading it gives back what was `given`."""
-    # Leaving unset fields out preserves `model_fields_set`, but not a default that differs each time.
-    for exclude_unset in (given is not None, False):
-        try:
-            data = adapter.serializer.to_json(
-                values, by_alias=False, round_trip=True, exclude_unset=exclude_unset, warnings=False
-            )
-        except ValueError as error:
-            raise ArgumentError(f"it cannot travel as JSON ({error}). Use plain data or a pydantic model.") from None
-        _within_limit(data)
-        if given is None:
-            return data.decode()
-        try:
-            arrived = _unpack(adapter, data)
-        except ValidationError as error:
-            arrived, changed = {}, [str(error.errors()[0]["loc"][0])]
-        else:
-            changed = [name for name in given if name not in arrived or not _same(given[name], arrived[name])]
-        if not changed:
-            return data.decode()
-    name, before, after = changed[0], type((given or {}).get(changed[0])), type(arrived.get(changed[0]))
+def _would_change(name: str, expected: Mapping[str, Any], arrived: Mapping[str, Any]) -> ArgumentError:
+    before = type(expected.get(name))
+    after = type(arrived.get(name))
     if name in arrived and before is not after:
-        raise ArgumentError(
+        return ArgumentError(
             f"{name!r} is of type {before.__name__}, but would arrive as {after.__name__}. "
             "Convert it, or annotate the job with its type."
         )
-    raise ArgumentError(
+    return ArgumentError(
         f"{name!r} would not arrive as it was given. Pass exactly the annotated type, "
         "with no secret or excluded field, or pass an id instead."
     )
@@ -201,31 +239,16 @@ def _within_limit(data: bytes) -> bytes:
     return data
 
 
-def _canonical(value: Any) -> str:
-    """Text for a value that does not depend on the order of its sets and dicts."""
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        value = _ANYTHING.dump_python(value, warnings=False)
-    if isinstance(value, dict):
-        return str(sorted(map(_canonical, value.items())))
-    if isinstance(value, set | frozenset):
-        return str(sorted(map(_canonical, value)))
-    if isinstance(value, list | tuple):
-        return str(list(map(_canonical, value)))
-    return repr(to_jsonable_python(value, fallback=repr, bytes_mode="hex"))
-
-
 def _same(given: Any, arrived: Any) -> bool:
-    """Equality, but true for NaN and for times in a repeated hour, which Python holds unequal to their copies."""
+    """Equality, but also true for NaN and for times in a repeated hour, which Python holds unequal to their copies."""
     if given == arrived:
         return True
     if type(given) is not type(arrived):
         return False
     if isinstance(given, datetime):
         return bool(given.isoformat() == arrived.isoformat())
-    if isinstance(given, BaseModel):
-        return all(_same(getattr(given, part), getattr(arrived, part)) for part in _MODEL_PARTS)
-    if dataclasses.is_dataclass(given):
-        return all(_same(getattr(given, each.name), getattr(arrived, each.name)) for each in dataclasses.fields(given))
+    if attributes := attributes_of(given):
+        return all(_same(getattr(given, name), getattr(arrived, name)) for name in attributes)
     if isinstance(given, dict):
         return given.keys() == arrived.keys() and all(_same(given[key], arrived[key]) for key in given)
     if isinstance(given, list | tuple):
@@ -233,11 +256,8 @@ def _same(given: Any, arrived: Any) -> bool:
     return bool(given != given and arrived != arrived)
 
 
-_MODEL_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
-
-
 def explain(error: ValidationError) -> str:
-    """Pydantic's first few complaints as a sentence, which quotes no value."""
+    """Pydantic's first few errors as one sentence, which quotes none of the values."""
     problems = (
         ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")]))
         for each in error.errors()[:5]
@@ -246,7 +266,7 @@ def explain(error: ValidationError) -> str:
 
 
 def json_object(text: str) -> dict[str, Any] | None:
-    """The object in stored JSON, unless it is absent or damaged."""
+    """The object in stored JSON, or `None` if the text is empty or damaged."""
     try:
         value = from_json(text)
     except ValueError:
