@@ -12,6 +12,8 @@ from tests.servers.conda import installed
 
 # Each commit is written but not synced: the operating system outlives `kill`, so none is lost.
 SETTINGS = ["--innodb-flush-log-at-trx-commit=2", "--innodb-log-file-size=32M", "--debug-no-sync"]
+# The default from MariaDB 11.6 on. Releases that lack the variable ignore it.
+SETTINGS.append("--loose-innodb-snapshot-isolation=ON")
 
 
 def program(name):

@@ -30,6 +30,7 @@ class Main(Server):
                 [program("initdb"), *options, data], check=True, capture_output=True, cwd=self.folder, **self.as_user
             )
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "max_connections=300"]
+        settings.append("max_prepared_transactions=2")
         # Shared memory in files goes with the folder, even after a kill.
         settings.append("dynamic_shared_memory_type=mmap")
         return [program("postgres"), "-D", data, "-p", str(self.port), *(f"--{each}" for each in settings)]

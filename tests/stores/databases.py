@@ -35,6 +35,20 @@ def new_database(url):
     return make_url(url).set(database=name)
 
 
+def account(url, login, password, grant):
+    """The URL of a new user, who has one grant."""
+    url = make_url(url)
+    if url.get_backend_name() == "postgresql":
+        execute(
+            url,
+            f"CREATE USER {login} PASSWORD '{password}'",
+            f"GRANT {grant} ON ALL TABLES IN SCHEMA public TO {login}",
+        )
+    else:
+        execute(url, f"CREATE USER {login} IDENTIFIED BY '{password}'", f"GRANT {grant} ON {url.database}.* TO {login}")
+    return url.set(username=login, password=password)
+
+
 @asynccontextmanager
 async def opened(source, namespace="default"):
     connection = await SQLStore(source).connect(namespace)

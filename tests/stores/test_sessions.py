@@ -1,20 +1,26 @@
 import asyncio
 import threading
 import traceback
-from contextlib import AsyncExitStack
+from itertools import product
 
 import pytest
 from fastapi import Depends, FastAPI
 from fastapi.testclient import TestClient
 from sqlalchemy import NullPool, create_engine, event, make_url, text
-from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from fastapi_cron import ConfigurationError, RunNotFoundError, ScheduleModule, SchedulerRegistry, StoreError, task
 from fastapi_cron.stores import Query
 from fastapi_cron.stores.conformance.base import row
-from tests.stores.databases import ASYNC_DRIVERS, KINDS, SYNC_DRIVERS, execute, new_database, opened, with_driver
+from tests.stores.databases import KINDS, SYNC_DRIVERS, execute, new_database, opened, with_driver
 from tests.support import running
+
+each_isolation = pytest.mark.parametrize(
+    ("url", "isolation"),
+    [*product(KINDS, ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]), ("mysql", "READ UNCOMMITTED")],
+    indirect=["url"],
+)
 
 
 @task
@@ -25,23 +31,6 @@ async def receipt(order: str) -> str:
 @pytest.fixture(params=KINDS)
 def url(request, url_of):
     return url_of(request.param)
-
-
-@pytest.fixture
-async def engines():
-    """`engines(url, **options)` is an async engine; with `sync=True`, a sync one."""
-    async with AsyncExitStack() as stack:
-
-        def engines(url, *, sync=False, **options):
-            if sync:
-                engine = create_engine(with_driver(url, SYNC_DRIVERS), **options)
-                stack.callback(engine.dispose)
-            else:
-                engine = create_async_engine(with_driver(url, ASYNC_DRIVERS), **options)
-                stack.push_async_callback(engine.dispose)
-            return engine
-
-        yield engines
 
 
 @pytest.fixture
@@ -105,15 +94,13 @@ def test_a_def_route_enqueues_in_its_own_transaction_off_the_loop(shape, url, na
         assert client.portal.call(threading.current_thread) not in threads
 
 
-async def test_the_commit_wakes_workers_on_the_enqueuing_node_too(url_of, engines, namespace):
+async def test_a_session_may_have_another_search_path(url_of, engines, namespace):
     url = url_of("postgresql")
-    async with running(receipt, store=url, namespace=namespace, poll_interval="1h") as registry:
-        done = asyncio.Event()
-        registry.on("execution:finished", lambda _: done.set())
+    async with opened(url, namespace) as db:
         async with engines(url).begin() as connection:
             await connection.execute(text("SET LOCAL search_path = nowhere"))
-            await registry.using(session=connection).enqueue(receipt, "1")
-        await asyncio.wait_for(done.wait(), 20)
+            await db.insert_within(connection, [row(1, key="a")])
+        assert await db.fetch([row(1).id]) == [row(1, key="a")]
 
 
 async def test_the_same_database_under_another_name_is_accepted(url, engines, db):
@@ -149,7 +136,7 @@ async def test_a_session_that_cannot_roll_back_is_refused(url, engines, registry
     assert await registry.runs() == []
 
 
-@pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+@each_isolation
 async def test_a_held_key_names_its_holder_and_leaves_the_transaction_usable(isolation, url, engines, db):
     async with engines(url, isolation_level=isolation).begin() as connection:
         await db.insert_within(connection, [row(1)])
@@ -217,19 +204,21 @@ async def test_a_failed_insert_does_not_quote_the_arguments(url, engines, regist
 
 async def test_a_key_whose_holder_has_finished_is_not_answered_with_that_run(url_of, engines, namespace):
     url = url_of("mysql")
-    async with opened(url, namespace) as db, AsyncSession(engines(url)) as loser, AsyncSession(engines(url)) as later:
-        look = db._answers
+    engine, loop = engines(url, sync=True), asyncio.get_running_loop()
+    async with opened(url, namespace) as db, AsyncSession(engines(url)) as later:
 
-        async def look_then_lose_the_race(rows):
-            found, db._answers = await look(rows), look
-            await db.insert([row(1, key="k")])
-            return found
+        @event.listens_for(engine, "before_cursor_execute", named=True)
+        def lose_the_race(statement, **_):
+            if "INSERT INTO fastapi_cron_keys" in statement:
+                asyncio.run_coroutine_threadsafe(db.insert([row(1, key="k")]), loop).result()
 
-        db._answers = look_then_lose_the_race
-        await db.insert_within(loser, [row(2, key="k")])
+        loser = engine.connect()
+        loser.execute(text("START TRANSACTION WITH CONSISTENT SNAPSHOT"))
+        assert await db.insert_within(loser, [row(2, key="k")]) == [row(1).id]
         await db.update([("new", row(1, state="succeeded", token="done"))])
         assert await db.insert_within(later, [row(3, key="k")]) == [""]
         assert await db.insert([row(4, key="k"), row(5)]) == ["", row(5).id]
+        loser.close()
 
 
 async def test_a_sync_session_is_not_handed_back_while_a_thread_is_using_it(url_of, engines, namespace):
@@ -242,3 +231,67 @@ async def test_a_sync_session_is_not_handed_back_while_a_thread_is_using_it(url_
             await asyncio.wait_for(db.insert_within(session, [row(1)]), 0.05)
         session.close()
         assert (busy.closed, engine.pool.checkedout()) == (True, 0)
+
+
+@each_isolation
+async def test_a_key_that_was_freed_after_the_transaction_began_is_taken(isolation, url, engines, db, namespace):
+    orders = f"orders_{namespace}"
+    execute(url, f"CREATE TABLE {orders} (id INT)")
+    # The earlier holder has the higher id, as it may when the clocks of two nodes differ.
+    await db.insert([row(2, key="a")])
+    async with engines(url, isolation_level=isolation).begin() as connection:
+        await connection.execute(text(f"INSERT INTO {orders} VALUES (1)"))
+        await connection.execute(text(f"SELECT * FROM {orders}"))
+        await db.update([(row(2).token, row(2, state="succeeded", token="done"))])
+        assert await db.insert_within(connection, [row(1, key="a")]) == [row(1).id]
+    assert await db.find(Query(["queued"])) == [row(1, key="a")]
+    assert execute(url, f"SELECT id FROM {orders}") == [(1,)]
+
+
+async def test_an_enqueue_leaves_snapshot_isolation_on_for_the_users_statements(url_of, engines, namespace):
+    url, setting = url_of("mysql"), text("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")
+    async with opened(url, namespace) as db, engines(url).begin() as connection:
+        before = (await connection.execute(setting)).all()
+        await db.insert_within(connection, [row(1, key="a")])
+        assert (await connection.execute(setting)).all() == before
+
+
+@each_isolation
+async def test_transactions_that_take_different_keys_all_commit(isolation, url, engines, db):
+    engine = engines(url, isolation_level=isolation)
+    async with engine.begin() as first, engine.begin() as second:
+        for number, connection in enumerate([first, second] * 2):
+            await db.insert_within(connection, [row(number, key=f"key{number}")])
+    assert await db.count() == {("queue", "queued"): 4}
+
+
+@each_isolation
+async def test_transactions_that_want_each_others_keys_do_not_deadlock(isolation, url, engines, db):
+    engine = engines(url, isolation_level=isolation)
+    async with engine.begin() as first, engine.begin() as second:
+        await db.insert_within(first, [row(1, key="a")])
+        await db.insert_within(second, [row(2, key="b")])
+        crossed = db.insert_within(first, [row(3, key="b")]), db.insert_within(second, [row(4, key="a")])
+        assert await asyncio.gather(*crossed) == [[""], [""]]
+    assert await db.find(Query(["queued"])) == [row(2, key="b"), row(1, key="a")]
+
+
+async def test_transactions_that_race_for_a_key_do_not_wait_in_the_server(url, engines, db):
+    """If two waited there and the winner rolled back, InnoDB would end one of the two as a deadlock's victim."""
+    engine = engines(url)
+    async with engine.begin() as first, engine.begin() as second, engine.begin() as third:
+        for key in range(5):
+            racers = enumerate([first, second, third], 3 * key)
+            calls = [db.insert_within(connection, [row(number, key=str(key))]) for number, connection in racers]
+            answers = await asyncio.wait_for(asyncio.gather(*calls), 20)
+            assert answers.count([""]) == 2
+
+
+async def test_a_key_is_free_again_after_its_savepoint_rolls_back(url, engines, db):
+    async with engines(url).begin() as connection:
+        savepoint = await connection.begin_nested()
+        await db.insert_within(connection, [row(1, key="a")])
+        await savepoint.rollback()
+        assert await db.insert_within(connection, [row(2, key="a")]) == [row(2).id]
+        assert await db.insert_within(connection, [row(3, key="a")]) == [row(2).id]
+    assert await db.find(Query(["queued"])) == [row(2, key="a")]

@@ -19,7 +19,7 @@ from fastapi_cron.stores.conformance.base import row
 from tests.fleet.proxy import Proxy
 from tests.servers import new_server
 from tests.servers.postgresql import PgBouncer
-from tests.stores.databases import KINDS, SYNC_DRIVERS, execute, new_database, opened, with_driver
+from tests.stores.databases import KINDS, SYNC_DRIVERS, account, execute, new_database, opened, with_driver
 from tests.support import eventually, running, wait_until
 
 ENGINES = [("postgresql", "asyncpg"), ("postgresql", "psycopg"), ("mysql", "asyncmy")]
@@ -52,19 +52,6 @@ def quiet_database(servers):
 def source(url, driver):
     """An engine with this driver; or with none, the URL."""
     return create_async_engine(with_driver(url, driver)) if driver else url
-
-
-def account(url, login, password, grant):
-    """The URL of a new user, who has one grant."""
-    if url.get_backend_name() == "postgresql":
-        execute(
-            url,
-            f"CREATE USER {login} PASSWORD '{password}'",
-            f"GRANT {grant} ON ALL TABLES IN SCHEMA public TO {login}",
-        )
-    else:
-        execute(url, f"CREATE USER {login} IDENTIFIED BY '{password}'", f"GRANT {grant} ON {url.database}.* TO {login}")
-    return url.set(username=login, password=password)
 
 
 class TestThroughPgBouncer(StoreConformance):

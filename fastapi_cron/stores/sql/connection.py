@@ -10,10 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron._util.text import describe_error, digest
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.base import Connection, Query, Record, Row, State, check_schema_version
+from fastapi_cron.stores.base import Connection, Query, Record, Row, State, Wake, check_schema_version, queued_heads
 from fastapi_cron.stores.common import AFTER_ANY_NAME, as_rows
 from fastapi_cron.stores.sql import reads
-from fastapi_cron.stores.sql.pool import Opener, Pool, Rows, Statement
+from fastapi_cron.stores.sql.commits import CommitWatcher, Heads
+from fastapi_cron.stores.sql.pool import Opener, Pool, Statement
 from fastapi_cron.stores.sql.reads import Reads
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
 
@@ -38,7 +39,9 @@ class SQLConnection(Connection):
     def __init__(self, pool: Pool, namespace: str) -> None:
         self._space = int(digest(namespace)[:16], 16) >> 1
         self._pool, self._run = pool, partial(pool.run, space=self._space)
-        self._place: list[object] = []
+        self._server: list[object] = []
+        self._commits = CommitWatcher(self._announce)
+        self._wake: Wake = lambda _: None
 
     @staticmethod
     @abstractmethod
@@ -79,11 +82,13 @@ class SQLConnection(Connection):
 
     async def insert_within(self, session: object, rows: Sequence[Row]) -> list[str]:
         transaction = Transaction(session)
-        place = list((await transaction.identify(self.names, self._identity))[0])
-        if place != self._place:  # Not yet known, or the server has restarted.
-            self._place = list((await self._run(self._identity))[0])
-            if place != self._place:
+        server = await transaction.join(self.names, self._identity)
+        if server != self._server:  # This is the first call, or the server has restarted.
+            if server != list((await self._run(self._identity))[0]):
                 raise ConfigurationError(ELSEWHERE)
+            await self._prepare_for_sessions()
+            self._server = server
+        transaction.enqueued.commit_callbacks.append(partial(self._commits.watch, queued_heads(rows)))
         answers = await self._insert_within(transaction, rows)
         return [answers.get(row.id, "") if row.key else row.id for row in rows]
 
@@ -111,8 +116,18 @@ class SQLConnection(Connection):
     async def due(self, lane: str, now: int, limit: int) -> list[Record]:
         return await self._records(reads.DUE, lane=lane, now=now, limit=limit)
 
+    async def listen(self, wake: Wake) -> None:
+        self._wake = wake
+
     async def close(self) -> None:
-        await self._pool.close()
+        try:
+            await self._commits.close()
+        finally:
+            await self._pool.close()
+
+    async def _announce(self, heads: Heads) -> None:
+        """Wake the nodes that can be woken, because a user's transaction has committed queued runs."""
+        self._wake(heads)
 
     async def _records(self, statement: Statement, **values: Any) -> list[Record]:
         return list(map(Record._make, await self._run(statement, **values)))
@@ -126,7 +141,9 @@ class SQLConnection(Connection):
         """By id: the id of a row that is stored, or else that of the committed holder of its key, if it has one."""
         ids, keys = [row.id for row in rows], [row.key for row in rows]
         found = await self._run(self._reads.stored_and_holders, ids=ids, keys=keys)
-        return held_by(rows, found) | {run_id: run_id for run_id, key in found if not key}
+        holders = {key: run_id for run_id, key in found}
+        stored = {run_id: run_id for run_id, key in found if not key}
+        return {row.id: holders[row.key] for row in rows if row.key in holders} | stored
 
     @abstractmethod
     async def _version(self) -> int:
@@ -141,15 +158,13 @@ class SQLConnection(Connection):
         """Add the rows that can be added without waiting for a user's transaction."""
 
     @abstractmethod
+    async def _prepare_for_sessions(self) -> None:
+        """Learn what `_insert_within` needs to know about the server. This is repeated after the server restarts."""
+
+    @abstractmethod
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
         """Add rows without aborting the transaction or waiting for another, and answer as `_answers` does."""
 
     @abstractmethod
     async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         """Delete those of these rows that meet the condition `still`, and say how many."""
-
-
-def held_by(rows: Sequence[Row], holders: Rows) -> dict[str, str]:
-    """From `(id, key)` pairs, the holder of each row's key, by the row's id. Of two holders the newer counts."""
-    by_key = {key: run_id for run_id, key in sorted(map(tuple, holders))}
-    return {row.id: by_key[row.key] for row in rows if row.key and row.key in by_key}

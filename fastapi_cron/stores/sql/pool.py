@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import CompoundSelect, Dialect, Select, TextClause, event, text
+from sqlalchemy import CompoundSelect, Dialect, Select, event, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
@@ -127,13 +127,8 @@ async def connect_like(engine: AsyncEngine) -> Any:
     return await greenlet_spawn(connect)
 
 
-def executable(sql: Statement) -> TextClause | Select[Any] | CompoundSelect[Any]:
-    """The statement as Core takes it."""
-    return text(sql) if isinstance(sql, str) else sql
-
-
 @lru_cache(256)
 def render(sql: Statement, dialect: Dialect) -> tuple[str, Sequence[str]]:
     """SQL in a driver's parameter style, and the names of its positional parameters."""
-    compiled = executable(sql).compile(dialect=dialect)
+    compiled = (text(sql) if isinstance(sql, str) else sql).compile(dialect=dialect)
     return compiled.string, compiled.positiontup or ()

@@ -6,11 +6,14 @@ primary key or with SKIP LOCKED, since a scan would wait at any row that a user'
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from fastapi_cron.stores.base import Change, Row, Verdict, Wake, in_turn
+from sqlalchemy.exc import SQLAlchemyError
+
+from fastapi_cron.stores.base import Change, Row, Verdict, in_turn
 from fastapi_cron.stores.common import CHANGEABLE, as_json
-from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection, held_by
+from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS, SQLConnection
 from fastapi_cron.stores.sql.mysql import reads, wires
 from fastapi_cron.stores.sql.mysql.reads import HERE, IN_FORCE, exists
 from fastapi_cron.stores.sql.mysql.schema import SCHEMA
@@ -140,11 +143,8 @@ class MySQLConnection(SQLConnection):
         by_name = dict(verdicts)
         return [by_name[change.record.name] for change in changes]
 
-    async def listen(self, wake: Wake) -> None:
-        """MySQL has no notifications. The short poll interval stands in for them."""
-
     async def notify(self) -> None:
-        """See `listen`."""
+        """Do nothing. MySQL has no notifications, so its nodes poll often instead."""
 
     async def _version(self) -> int:
         try:
@@ -163,25 +163,18 @@ class MySQLConnection(SQLConnection):
         values = [(*row, 1) for row in rows if row.key not in busy]
         await self._write(values, *_inserting(_batch(*FIELDS, "free"), "TRUE", rows))
 
+    async def _prepare_for_sessions(self) -> None:
+        # With MariaDB's snapshot isolation, a transaction is rolled back if it locks a row that changed after its
+        # first read, as the row of a key that was freed meanwhile has. Only our own statements are exempted.
+        supported = await self._run("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")
+        self._ignoring_snapshot = "SET STATEMENT innodb_snapshot_isolation = OFF FOR" if supported else ""
+
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
-        # Held keys are found from outside: an insert that met one would lock it until the user commits.
-        answers: dict[str, str] = {}
-        if keyed := [row for row in rows if row.key]:
-            keys = [row.key for row in keyed]
-            committed = await self._committed(keys)
-            taken = await self._free_keys(keys, by_anyone=True)
-            answers = await self._answers(keyed)
-            for row in [row for row in keyed if row.id not in answers and row.key not in committed]:
-                # The transaction sees an uncommitted row only if it wrote it, now or earlier.
-                which = "AND id = :id"
-                if row.key not in taken:
-                    which = "FOR UPDATE"  # Ours, or a rival's that came just now. Either way the insert locks it.
-                    taken[row.key] = row.id
-                    sql = f"INSERT INTO {KEYS} VALUES (:space, :key, :id, 1) ON DUPLICATE KEY UPDATE space = space"
-                    await transaction.run(sql, {"space": self._space, "key": row.key, "id": row.id})
-                sql = f"SELECT id, run_key FROM {KEYS} WHERE {HERE} AND run_key = :key {which}"
-                found = await transaction.run(sql, {"space": self._space, "key": row.key, "id": taken[row.key]})
-                answers |= held_by([row], wires.decoded(found))
+        # Held keys are looked up outside the transaction, because an insert that met one would lock it until the end.
+        keyed = [row for row in rows if row.key]
+        answers = await self._answers(keyed) if keyed else {}
+        new = [row for row in rows if row.id not in answers]
+        answers |= {row.id: await self._take_key_within(transaction, row) for row in new if row.key}
         sql = f"""INSERT INTO {RUNS} (space, {COLUMNS}) VALUES (:space, :{", :".join(FIELDS)})
             ON DUPLICATE KEY UPDATE space = space"""
         # As bytes, since the session's character set may not hold all text.
@@ -190,12 +183,38 @@ class MySQLConnection(SQLConnection):
                 "space": self._space,
                 **{f: v.encode() if isinstance(v, str) else v for f, v in zip(FIELDS, row, strict=True)},
             }
-            for row in rows
-            if not row.key or answers.get(row.id) == row.id
+            for row in new
+            if not row.key or answers[row.id] == row.id
         ]
         if values:
             await transaction.run(sql, values)
         return answers
+
+    async def _take_key_within(self, transaction: Transaction, row: Row) -> str:
+        """Give the row its key in the user's transaction. Return the key's holder, or "" if that is not yet known."""
+        holders = transaction.enqueued.holders
+        values = {"space": self._space, "key": row.key, "id": row.id, "lock": f"fastapi_cron {self._space:x} {row.key}"}
+        try:
+            # The lock covers the check and the insert. Without it, two transactions could both find the key free.
+            # The second would then wait in the server, where a deadlock rolls back all of the user's work.
+            if not (await transaction.run("SELECT GET_LOCK(:lock, 0)", values))[0][0]:
+                return ""
+            if holder := (await self._read_keys([row.key], "TRUE")).get(row.key):
+                if holder == holders.get((self._space, row.key)):
+                    return holder
+                await self._release("run_key", [row.key])
+                return ""
+            insert = f"INSERT INTO {KEYS} VALUES (:space, :key, :id, 1) ON DUPLICATE KEY UPDATE space = space"
+            await transaction.run(f"{self._ignoring_snapshot} {insert}", values)
+            # An enqueue without a session may have taken the key just now.
+            select = f"SELECT CAST(id AS CHAR) FROM {KEYS} WHERE {HERE} AND run_key = :key FOR UPDATE"
+            ((holder,),) = await transaction.run(f"{self._ignoring_snapshot} {select}", values)
+            if holder == row.id:
+                holders[self._space, row.key] = row.id
+            return str(holder)
+        finally:
+            with suppress(SQLAlchemyError):  # If the connection has been lost, so has the lock.
+                await transaction.run("DO RELEASE_LOCK(:lock)", values)
 
     async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {TYPES['id']} PATH '$')) AS b"
@@ -210,14 +229,18 @@ class MySQLConnection(SQLConnection):
         sql = f"SET @batch = :batch; {_atomic(statements)}"
         return [row for part in _parts(batch) for row in await self._run(sql, batch=part, **values)]
 
-    async def _free_keys(self, keys: Sequence[str], *, by_anyone: bool = False) -> dict[str, str]:
+    async def _free_keys(self, keys: Sequence[str]) -> dict[str, str]:
         """Clear lapsed claims on keys, and name the runs that users' transactions gave them, committed or not."""
         if not (keys := [key for key in keys if key]):
             return {}
         await self._release("run_key", keys)
+        return await self._read_keys(keys, "by_user")
+
+    async def _read_keys(self, keys: Sequence[str], condition: str) -> dict[str, str]:
+        """Map keys to run ids, from the rows of the keys table that meet `condition`, even uncommitted rows."""
         sql = f"""SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
-            SELECT run_key, id FROM {KEYS} WHERE {HERE} AND run_key IN :keys AND (by_user OR :by_anyone)"""
-        return dict(await self._run(sql, keys=keys, by_anyone=by_anyone))
+            SELECT run_key, id FROM {KEYS} WHERE {HERE} AND run_key IN :keys AND {condition}"""
+        return dict(await self._run(sql, keys=keys))
 
     async def _committed(self, keys: Sequence[str]) -> set[str]:
         """The keys that have a committed claim. Even a lapsed one stays while a user's transaction has it locked."""

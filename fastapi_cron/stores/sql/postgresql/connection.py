@@ -2,16 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import column, quoted_name, table
 
 from fastapi_cron.stores.base import Change, Query, Row, Verdict, Wake, in_turn, queued_heads
 from fastapi_cron.stores.common import CHANGEABLE, as_json, as_rows
-from fastapi_cron.stores.sql.connection import RUNS, SQLConnection, held_by
+from fastapi_cron.stores.sql.commits import Heads
+from fastapi_cron.stores.sql.connection import RUNS, SQLConnection
 from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql import statements, wires
 from fastapi_cron.stores.sql.postgresql.listener import Listener
@@ -33,7 +33,7 @@ class PostgreSQLConnection(SQLConnection):
     poll_interval = 1
     schema = SCHEMA
     opener = staticmethod(wires.opener)
-    _reads: ClassVar[PostgreSQLReads] = PostgreSQLReads()
+    _reads = PostgreSQLReads()
     _clock = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)"
     _identity = "SELECT CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), CAST(current_database() AS text)"
 
@@ -46,7 +46,7 @@ class PostgreSQLConnection(SQLConnection):
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
         for turn in _with_distinct_keys(rows):
-            news = self._news([row for _, row in turn])
+            news = self._news(queued_heads(row for _, row in turn))
             ((count, done, _),) = await self._run(statements.UPDATE, batch=_changes(turn), size=len(turn), news=news)
             if count < len(turn):
                 refused |= {row.id for _, row in turn}.difference(done or ())
@@ -85,7 +85,7 @@ class PostgreSQLConnection(SQLConnection):
         verdicts: dict[str, Verdict] = {}
         waiting = sorted(changes, key=lambda change: change.record.name)
         while waiting:
-            news = self._news(change.row for change in waiting if change.row)
+            news = self._news(queued_heads(change.row for change in waiting if change.row))
             ((answers, _),) = await self._run(statements.SWAP, batch=as_json(waiting), news=news)
             verdicts.update(zip((change.record.name for change in waiting), answers, strict=True))
             waiting = [change for change in waiting if not verdicts[change.record.name]]
@@ -97,6 +97,7 @@ class PostgreSQLConnection(SQLConnection):
             if sender != self._sender:
                 wake(from_json(heads) if heads else None)
 
+        await super().listen(wake)
         self._listener = Listener(self._pool, f"{statements.CHANNEL}{self._space}", hear)
         await self._listener.tried.wait()
 
@@ -108,45 +109,49 @@ class PostgreSQLConnection(SQLConnection):
             await self._listener.close()
         await super().close()
 
+    async def _announce(self, heads: Heads) -> None:
+        # Not in the user's transaction: a commit with a NOTIFY holds a server-wide lock while it waits for the disk
+        # and the standbys, so the app's transactions would commit one at a time.
+        await super()._announce(heads)
+        await self._run(statements.NOTIFY, news=self._news(heads))
+
     async def _version(self) -> int:
-        sql = f"SELECT CAST(CAST(relnamespace AS regnamespace) AS text) FROM pg_class WHERE oid = to_regclass('{RUNS}')"
-        if not (found := await self._run(sql)):
+        if not await self._run(statements.SCHEMA_NAME):
             return 0
-        # A user's session may have another search path.
-        home = found[0][0]
-        self._their_insert = statements.insert(f"{home}.{RUNS}".replace(":", r"\:"))
-        runs = table(RUNS, column("space"), column("id"), column("run_key"), schema=quoted_name(home, False))
-        self._their_holders = self._reads.holders(runs)
         return (await self._run(VERSION))[0][0] or 0
 
     def _denied(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in ("42501", "3F000")
 
     async def _insert(self, rows: Sequence[Row]) -> None:
-        await self._run(statements.insert(RUNS), batch=as_json(rows), news=self._news(rows))
+        await self._run(statements.INSERT, batch=as_json(rows), news=self._news(queued_heads(rows)))
+
+    async def _prepare_for_sessions(self) -> None:
+        # The user's session may have another search path.
+        ((schema,),) = await self._run(statements.SCHEMA_NAME)
+        self._session_insert = statements.insert_within(f"{schema}.{RUNS}".replace(":", r"\:"))
 
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
-        answers, locked = {}, {""}
+        answers = {}
+        locked: set[str] = set()
         if keyed := [row for row in rows if row.key]:
             values = {"space": self._space, "keys": [row.key for row in keyed]}
-            locked.update(key for (key,) in await transaction.run(statements.LOCK_KEYS, values))
-            # Asked outside the transaction: to conflict with a row that its snapshot cannot see would abort it.
+            locked = {key for (key,) in await transaction.run(statements.LOCK_KEYS, values)}
+            # Looked up outside the transaction, which a conflict with a row newer than its snapshot would abort.
             answers = await self._answers(keyed)
-        if fresh := [row for row in rows if row.key in locked and row.id not in answers]:
-            # Unsigned, since this node must hear of the commit too.
-            news = self._news(fresh).removeprefix(self._sender)
-            await transaction.run(self._their_insert, {"space": self._space, "batch": as_json(fresh), "news": news})
-            if keys := [row.key for row in fresh if row.key]:
-                holders = await transaction.run(self._their_holders, {"space": self._space, "keys": keys})
-                answers |= held_by(fresh, holders)
+        if new := [row for row in rows if (not row.key or row.key in locked) and row.id not in answers]:
+            inserted = await transaction.run(self._session_insert, {"space": self._space, "batch": as_json(new)})
+            holders = transaction.enqueued.holders
+            holders.update({(self._space, key): run_id for run_id, key in inserted if key})
+            answers |= {row.id: holders.get((self._space, row.key), "") for row in new}
         return answers
 
     async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
         return int((await self._run(statements.delete(still), ids=ids, **values))[0][0])
 
-    def _news(self, rows: Iterable[Row]) -> str:
-        """The payload that announces the queued ones among `rows`, if there are any."""
-        if not (heads := queued_heads(rows)):
+    def _news(self, heads: Heads) -> str:
+        """The payload that announces `heads`, or nothing if it is empty."""
+        if not heads:
             return ""
         text = as_json(heads)
         return f"{self._sender} {text if len(text.encode()) <= MAX_PAYLOAD else ''}"

@@ -6,7 +6,6 @@ from sqlalchemy import (
     ARRAY,
     ColumnElement,
     Select,
-    TableClause,
     Text,
     any_,
     bindparam,
@@ -39,9 +38,9 @@ class PostgreSQLReads(Reads):
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
         return select(*ROW).where(here(runs), runs.c.id == any_(func.array(ids.scalar_subquery())))
 
-    def holders(self, source: TableClause = runs) -> Select[Any]:
-        key = source.c.run_key
-        return select(source.c.id, key).where(here(source), key != constant(""), self.among(key, "keys"))
+    def holders(self) -> Select[Any]:
+        key = runs.c.run_key
+        return select(runs.c.id, key).where(here(runs), key != constant(""), self.among(key, "keys"))
 
     def tally(self, state: State) -> Select[Any]:
         columns: list[ColumnElement[Any]] = [counts.c.queue, constant(state), func.sum(counts.c.change)]

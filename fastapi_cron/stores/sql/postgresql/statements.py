@@ -5,8 +5,6 @@ on the unique index for a transaction that may stay open. Rows are locked in the
 sorted by id: otherwise a renewal and an update of the same runs would deadlock.
 """
 
-from functools import cache
-
 from fastapi_cron.stores.sql.connection import COLUMNS, RECORDS, RUNS
 from fastapi_cron.stores.sql.postgresql.schema import QUEUED
 
@@ -67,11 +65,14 @@ def _ready(condition: str = "") -> str:
             ORDER BY level DESC, due, id LIMIT :limit)"""
 
 
-@cache
-def insert(table: str) -> str:
-    """Add the rows in `:batch` to the table of runs, which has this name."""
-    return f"WITH inserted AS ({_inserting(table, f'{_BATCH} AS run WHERE')}) SELECT {_ANNOUNCE}"
+def insert_within(table: str) -> str:
+    """Add the rows in `:batch` to the runs table, which has this qualified name, without announcing them."""
+    return f"{_inserting(table, f'{_BATCH} AS run WHERE')} RETURNING id, run_key"
 
+
+INSERT = f"WITH inserted AS ({_inserting(RUNS, f'{_BATCH} AS run WHERE')}) SELECT {_ANNOUNCE}"
+
+SCHEMA_NAME = f"SELECT CAST(CAST(relnamespace AS regnamespace) AS text) FROM pg_class WHERE oid = to_regclass('{RUNS}')"
 
 NOTIFY = f"SELECT {_ANNOUNCE}"
 
