@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Store, Verdict, Wake
 from fastapi_cron.stores.memory import MemoryStore
+from fastapi_cron.stores.migrations import exclude_store_tables
 from fastapi_cron.stores.sqlite import SQLiteStore
 from fastapi_cron.stores.urls import MODULES, load_store_class, store_from_url
 
@@ -24,6 +25,7 @@ __all__ = [
     "Store",
     "Verdict",
     "Wake",
+    "exclude_store_tables",
     "store_from_url",
 ]
 

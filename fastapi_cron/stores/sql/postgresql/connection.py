@@ -16,7 +16,7 @@ from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql import statements, wires
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
-from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
+from fastapi_cron.stores.sql.postgresql.schema import ADD_GUARD, SCHEMA
 from fastapi_cron.stores.sql.reads import VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
@@ -42,6 +42,10 @@ class PostgreSQLConnection(SQLConnection):
         self._sender = secrets.token_hex(8)
         self._listener: Listener | None = None
         self._next_fold = 0.0
+
+    async def migrate(self) -> None:
+        await super().migrate()
+        await self._run(ADD_GUARD)  # A store that 0.1.0 made has the current version, but no guard.
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()

@@ -25,6 +25,18 @@ def _counting(steps: str) -> str:
             WHERE state <> 'running' GROUP BY space, queue, state HAVING sum(step) <> 0"""
 
 
+# Alembic's autogenerate drops every table that is not in the app's metadata, but it ignores views. PostgreSQL refuses
+# to drop a table that a view reads, so the guard fails such a migration, which then rolls back whole.
+_GUARD = """BEGIN
+    IF to_regclass('fastapi_cron_do_not_drop') IS NULL THEN
+        CREATE VIEW fastapi_cron_do_not_drop AS SELECT 1 AS guard
+            FROM fastapi_cron_runs, fastapi_cron_records, fastapi_cron_counts, fastapi_cron_schema WHERE false;
+    END IF;
+-- The store works without the view. Another node may be creating it, or this role may not be allowed to.
+EXCEPTION WHEN OTHERS THEN RAISE WARNING 'The view fastapi_cron_do_not_drop was not created (%)', SQLERRM;
+END"""
+ADD_GUARD = f"DO $$ {_GUARD} $$"
+
 SCHEMA = f"""DO $$ BEGIN
 PERFORM set_config('lock_timeout', '0', true);
 PERFORM pg_advisory_xact_lock(hashtextextended('fastapi_cron_schema', 0));
@@ -94,4 +106,5 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
     CREATE TRIGGER fastapi_cron_truncated AFTER TRUNCATE ON fastapi_cron_runs EXECUTE FUNCTION fastapi_cron_count();
     INSERT INTO fastapi_cron_schema VALUES (1);
 END IF;
+{_GUARD};
 END $$;"""

@@ -6,7 +6,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from fastapi_cron import ScheduleModule, SchedulerRegistry
 
-context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+ssl_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 app = FastAPI(lifespan=ScheduleModule())
 
 
