@@ -21,6 +21,7 @@ from fastapi_cron.schedules import (
     parse_zone,
 )
 from fastapi_cron.schedules.milliseconds import to_milliseconds
+from fastapi_cron.schedules.parser import parse_accepted_schedule
 
 Kind = Literal["cron", "interval", "timeout"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -58,7 +59,7 @@ class Rule:
     @cached_property
     def schedule(self) -> Schedule | None:
         """The series of fires. A timeout has none."""
-        return None if self.kind == "timeout" else parse_schedule(self.expression, self.timezone)
+        return None if self.kind == "timeout" else parse_accepted_schedule(self.expression, self.timezone)
 
     @cached_property
     def zone(self) -> ZoneInfo:

@@ -24,7 +24,8 @@ from fastapi_cron.registry import (
     SchedulerRegistry,
     Skip,
 )
-from fastapi_cron.schedules import describe_schedule, parse_schedule
+from fastapi_cron.schedules import describe_schedule
+from fastapi_cron.schedules.parser import parse_accepted_schedule
 
 T = TypeVar("T")
 
@@ -196,7 +197,7 @@ def describe_job(job: JobHandle) -> str | None:
     if job.schedule is None:
         return None
     if job.kind != "timeout":
-        return describe_schedule(parse_schedule(job.schedule))
+        return describe_schedule(parse_accepted_schedule(job.schedule))
     delay = job.schedule.removeprefix("in ")
     return f"Once: {delay}" if delay == job.schedule else f"Once, after {delay}"
 

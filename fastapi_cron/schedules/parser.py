@@ -32,15 +32,34 @@ _interval = lru_cache(maxsize=_CACHED)(Interval)
 
 def parse_schedule(text: str, timezone: str | tzinfo = "UTC") -> Schedule:
     """Read a cron expression, a nickname such as "@daily", or a phrase such as "every monday at 6am"."""
-    words, zone = clean("schedule", text), parse_zone(timezone)
+    _refuse_quartz_weekdays(text)
+    return parse_accepted_schedule(text, timezone)
+
+
+def parse_accepted_schedule(text: str, timezone: str | tzinfo = "UTC") -> Schedule:
+    """Read text that `parse_schedule` accepted once, perhaps in an earlier release that refused less."""
+    words = clean("schedule", text)
+    zone = parse_zone(timezone)
     is_cron = _LOOKS_LIKE_CRON.match(words)
     try:
-        return _cron(words, zone) if is_cron else _worded(words, zone)
+        return _cron(words, zone) if is_cron else _from_phrase(words, zone)
     except ScheduleError as reason:
         raise refusal("cron expression" if is_cron else "schedule", text, reason) from None
 
 
-def _worded(words: str, zone: ZoneInfo) -> Schedule:
+def _refuse_quartz_weekdays(text: str) -> None:
+    """Quartz and Spring both write six fields with a "?", but disagree by a day about weekday numbers."""
+    fields = clean("schedule", text).split()
+    if len(fields) >= 6 and fields[3] == "?" and re.search(r"(?:^|[-,])[0-9]", fields[5]):
+        raise refusal(
+            "cron expression",
+            text,
+            'with six fields and "?", a weekday number has two meanings: Monday is 2 in Quartz, but 1 in Spring and '
+            "Unix cron. Write the weekdays' names instead, such as MON-FRI, FRI#3 or FRIL.",
+        )
+
+
+def _from_phrase(words: str, zone: ZoneInfo) -> Schedule:
     meaning = _meaning(words)
     if isinstance(meaning, str):
         return _cron(meaning.lower(), zone)
