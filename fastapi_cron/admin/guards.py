@@ -68,19 +68,18 @@ Registry = Annotated[SchedulerRegistry, Depends()]
 
 async def refuse_other_origins(request: Request) -> None:
     """Refuse a write that a browser sent for a page on another origin, whatever CORS allows."""
-    headers = request.headers
-    if site := headers.get("sec-fetch-site"):
-        allowed = site == "same-origin"
-    elif origin := headers.get("origin"):
-        # Browsers send no Sec-Fetch-Site over plain HTTP. If a proxy has also rewritten Host, the dashboard shows
-        # that it is at home by repeating, in a header, a cookie that it has set.
-        proof = headers.get("x-fastapi-cron-proof")
-        at_home = bool(proof) and proof == request.cookies.get("fastapi_cron_proof")
-        allowed = at_home or origin.partition("://")[2] == headers.get("host")
-    else:
-        allowed = True
-    if not allowed:
-        raise _refusal(403, "A page on another origin may not change the scheduler. Use the dashboard, or a script.")
+    reason = "A page on another origin may not change the scheduler."
+    if site := request.headers.get("sec-fetch-site"):
+        if site != "same-origin":
+            raise _refusal(403, f"{reason} Use the dashboard, or a script.")
+    elif origin := request.headers.get("origin"):  # Over plain HTTP, browsers send no Sec-Fetch-Site.
+        host = request.headers.get("host", "")
+        if origin.partition("://")[2].lower() != host.lower():
+            raise _refusal(
+                403,
+                f"{reason} The request came from {origin}, but its Host header is {host}. If this is the dashboard "
+                "behind a proxy, have the proxy pass the Host header on, with its port, or use HTTPS.",
+            )
 
 
 def _refusal(code: int, reason: object) -> HTTPException:

@@ -109,13 +109,12 @@ async def test_public_router_quotes_no_argument_result_or_error(serve, world):
         ({}, True),
         ({"origin": "http://shop.test"}, True),
         ({"origin": "https://outside.test", "sec-fetch-site": "same-origin"}, True),
-        ({"origin": "http://outside.test", "x-fastapi-cron-proof": "1", "cookie": "fastapi_cron_proof=1"}, True),
+        ({"origin": "http://outside.test", "x-fastapi-cron-proof": "1", "cookie": "fastapi_cron_proof=1"}, False),
         ({"origin": "http://evil.test"}, False),
         ({"origin": "http://shop.test:81"}, False),
         ({"origin": "null"}, False),
         ({"origin": "http://evil.test", "x-forwarded-host": "evil.test"}, False),
-        ({"origin": "http://evil.test", "x-fastapi-cron-proof": "1"}, False),
-        ({"origin": "http://evil.test", "x-fastapi-cron-proof": "", "cookie": "fastapi_cron_proof="}, False),
+        ({"origin": "http://shop.test", "host": "Shop.test"}, True),
         ({"origin": "http://shop.test", "sec-fetch-site": "cross-site"}, False),
         ({"sec-fetch-site": "same-site"}, False),
     ],
@@ -124,6 +123,11 @@ async def test_writes_are_refused_to_other_origins(api, headers, allowed):
     for route in WRITES:
         response = await ask(api, route, headers)
         assert response.is_success if allowed else response.status_code == 403, route
+
+
+async def test_the_owner_of_a_proxy_that_rewrites_host_is_told_to_pass_it_on(api):
+    response = await ask(api, "POST /queue/pause?name=mail", {"origin": "http://shop.test", "host": "upstream"})
+    assert "pass the Host header on" in response.json()["detail"]
 
 
 @pytest.mark.parametrize("public", [False, True])

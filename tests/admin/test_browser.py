@@ -133,8 +133,10 @@ def test_public_view_has_no_actions_and_no_arguments(site, visit):
     expect(page.locator("main button")).to_have_count(0)
 
 
-@pytest.mark.parametrize(("home", "other"), [("127.0.0.1", "localhost"), ("shop.test", "other.test")])
-def test_only_the_dashboard_writes_despite_open_cors_and_a_rewritten_host(site, visit, home, other):
+@pytest.mark.parametrize(
+    ("home", "other"), [("127.0.0.1", "localhost"), ("shop.test", "other.test"), ("shop.test", "blog.shop.test")]
+)
+def test_only_the_dashboard_writes_despite_open_cors(site, visit, home, other):
     dashboard = f"{site.url.replace('127.0.0.1', home)}/cron/"
     page = visit(f"{dashboard}#/queues", refusals=True)
     row = page.get_by_role("row").filter(has_text="mail")
@@ -142,9 +144,11 @@ def test_only_the_dashboard_writes_despite_open_cors_and_a_rewritten_host(site, 
     row.get_by_role("button", name="Resume").click()
     expect(row).to_contain_text("Active")
     page.goto(f"{site.url.replace('127.0.0.1', other)}/elsewhere")
-    forge = """async url => {
-        document.cookie = "fastapi_cron_proof=1";
+    # A subdomain can set cookies for its parent, so no cookie proves where a request comes from.
+    write = """async url => {
+        document.cookie = "fastapi_cron_proof=1; domain=shop.test; path=/cron/api";
         const options = {method: "POST", credentials: "include", headers: {"x-fastapi-cron-proof": "1"}};
         return (await fetch(url, options)).status;
     }"""
-    assert page.evaluate(forge, f"{dashboard}api/queue/pause?name=mail") == 403
+    page.context.clear_cookies()
+    assert page.evaluate(write, f"{dashboard}api/queue/pause?name=mail") == 403

@@ -54,14 +54,8 @@ def create():
     app.post("/cut")(line.cut)
     app.post("/mend")(line.mend)
     app.get("/elsewhere", response_class=HTMLResponse)(lambda: "<link rel=icon href=data:,>Another site")
-    # The worst that apps commonly do: CORS that lets anyone in, and a proxy that rewrites Host.
+    # The worst that apps commonly do: CORS that lets anyone in.
     app.add_middleware(
         CORSMiddleware, allow_origin_regex=".*", allow_credentials=True, allow_methods=["*"], allow_headers=["*"]
     )
-
-    async def behind_a_proxy(scope, receive, send):
-        if scope["type"] == "http":
-            scope["headers"] = [(name, b"upstream" if name == b"host" else value) for name, value in scope["headers"]]
-        await app(scope, receive, send)
-
-    return behind_a_proxy
+    return app

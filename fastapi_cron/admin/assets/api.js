@@ -42,16 +42,7 @@ export function get(path, params) {
   return call(path, params);
 }
 
-/** The server reads this cookie where it cannot otherwise tell that a write comes from its own page. */
-function proof() {
-  const token = document.cookie.match(/(?:^|; )fastapi_cron_proof=([\d-]+)/)?.[1];
-  if (token) return token;
-  const fresh = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  document.cookie = `fastapi_cron_proof=${fresh}; path=${location.pathname}; samesite=strict`;
-  return fresh;
-}
-
 export function send(method, path, params, body) {
-  const headers = { "content-type": "application/json", "x-fastapi-cron-proof": proof() };
+  const headers = { "content-type": "application/json" };
   return call(path, params, { method, headers, body: JSON.stringify(body) });
 }
