@@ -1,6 +1,7 @@
 """The app, and the few lines that give it a scheduler."""
 
 import logging
+import os
 
 from fastapi import Depends, FastAPI
 
@@ -15,7 +16,10 @@ from fastapi_cron import ScheduleModule
 
 logging.basicConfig(level=logging.INFO, format="%(levelname)s:     [%(process)d] %(message)s")
 
-scheduler = ScheduleModule(services=[Carts, Mail, PriceCache, Reports], lifespan=lifespan)
+# Naming the SQLite file lets the example start on Kubernetes and similar platforms, which refuse the default store.
+# An app with several replicas needs the URL of a database server here.
+store = os.environ.get("FASTAPI_CRON_STORE", "sqlite:///.fastapi_cron/jobs.db")
+scheduler = ScheduleModule(services=[Carts, Mail, PriceCache, Reports], lifespan=lifespan, store=store)
 
 app = FastAPI(title="Shop", lifespan=scheduler)
 app.include_router(routes.router)

@@ -3,22 +3,23 @@ import uuid
 
 import pytest
 
+from fastapi_cron._app.store_choice import PLATFORMS
 from tests.servers import shared_servers
 from tests.support import a_world
 
 collect_ignore = ["install"]  # These need a package index. `make installs` runs them.
 
 
+def pytest_configure():
+    """The developer's settings, and the platform that CI runs on, reach neither the tests nor their processes."""
+    for name in list(os.environ):
+        if name.startswith("FASTAPI_CRON_") or name in PLATFORMS:
+            del os.environ[name]
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
-
-
-@pytest.fixture(autouse=True)
-def _clean_environment(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("FASTAPI_CRON_"):
-            monkeypatch.delenv(name)
 
 
 @pytest.fixture

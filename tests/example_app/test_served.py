@@ -6,8 +6,8 @@ from tests.serving import uvicorn
 from tests.support import wait_until
 
 
-def test_it_works_from_the_first_start(tmp_path):
-    with uvicorn("example_app:app", tmp_path, workers=2) as server:
+def test_it_works_from_the_first_start_even_in_a_pod(tmp_path):
+    with uvicorn("example_app:app", tmp_path, workers=2, env={"KUBERNETES_SERVICE_HOST": "127.0.0.1"}) as server:
         wait_until(lambda: "Abandoned carts expired" in server.log)
         assert set(server.get("/").json()["next"]) == {"expire-carts", "refresh-prices", "sales-report"}
         server.post("/orders", json={"email": "a@example.com", "product": "mug"}).raise_for_status()
