@@ -2,12 +2,13 @@ import os
 import subprocess
 import sys
 
-SUITE = """
 import pytest
-from fastapi import FastAPI
+
+APP = """
+import os
+from fastapi import Depends, FastAPI
 from fastapi.testclient import TestClient
 from fastapi_cron import ScheduleModule, SchedulerRegistry, task
-from fastapi import Depends
 
 @task
 async def job(): ...
@@ -22,6 +23,18 @@ def make(**options):
 
     return TestClient(app)
 
+def enqueue(**options):
+    with make(**options) as client:
+        return client.post("/").json()
+
+URL_READ_AT_IMPORT = os.environ.get("FASTAPI_CRON_STORE")
+"""
+
+ISOLATED = """
+import subprocess, sys
+import pytest
+from shop import *
+
 @pytest.fixture(scope="session", autouse=True)
 def early():
     with make():
@@ -29,21 +42,52 @@ def early():
 
 @pytest.mark.parametrize("again", [1, 2])
 def test_each_test_has_one_fresh_store(again):
-    for queued in (1, 2):
-        with make() as client:
-            assert client.post("/").json() == queued
+    assert [enqueue(), enqueue()] == [1, 2]
 
-def test_a_configured_store_is_kept():
-    with make(store="sqlite:///own.db") as client:
-        client.post("/")
+def test_an_app_that_reads_the_variable_itself_is_isolated():
+    assert [enqueue(store=URL_READ_AT_IMPORT), enqueue(store=os.environ.get("FASTAPI_CRON_STORE"))] == [1, 2]
+
+def test_a_store_in_code_is_kept():
+    enqueue(store="sqlite:///code.db")
+
+def test_a_store_that_a_test_sets_is_kept(monkeypatch):
+    monkeypatch.setenv("FASTAPI_CRON_STORE", "sqlite:///fixture.db")
+    enqueue()
+
+def test_another_process_starts_on_a_store_of_its_own(tmp_path):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([os.getcwd(), *sys.path])}
+    subprocess.run([sys.executable, "-c", "import shop; shop.enqueue()"], cwd=tmp_path, env=environment, check=True)
+"""
+
+ASKING = """
+import pytest
+from shop import *
+
+@pytest.mark.fastapi_cron_real_store
+@pytest.mark.parametrize("queued", [1, 2])
+def test_marked_tests_share_the_exported_store(queued):
+    assert enqueue() == queued
+
+def test_the_next_test_is_isolated_again():
+    assert enqueue() == 1
 """
 
 
-def test_only_the_default_store_becomes_a_fresh_one_in_memory(tmp_path):
-    (tmp_path / "test_app.py").write_text(SUITE)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "fastapi_cron.pytest_plugin"]
-    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout + done.stderr
-    assert (tmp_path / "own.db").exists()
-    assert not (tmp_path / ".fastapi_cron").exists()
+def run_pytest(folder, suite, variables):
+    (folder / "shop.py").write_text(APP)
+    (folder / "test_shop.py").write_text(suite)
+    command = [sys.executable, "-m", "pytest", "-q", "--strict-markers", "-p", "fastapi_cron.pytest_plugin"]
+    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **variables}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*.db"))
+
+
+@pytest.mark.parametrize("variable", ["NOTHING", "FASTAPI_CRON_STORE", "KUBERNETES_SERVICE_HOST"])
+def test_only_stores_that_the_tests_chose_are_used(tmp_path, variable):
+    stores = run_pytest(tmp_path, ISOLATED, {variable: f"sqlite:///{tmp_path}/production.db"})
+    assert stores == ["code.db", "fixture.db"]
+
+
+def test_a_marker_asks_for_the_exported_store(tmp_path):
+    assert run_pytest(tmp_path, ASKING, {"FASTAPI_CRON_STORE": "sqlite:///staging.db"}) == ["staging.db"]
