@@ -26,7 +26,7 @@ from fastapi_cron._jobs.options import (
 from fastapi_cron._jobs.spec import ScheduleSpec
 from fastapi_cron._util.clock import SECOND
 from fastapi_cron._util.log import logger
-from fastapi_cron._util.text import check_name, suggest
+from fastapi_cron._util.text import check_name, split_queues, suggest, unquote
 from fastapi_cron.coordinators import RunCoordinator
 from fastapi_cron.schedules import Duration
 from fastapi_cron.schedules.milliseconds import to_milliseconds
@@ -125,14 +125,10 @@ class Settings(Workplace):
 
 
 def listed(value: object) -> object:
-    """A collection as a tuple, and a lone item as a tuple of one, so that it can be read at every startup."""
-    if value is None:
-        return None
-    return (
-        tuple(value)
-        if isinstance(value, Iterable) and not isinstance(value, str | Mapping | ScheduleSpec)
-        else (value,)
-    )
+    """A collection or a single item as a tuple, which can be read again at every startup. Text is left as it is."""
+    if value is None or isinstance(value, str):
+        return value
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, Mapping | ScheduleSpec) else (value,)
 
 
 def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
@@ -147,28 +143,51 @@ def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
 
 
 def _read_environment(given: Mapping[str, Any], faults: list[str]) -> dict[str, Any]:
-    """The options that variables set and arguments do not. A slip that would split the fleet is a fault."""
+    """The options that variables set and arguments do not. A mistake that would split the fleet is a fault."""
     checked = {}
     has_store = given.get("store") is not None or f"{PREFIX}STORE" in os.environ
     for variable, value in os.environ.items():
-        name, text = variable.removeprefix(PREFIX).lower(), value.strip()
-        if not variable.startswith(PREFIX) or given.get(name) is not None:
+        name = variable.upper().removeprefix(PREFIX).lower()
+        if not variable.upper().startswith(PREFIX) or given.get(name) is not None:
             continue
+        text = unquote(value)
         if not text:
             if name in ("store", "namespace"):
                 faults.append(f"{variable} is empty. Give it a value, or unset it to use the default {name}.")
-        elif name in _FROM_TEXT:
+        elif name in _FROM_TEXT and variable.startswith(PREFIX):
             try:
+                _refuse_leftover_syntax(name, value)
                 checked[name] = _CHECKS[name](_FROM_TEXT[name](text))
             except ValueError as error:
                 faults.append(f"{variable}: {error}")
+        elif name in _FROM_TEXT and variable.upper() not in os.environ:
+            faults.append(f"{variable} is not read, as names are in upper case. Rename it to {variable.upper()}.")
         elif not has_store and re.match(rf"(?i)({'|'.join(['sqlite', *SCHEMES])})(\+\w+)?://", text):
             faults.append(f"{variable} holds a store's URL, but is not a setting. Rename it to {PREFIX}STORE.")
         else:
-            # Not a fault: Kubernetes sets variables like these for a service named fastapi-cron.
+            # This is not a fault, because Kubernetes sets variables like these for a service named fastapi-cron.
             hint = suggest(variable, (PREFIX + known.upper() for known in _FROM_TEXT))
             logger.warning("%s is not a setting, and is ignored.%s", variable, hint)
     return checked
+
+
+def _refuse_leftover_syntax(name: str, value: str) -> None:
+    """Refuse what a shell or a dotenv loader would have removed. The value is not shown, as it may hold a password."""
+    if re.search(r"\$\{\w+\}|\$\(\w+\)", value):
+        raise ValueError("it refers to another variable, which was not expanded. Set that one, or write its value.")
+    if re.search(r"\s#", value):
+        raise ValueError("it ends in a comment. Move the comment to a line of its own.")
+    if name == "namespace" and unquote(value) != value.strip():
+        # Dropping them silently would move a running fleet away from the runs that it has stored.
+        raise ValueError("its quotes would become part of the name. Remove them.")
+
+
+def _items(value: Iterable[object]) -> tuple[object, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _queues(value: Iterable[object]) -> frozenset[str]:
+    return frozenset(map(check_name, split_queues(value) if isinstance(value, str) else value))
 
 
 def _store(value: object) -> object:
@@ -197,7 +216,7 @@ def _dependency(value: object) -> Need:
 
 def _variables(values: Sequence[object]) -> Sequence[object]:
     names: dict[str, object] = {}
-    for value in values:
+    for value in _items(values):
         if not isinstance(value, ContextVar):
             raise expected("ContextVar objects", value)
         if names.setdefault(value.name, value) is not value:
@@ -215,8 +234,10 @@ def _concurrency(value: object) -> int | dict[str, int]:
 def _memory(value: object) -> int:
     if sys.platform == "win32":
         raise ValueError("it is not available on Windows. Use max_runs_per_process.")
+    if isinstance(value, str):
+        value = re.sub(r"(?i)i$", "iB", value.strip())  # Kubernetes writes 512Mi.
     try:
-        size = int(TypeAdapter(ByteSize).validate_python(value.strip() if isinstance(value, str) else value))
+        size = int(TypeAdapter(ByteSize).validate_python(value))
     except ValidationError:
         size = 0
     if size < 1_000_000:  # A number that small was meant as megabytes.
@@ -237,21 +258,21 @@ def _parsed(kind: type) -> Callable[[str], object]:
 
 
 _CHECKS: dict[str, options.Check] = {
-    "services": optional(tuple, ()),
+    "services": optional(_items, ()),
     "lifespan": optional(options.function),
     "store": optional(_store),
     "namespace": check_name,
     "coordinator": optional(options.coordinator),
     "timezone": options.zone,
-    "schedules": optional(tuple, ()),
+    "schedules": optional(_items, ()),
     "defaults": optional(_defaults, {}),
-    "dependencies": optional(lambda values: tuple(map(_dependency, values)), ()),
+    "dependencies": optional(lambda values: tuple(map(_dependency, _items(values))), ()),
     "propagate": optional(_variables, ()),
     "cron_jobs": options.flag,
     "intervals": options.flag,
     "timeouts": options.flag,
     "work": options.flag,
-    "queues": optional(lambda names: frozenset(map(check_name, names))),
+    "queues": optional(_queues),
     "concurrency": _concurrency,
     "processes": options.whole(1),
     "max_runs_per_process": optional(options.whole(1)),
@@ -263,9 +284,8 @@ _CHECKS: dict[str, options.Check] = {
 }
 
 _FROM_TEXT: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(("store", "namespace", "timezone", "max_process_memory"), str),
+    **dict.fromkeys(("store", "namespace", "timezone", "queues", "max_process_memory"), str),
     **dict.fromkeys(("cron_jobs", "intervals", "timeouts", "work"), _parsed(bool)),
     **dict.fromkeys(("concurrency", "processes", "max_runs_per_process"), _parsed(int)),
     **dict.fromkeys(("lease", "poll_interval", "shutdown_timeout"), _parsed(float)),
-    "queues": lambda text: [name.strip() for name in text.split(",") if name.strip()],
 }

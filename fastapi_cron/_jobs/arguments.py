@@ -1,7 +1,7 @@
 """Converts a job's arguments and result to JSON and back, through the job's annotations."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, time
 from functools import cached_property
 from inspect import Parameter
 from typing import Any, cast
@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from fastapi_cron._jobs.fingerprints import fingerprint
 from fastapi_cron._jobs.time_zones import add_zones, attributes_of, may_hold_zones, read_with_zones
-from fastapi_cron._util.text import clip, printable, suggest
+from fastapi_cron._util.text import UNQUOTED_TIME, clip, printable, suggest
 from fastapi_cron.errors import ArgumentError
 
 MAX_SIZE = 1024 * 1024
@@ -81,6 +81,8 @@ class Arguments:
                 f"argument {min(refused)!r} cannot travel as JSON. Leave it out, or take an id instead."
             )
         valid = self._codec.validate(kwargs)
+        if coerce:
+            _refuse_numbers_read_as_times(kwargs, valid)
         return self._codec.write(valid, expected=valid if coerce else kwargs)
 
     def decode(self, text: str) -> dict[str, Any]:
@@ -212,6 +214,17 @@ def _fits_json(annotation: Any) -> bool:
     return True
 
 
+def _refuse_numbers_read_as_times(given: Mapping[str, Any], valid: Mapping[str, Any]) -> None:
+    """Pydantic reads 1020 or "20270304" as seconds since midnight or since 1970, which nobody means."""
+    for name, value in valid.items():
+        suspect = isinstance(value, time) or (isinstance(value, datetime) and value.year == 1970)
+        if suspect and str(given[name]).strip().isdigit():
+            raise ArgumentError(
+                f"{name}: the number {given[name]} would be read as {value}. "
+                f'Use the form "17:00" or "2027-03-04". {UNQUOTED_TIME}'
+            )
+
+
 def _not_json(cause: object) -> ArgumentError:
     # Pydantic's writer and its reader each report depth in their own words, and neither has an error type for it.
     if "depth exceeded" in str(cause) or "recursion limit" in str(cause):
@@ -262,7 +275,7 @@ def explain(error: ValidationError) -> str:
         ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")]))
         for each in error.errors()[:5]
     )
-    return printable(clip("; ".join(problems), 1000)) + "."
+    return printable(clip("; ".join(problems), 1000)).removesuffix(".") + "."
 
 
 def json_object(text: str) -> dict[str, Any] | None:

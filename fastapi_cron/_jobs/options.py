@@ -3,13 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from fastapi import params
 
 from fastapi_cron._util.clock import MINUTE
-from fastapi_cron._util.text import check_name, clip, printable, suggest
+from fastapi_cron._util.text import UNQUOTED_TIME, check_name, clip, printable, suggest
 from fastapi_cron.coordinators import RunCoordinator
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.schedules import Duration, ScheduleError, parse_instant, parse_zone
@@ -134,10 +134,28 @@ def period(value: Duration) -> int:
     return positive(value)
 
 
-def instant(value: datetime | str) -> str:
+def instant(value: object) -> str:
     """Check an instant, and return text that means the same."""
-    moment = parse_instant(value)
-    return moment.astimezone(UTC).isoformat() if isinstance(value, datetime) else " ".join(value.lower().split())
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ScheduleError(
+                f'datetime "{value}" has no time zone. Give it one, such as tzinfo=datetime.UTC; or write it as text, '
+                "in quotes, to have it read in the schedule's zone."
+            )
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, date | time):  # YAML and TOML make these from text without quotes.
+        value = value.isoformat()
+    text = require_text(value)
+    parse_instant(text)
+    return " ".join(text.lower().split())
+
+
+def require_text(value: object) -> str:
+    """Check that a time or a schedule is text, and explain how it may have become a number."""
+    if not isinstance(value, str):
+        hint = f" {UNQUOTED_TIME}" if isinstance(value, int | float) else ""
+        raise ScheduleError(f"{expected('text', value)}{hint}")
+    return value
 
 
 def zone(value: str | tzinfo) -> str:
@@ -189,7 +207,8 @@ def _exceptions(value: Any) -> tuple[type[BaseException], ...]:
 
 
 def _rate(value: object) -> Rate:
-    match = re.fullmatch(r"(?i)\s*(\d[\d,_]{0,11})\s*(?:/|(?:per|every|an?)\s)\s*(.{1,100})", str(value))
+    count = r"\d{1,3}(?:,\d{3}){1,3}|\d[\d_]{0,11}"
+    match = re.fullmatch(rf"(?i)\s*({count})\s*(?:/|(?:per|every|an?)\s)\s*(.{{1,100}})", str(value))
     if not match:
         raise expected('text such as "100/minute" or "5 per 10s"', value)
     return Rate(whole(1)(int(re.sub("[,_]", "", match[1]))), period(match[2]))

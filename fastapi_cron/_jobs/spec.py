@@ -1,11 +1,13 @@
 """Schedules that come from settings."""
 
+import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from fastapi_cron._jobs import options
 from fastapi_cron._jobs.rule import Kind, write_expression
 from fastapi_cron.schedules import ScheduleError
 
@@ -25,6 +27,33 @@ class ScheduleSpec(BaseModel):
     at: str | datetime | None = None
     kwargs: dict[str, Any] = Field(default_factory=dict)
     timezone: Any = None
+
+    @field_validator("cron", mode="before")
+    @classmethod
+    def _check_cron(cls, value: object) -> object:
+        return None if value is None else options.require_text(value)
+
+    @field_validator("every", mode="before")
+    @classmethod
+    def _check_every(cls, value: object) -> object:
+        if isinstance(value, str | time) and re.fullmatch(r"\s*\d+(:\d+)+\s*", str(value)):
+            raise ValueError(
+                f'"{value}" may be a duration or a time of day. Write it like "5 minutes" or "every day at 00:05"'
+            )
+        if isinstance(value, bool):  # Pydantic would take it for one second.
+            raise ValueError('expected a duration or a phrase such as "5 minutes", not bool')
+        return value
+
+    @field_validator("at", mode="before")
+    @classmethod
+    def _check_at(cls, value: object) -> object:
+        # Pydantic would take a number for seconds since 1970.
+        return value if isinstance(value, str | datetime | None) else options.instant(value)
+
+    @field_validator("kwargs", mode="before")
+    @classmethod
+    def _allow_empty_kwargs(cls, value: object) -> object:
+        return {} if value is None else value
 
     @model_validator(mode="after")
     def _has_one_timing(self) -> Self:

@@ -1,12 +1,15 @@
 """Checks and conversions for the text that users hand over."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import TypeGuard
 
 MAX_NAME = 200
+UNQUOTED_TIME = "Write a time or a date in quotes: without them, YAML reads 17:00 as the number 1020."
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -24,6 +27,31 @@ def check_name(value: object) -> str:
 def is_name(value: object) -> TypeGuard[str]:
     """Whether a job could have this name. One that could not need not be looked up."""
     return isinstance(value, str) and 0 < len(value) <= MAX_NAME and not _UNSTORABLE.search(value)
+
+
+def unquote(text: str) -> str:
+    """Remove the spaces and one pair of quotes around text. Docker and Kubernetes pass quotes on as they were typed."""
+    text = text.strip()
+    return text[1:-1].strip() if re.fullmatch(r"\"[^\"]*\"|'[^']*'", text) else text
+
+
+def split_queues(text: str) -> list[str]:
+    """Read queue names that are separated by commas or written as a list. Raises `ValueError` if in doubt."""
+    text = unquote(text)
+    if text.startswith("[") and text.endswith("]"):
+        with suppress(ValueError, RecursionError):
+            if names := [check_name(name) for name in json.loads(text)]:
+                return names
+        text = text[1:-1]  # YAML and Python write lists that are not JSON, and a shell removes JSON's quotes.
+    names = [name for part in re.split("[,\n]", text) if (name := unquote(part))]
+    if not names:
+        raise ValueError("name a queue, or leave it out to work on all.")
+    if odd := [name for name in names if re.search(r"""(?i)[][(){}\s;|*"']|^(all|none|null)$""", name)]:
+        raise ValueError(
+            f"{clip(repr(odd[0]), 80)} does not look like one queue's name. Separate names with commas, as in "
+            'default,mail, or leave the setting out to work on all. If it is a name, write a JSON list: ["bulk mail"].'
+        )
+    return names
 
 
 def clip(text: str, limit: int) -> str:

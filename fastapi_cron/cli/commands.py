@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fastapi_cron._util.text import clip, split_queues
 from fastapi_cron.cli.exits import reporting
 from fastapi_cron.cli.output import Answer, cell, paragraphs, table
 from fastapi_cron.schedules import describe_duration, describe_schedule, parse_duration, parse_instant, parse_schedule
@@ -42,8 +43,8 @@ def _arguments(_: click.Context, __: click.Parameter, words: Sequence[str]) -> d
             raise click.BadParameter(f"{word!r}: write each argument once, as NAME=TEXT or NAME:=JSON.")
         try:
             arguments[name] = json.loads(text) if key.endswith(":") else text
-        except ValueError as error:
-            raise click.BadParameter(f"{word!r} is not JSON: {error}. For text, write NAME=TEXT.") from None
+        except (ValueError, RecursionError) as error:
+            raise click.BadParameter(f"{clip(word, 200)!r} is not JSON: {error}. For text, write NAME=TEXT.") from None
     return arguments
 
 
@@ -111,9 +112,10 @@ def worker(target: "Target", queues: Sequence[str], probe_file: Path | None, log
     """Run jobs, with the app's lifespan and no HTTP."""
     from fastapi_cron.cli.worker import work
 
-    names = [name for part in ",".join(queues).split(",") if (name := part.strip())]
-    if queues and not names:
-        raise click.BadParameter("name a queue, or leave it out to work on all.", param_hint="--queues")
+    try:
+        names = [name for text in queues for name in split_queues(text)]
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--queues") from None
     with reporting():
         work(target, names, probe_file, log_level)
 
