@@ -37,7 +37,7 @@ async def list_nodes(registry: Registry) -> list[NodeInfo]:
 
 @reads.get("/health", responses={503: {"model": Health | Refusal}})
 async def get_health(registry: Registry, public: Public, response: Response) -> Health:
-    """How the scheduler is doing. Unless it is `ok`, the status is 503."""
+    """How the scheduler is doing. The status is 503 unless it is `ok`; `problems` do not change the status."""
     health = await registry.health()
     response.status_code = 200 if health.ok else 503
     return shown_health(health, public=public)

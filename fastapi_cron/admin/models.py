@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 RECENT_RUNS = 20
 STORE_DOWN = "The store is not answering. The server's log has the cause."
+HIDDEN_PROBLEM = "The details of this problem are not public. The server's log has them."
 
 
 class Model(BaseModel):
@@ -188,8 +189,10 @@ class JobDetail(JobSummary):
 
 
 def shown_health(health: Health, *, public: bool) -> Health:
-    """A probe as it may be shown."""
-    return replace(health, error=STORE_DOWN) if public and health.error else health
+    """The health report for a router. A public one hides the texts, which may name the store's address."""
+    if not public:
+        return health
+    return replace(health, error=health.error and STORE_DOWN, problems=[HIDDEN_PROBLEM] * len(health.problems))
 
 
 def describe_job(job: JobHandle) -> str | None:

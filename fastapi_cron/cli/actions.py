@@ -158,13 +158,16 @@ async def purge(
 
 @_connected
 async def health(registry: SchedulerRegistry) -> Answer:
-    """Judge the fleet, where `registry.health()` judges one node."""
-    probe, nodes, queues = await registry.health(), await registry.nodes(), await registry.queues()
+    """Report on the whole fleet. Any problem makes the command fail."""
+    probe = await registry.health()
+    nodes = await registry.nodes()
+    queues = await registry.queues()
     problems = [probe.error] if probe.error else []
     if not nodes:
         problems.append("No node is running.")
     elif probe.unknown_jobs:
         problems.append(f"No live node can take the runs of: {', '.join(probe.unknown_jobs)}.")
+    problems += probe.problems
     data = {key: value for key, value in asdict(probe).items() if key not in ("alive", "node", "running", "error")}
     data |= {"ok": not problems, "problems": problems, "nodes": nodes, "queues": queues}
     return Answer(data, views.health(probe, problems, nodes, queues), Exit.FAILED if problems else 0)

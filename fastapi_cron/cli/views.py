@@ -5,7 +5,7 @@ from textwrap import indent
 
 from fastapi_cron._util.text import clip
 from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
-from fastapi_cron.cli.output import fields, lines, paragraphs, table
+from fastapi_cron.cli.output import cell, fields, lines, paragraphs, table
 from fastapi_cron.registry import Health, NodeInfo, QueueInfo
 
 
@@ -51,8 +51,7 @@ def health(model: Health, problems: list[str], nodes: Sequence[NodeInfo], queues
     """The verdict, then the nodes and the queues."""
     node_rows = ((node.id, node.seen_at, node.running, _queues(node)) for node in nodes)
     return paragraphs(
-        table((), ([problem] for problem in problems))
-        or f"Healthy. This host's clock is {model.clock_skew:+.3f} s from the store's.",
+        "\n".join(map(cell, problems)) or f"Healthy. This host's clock is {model.clock_skew:+.3f} s from the store's.",
         table(["node", "seen", "running", "queues"], node_rows),
         table(["queue", "paused", "queued", "running", "failed", "next due"], map(_queue_row, queues)),
     )

@@ -95,4 +95,6 @@ async def _fleet_metrics(registry: SchedulerRegistry) -> list[Metric]:
         age.add_metric([queue.name], max((now - (queue.next_due_at or now)).total_seconds(), 0))
         paused.add_metric([queue.name], queue.paused)
     nodes = GaugeMetricFamily("fastapi_cron_nodes", "Live nodes.", len(await registry.nodes()))
-    return [_store_up(True), nodes, runs, age, paused]
+    words = "Things that keep work from being done. `fastapi-cron health` names them."
+    problems = GaugeMetricFamily("fastapi_cron_problems", words, len((await registry.health()).problems))
+    return [_store_up(True), problems, nodes, runs, age, paused]

@@ -1,6 +1,7 @@
 """Jobs for the router's tests, and an app that can be put into states that the example cannot."""
 
 import asyncio
+import os
 from datetime import date
 
 from fastapi import Depends, FastAPI
@@ -9,6 +10,7 @@ from fastapi.responses import HTMLResponse
 
 from fastapi_cron import INJECTED, JobContext, ScheduleModule, cron, interval, task
 from fastapi_cron.stores import MemoryStore
+from fastapi_cron.telemetry.prometheus import metrics_endpoint
 from tests.support import Switchboard
 
 
@@ -40,6 +42,27 @@ async def linger():
 
 
 SERVICES = [nightly, hourly, greet, fail, linger]
+
+
+class TroubledStore(MemoryStore):
+    """A store that reports the problems that it is given."""
+
+    def __init__(self, *problems):
+        super().__init__()
+        self._problems = list(problems)
+
+    def problems(self):
+        return self._problems
+
+
+def troubled():
+    """An app whose store has the problems in the PROBLEMS variable, one on each line."""
+    module = ScheduleModule(services=SERVICES, store=TroubledStore(*os.environ["PROBLEMS"].splitlines()))
+    app = FastAPI(lifespan=module)
+    app.include_router(module.router([Depends(lambda: None)]), prefix="/cron")
+    app.include_router(module.router(public=True), prefix="/status")
+    app.add_route("/metrics", metrics_endpoint(module))
+    return app
 
 
 def create():

@@ -1,6 +1,7 @@
 """Apps for the command to load. Their store comes from the environment."""
 
 import asyncio
+import os
 from contextlib import asynccontextmanager
 from datetime import date
 from pathlib import Path
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request
 from starlette.middleware.gzip import GZipMiddleware
 
 from fastapi_cron import INJECTED, JobContext, ScheduleModule, cron, interval, task
+from fastapi_cron.stores import SQLiteStore
 
 STEERING = "evil\x1b[2J\nname"
 
@@ -75,6 +77,17 @@ def misconfigured():
 
 def from_settings():
     return FastAPI(lifespan=make_module(schedules=[{"job": "yearly", "cron": "* * * * *", "name": "a b's *"}]))
+
+
+class TroubledStore(SQLiteStore):
+    def problems(self):
+        return [f"The job {STEERING} is stuck. Cancel it."]
+
+
+def troubled():
+    return FastAPI(
+        lifespan=make_module(store=TroubledStore(os.environ["FASTAPI_CRON_STORE"].removeprefix("sqlite:///")))
+    )
 
 
 def injected_store():

@@ -176,6 +176,20 @@ def test_health_lists_nodes_and_queues(fleet):
     assert health["nodes"][0]["id"] in cli("health", APP).stdout
 
 
+def test_health_fails_on_a_problem_and_prints_it_escaped(fleet):
+    result = cli("health", f"{APPS}:troubled", "--factory", code=1)
+    assert r"The job evil\x1b[2J\nname is stuck. Cancel it." in result.stdout.splitlines()
+
+
+def test_health_gives_scripts_the_problems(fleet):
+    health = data("health", f"{APPS}:troubled", "--factory", code=1)
+    assert health["problems"] == [f"The job {STEERING} is stuck. Cancel it."]
+
+
+def test_a_json_argument_that_is_nested_too_deep_is_refused(store):
+    assert "is not JSON" in cli("run", APP, "total", "numbers:=" + "[" * 100_000, code=2).stderr
+
+
 def test_a_terminal_gets_a_progress_bar(fleet, tmp_path):
     screen, terminal = pty.openpty()
     command = [*COMMAND, "run", APP, "hold", f"until={tmp_path}/go", "--wait", "--app-dir", ROOT]

@@ -25,10 +25,17 @@ export function alerts(health, error, stale) {
   }
   const unknown = health?.unknown_jobs ?? [];
   const more = unknown.length > MOST_NAMES ? ` and ${unknown.length - MOST_NAMES} more` : "";
+  const problems = health?.problems ?? [];
   const skew = Math.abs(health?.clock_skew ?? 0);
   return [
     stale && banner("bad", headline(error), error.message, old),
     health && !health.alive && banner("warn", "The node that answered is shutting down"),
+    problems.length > 0 &&
+      banner(
+        "warn",
+        problems.length === 1 ? "A problem needs attention" : `${problems.length} problems need attention`,
+        ...new Set(problems),
+      ),
     unknown.length > 0 &&
       banner(
         "warn",

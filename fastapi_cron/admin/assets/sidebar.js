@@ -12,12 +12,14 @@ function tool(name, label, onclick) {
   return h(`button.tool.${name}`, { onclick, title: label, "aria-label": label }, icon(name));
 }
 
+function status(health) {
+  if (!health) return ["cancelled", "Not connected"];
+  if (!health.ok) return ["failed", "Unhealthy"];
+  return health.problems.length ? ["failed", "Problems"] : ["succeeded", "Healthy"];
+}
+
 export function sidebar(current, health) {
-  const [tone, words] = !health
-    ? ["cancelled", "Not connected"]
-    : health.ok
-      ? ["succeeded", "Healthy"]
-      : ["failed", "Unhealthy"];
+  const [tone, words] = status(health);
   const link = (page) =>
     h("a", { href: href(page), "aria-current": page === current && "page" }, icon(page), capital(page));
   return [
