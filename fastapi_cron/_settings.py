@@ -66,6 +66,7 @@ class ModuleOptions(TypedDict, total=False):
 
 
 LISTS = ("services", "schedules", "dependencies", "propagate", "queues")
+"""The options that take a list."""
 
 
 def _usable_cpus() -> int:
@@ -73,7 +74,7 @@ def _usable_cpus() -> int:
 
 
 class Workplace:
-    """The base of whatever says which queues a node works on."""
+    """Base class for the settings of a node and for its description in the fleet, which both list its queues."""
 
     __slots__ = ()
     work: bool
@@ -86,7 +87,7 @@ class Workplace:
 
 @dataclass(frozen=True)
 class Settings(Workplace):
-    """Checked module options. Durations are in milliseconds."""
+    """The module's options, after they have been checked. Durations are in milliseconds."""
 
     services: Sequence[object] = ()
     lifespan: Lifespan[Any] | None = None
@@ -115,13 +116,13 @@ class Settings(Workplace):
     shutdown_timeout: int = 8 * SECOND
 
     def fires(self, kind: str) -> bool:
-        """Whether this kind of schedule is switched on."""
+        """Whether this node fires schedules of this kind."""
         return {"cron": self.cron_jobs, "interval": self.intervals, "timeout": self.timeouts}[kind]
 
     def slots(self, queue: str) -> int:
         """How many of this queue's enqueued runs the node executes at once."""
-        most = self.concurrency
-        return most if isinstance(most, int) else most.get(queue, DEFAULT_CONCURRENCY)
+        limits = self.concurrency
+        return limits if isinstance(limits, int) else limits.get(queue, DEFAULT_CONCURRENCY)
 
 
 def listed(value: object) -> object:
@@ -132,7 +133,7 @@ def listed(value: object) -> object:
 
 
 def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
-    """Check the options. A bad one takes its default, and adds a sentence to `faults`."""
+    """Check the options. An invalid option gets its default value, and adds a sentence to `faults`."""
     checked = check_options(given, faults, _CHECKS)
     checked |= _read_environment(given, faults)
     if "defaults" in checked:
@@ -227,7 +228,7 @@ def _variables(values: Sequence[object]) -> Sequence[object]:
 def _concurrency(value: object) -> int | dict[str, int]:
     check = options.whole(1)
     if isinstance(value, Mapping):
-        return {check_name(queue): check(most) for queue, most in value.items()}
+        return {check_name(queue): check(limit) for queue, limit in value.items()}
     return check(value)
 
 
@@ -246,7 +247,7 @@ def _memory(value: object) -> int:
 
 
 def _parsed(kind: type) -> Callable[[str], object]:
-    """Reads text as `kind` where it can. Other text is left for the option's own check."""
+    """A function that converts text to `kind`. It returns other text unchanged, for the option's check to refuse."""
 
     def parse(text: str) -> object:
         try:

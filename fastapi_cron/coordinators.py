@@ -1,4 +1,4 @@
-"""Gates in front of local timers, for fleets that bring their own lock."""
+"""Coordinators let a fleet use its own lock, rather than the store, to decide which node runs each fire."""
 
 import inspect
 import secrets
@@ -42,11 +42,12 @@ class RedisLockCoordinator:
 
     async def should_run(self, key: str, lease: timedelta, /) -> bool:
         """Whether this call was the first to mark the fire."""
-        marker, mine = MARKER_PREFIX + key, secrets.token_hex(16)
-        if await self._client.set(marker, mine, nx=True, px=lease + MARKER_LIFE):
+        marker = MARKER_PREFIX + key
+        token = secrets.token_hex(16)
+        if await self._client.set(marker, token, nx=True, px=lease + MARKER_LIFE):
             return True
-        # A client that sends the command again after a lost reply is refused by its own marker.
-        return await self._client.get(marker) in (mine, mine.encode())
+        # If the reply was lost, the client has sent SET again, and the marker that refused it is this call's own.
+        return await self._client.get(marker) in (token, token.encode())
 
     async def on_complete(self, key: str, /) -> None:
         """Keep the marker for an hour from now, however long the run took."""

@@ -34,7 +34,11 @@ def interval(duration: Duration, **options: Unpack[ScheduledJobOptions]) -> Call
 def timeout(
     duration: Duration | None = None, *, at: datetime | str | None = None, **options: Unpack[ScheduledJobOptions]
 ) -> Callable[[F], F]:
-    """Run once in each process, `duration` after its startup; or once ever in the fleet, `at` an instant."""
+    """Run once.
+
+    With a `duration`, the job runs in each process, that long after its startup. With `at`, it runs at that instant,
+    once in the whole fleet.
+    """
     if at is not None:
         fault = "" if duration is None else "give @timeout a duration or at=, not both."
         return _marker("timeout", at, options, at=True, fault=fault)
@@ -59,25 +63,24 @@ def task(function: F | None = None, /, **options: Unpack[JobOptions]) -> F | Cal
 def _marker(
     kind: Kind | None, when: object, options: Mapping[str, Any], *, at: bool = False, fault: str = ""
 ) -> Callable[[F], F]:
+    """Build a decorator. A `fault` is raised only when it is applied, so that the error can name the job."""
     if callable(when):
         example = "0 3 * * *" if kind == "cron" else "5 minutes"
         raise ConfigurationError(f'{default_name(when)}: @{kind} needs its schedule, as in @{kind}("{example}").')
     allowed = ALL_OPTIONS if kind else JOB_OPTIONS
 
     def decorate(function: F) -> F:
-        def subject() -> str:
-            return printable(str(options.get("name") or default_name(function)))
-
+        name = printable(str(options.get("name") or default_name(function)))
         if isinstance(function, type) or not callable(underlying(function)):
             raise ConfigurationError(f"@{kind or 'task'} goes on a function or a method, not on {function!r}.")
         if fault:
-            raise ConfigurationError(f"{subject()}: {fault}")
-        if not allowed.issuperset(options):
-            refuse_unknown(subject(), options, allowed)
+            raise ConfigurationError(f"{name}: {fault}")
+        if options.keys() - allowed:
+            refuse_unknown(name, options, allowed)
         try:
             expression = write_expression(kind, when, at=at) if kind else ""
         except ValueError as error:
-            raise ScheduleError(f"{subject()}: {error}") from None
+            raise ScheduleError(f"{name}: {error}") from None
         add_mark(function, Mark(kind, expression, options))
         return function
 

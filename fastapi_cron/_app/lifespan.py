@@ -11,8 +11,9 @@ from fastapi_cron.errors import SchedulerError
 
 @asynccontextmanager
 async def lifespan_of(app: ASGIApp, scope: Scope) -> AsyncIterator[None]:
-    """Start `app`, and shut it down afterwards. Its own exceptions come through. `scope` has at least `state`."""
-    inbox, outbox = asyncio.Queue[Message](), asyncio.Queue[Message | None]()
+    """Start `app`, and shut it down on exit. The app's exceptions propagate. `scope` must have a `state` key."""
+    inbox = asyncio.Queue[Message]()
+    outbox = asyncio.Queue[Message | None]()
 
     async def serve() -> None:
         try:

@@ -1,4 +1,4 @@
-"""Running a node inside an existing app's lifespan: it starts after all of that, and stops before any of it."""
+"""Runs a node inside an existing app's lifespan. The node starts last and stops first."""
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -15,30 +15,33 @@ from fastapi_cron.errors import NotRunningError
 
 
 class LifespanMiddleware:
-    """Passes requests straight through."""
+    """What `module.install` adds to an app. It acts only on lifespan messages, and passes requests through."""
 
     def __init__(self, app: ASGIApp, prepare: Callable[[Any], tuple[Blueprint, Runtime]]) -> None:
-        self._app, self._prepare = app, prepare
-        self._fresh = True
+        self._app = app
+        self._prepare = prepare
+        self._first_call = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._fresh:
-            self._fresh = False
+        if self._first_call:
+            self._first_call = False
             if scope["type"] != "lifespan":
                 _check_started(scope)
         if scope["type"] != "lifespan":
             await self._app(scope, receive, send)
             return
         blueprint, runtime = self._prepare(scope["app"])
-        stack, started = AsyncExitStack(), False
-        # FastAPI builds the router's lifespan dependencies at startup, and these ask it for the routes' objects.
-        roots: list[object] = getattr(scope["app"].router, "dependencies", [])
+        stack = AsyncExitStack()
+        started = False
+        # Jobs must get the same scope="lifespan" objects as routes, and FastAPI hands those only to dependencies. So
+        # for the length of startup, the router has extra dependencies that record them.
+        dependencies: list[object] = getattr(scope["app"].router, "dependencies", [])
         captures = [_capture(dependency, runtime.captured) for dependency in blueprint.discovery.route_scoped]
 
         def remove_captures() -> None:
             while captures:
                 with suppress(ValueError):
-                    roots.remove(captures.pop())
+                    dependencies.remove(captures.pop())
 
         # The router calls both of these inside its own `async with`, so an error here unwinds the app's lifespan.
         async def send_once_started(message: Message) -> None:
@@ -55,7 +58,7 @@ class LifespanMiddleware:
             async with stack:
                 return await receive()
 
-        roots += captures
+        dependencies += captures
         try:
             async with stack:
                 await self._app(scope, receive_and_stop, send_once_started)
@@ -64,7 +67,7 @@ class LifespanMiddleware:
 
 
 def _check_started(scope: Scope) -> None:
-    """Say so if a request comes to an app whose lifespan has never run, and so whose jobs do not either."""
+    """Log an error if a request reaches an app whose lifespan has never run, because its jobs are not running."""
     try:
         injector_for(HTTPConnection(scope))
     except NotRunningError as error:

@@ -1,4 +1,4 @@
-"""Checking, before anything runs, that dependencies can be built without an HTTP request."""
+"""Checks, before anything runs, that dependencies can be built without an HTTP request."""
 
 from collections.abc import Callable, Collection
 from inspect import Parameter
@@ -12,15 +12,16 @@ from fastapi_cron._injection.resolver import Injector
 
 
 class Audit:
-    """Walks dependency trees, gathering faults and whatever must be built at startup."""
+    """Walks dependency trees. It collects their faults, and the dependencies that must be built at startup."""
 
     def __init__(self, injector: Injector, out_of_reach: Collection[object] = ()) -> None:
-        """`out_of_reach` are the lifespan-scoped dependencies that FastAPI has built for routes and kept."""
+        """`out_of_reach` are the lifespan-scoped dependencies that FastAPI built for routes and will not share."""
         self.faults: list[str] = []
         self.lasting: dict[object, Need] = {}
-        """Singletons and lifespan-scoped dependencies."""
-        self._injector, self._out_of_reach = injector, out_of_reach
-        self._sound: set[tuple[int, bool]] = set()
+        """Singletons and lifespan-scoped dependencies, which last as long as the node."""
+        self._injector = injector
+        self._out_of_reach = out_of_reach
+        self._passed: set[tuple[int, bool]] = set()
         self._in_job = False
 
     def job(self, name: str, code: Code) -> None:
@@ -32,7 +33,7 @@ class Audit:
         self._in_job = False
 
     def need(self, subject: str, need: Need, path: tuple[Callable[..., Any], ...] = (), lasting: bool = False) -> None:
-        """Check one dependency and all that it depends on. A `lasting` one outlives any run."""
+        """Check one dependency and all that it depends on. `lasting` says that it outlives any one run."""
         call = self._injector.chosen(need.dependency)
         if call in path:
             self._fault(subject, (*path, call), "", ", which depends on itself. Break the circle.")
@@ -50,9 +51,9 @@ class Audit:
             self._walk(subject, self._injector.plans.of(call), path, lasting)
 
     def _walk(self, subject: str, plan: Plan, path: tuple[Callable[..., Any], ...], lasting: bool) -> None:
-        if (id(plan), lasting) in self._sound:
+        if (id(plan), lasting) in self._passed:
             return
-        known = len(self.faults)
+        faults_before = len(self.faults)
         for fault in plan.faults:
             self._fault(subject, path, "", f": {fault}")
         for wanted in plan.http_only:
@@ -65,8 +66,8 @@ class Audit:
             self._fault(subject, path, "JobContext", ", but outlives any run. Call current_job() where it is needed.")
         for need in plan.needs:
             self.need(subject, need, path, lasting)
-        if len(self.faults) == known:
-            self._sound.add((id(plan), lasting))
+        if len(self.faults) == faults_before:
+            self._passed.add((id(plan), lasting))
 
     def _refuse(self, subject: str, path: tuple[Callable[..., Any], ...], wanted: str, lasting: bool) -> None:
         remedy = "Give it a default, or use a dependency that needs no request."

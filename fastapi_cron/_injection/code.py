@@ -1,4 +1,4 @@
-"""The code behind a job, and how a run gets hold of it."""
+"""A job's function, and how a run obtains the instance to call it on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,10 +9,10 @@ from fastapi_cron._injection.plan import Plan
 
 @dataclass(slots=True, eq=False)
 class Code:
-    """The code behind a job."""
+    """A job's function or method, with the plan for its parameters."""
 
     function: Callable[..., Any]
-    """What is called; or, if there is a `provider`, the unbound method."""
+    """The callable. If there is a `provider`, it is the unbound method."""
     plan: Plan
     owner: type | None = None
     """The class that `function` was found on."""
@@ -20,7 +20,7 @@ class Code:
     provider: Callable[..., Any] | None = None
     """The dependency that gives each run its instance of `owner`."""
     bare: bool = field(init=False)
-    """Calling it resolves no dependency, so it needs no scope unless the module has `dependencies`."""
+    """Whether the job has no dependencies of its own, and so can be called without resolving any."""
 
     def __post_init__(self) -> None:
         self.bare = self.provider is None and self.plan.only_context

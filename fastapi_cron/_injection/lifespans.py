@@ -1,4 +1,8 @@
-"""What an app does at startup and shutdown, as FastAPI has put it together."""
+"""Finds the lifespans and `on_event` handlers of an app and its routers.
+
+FastAPI has no public way to list the lifespans that `include_router` has merged. This module relies on two of its
+private details: the `merged_lifespan` closure, and the `_router` attribute of the default lifespan. Tests pin both.
+"""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -27,7 +31,7 @@ async def event_handlers(app: Any) -> AsyncIterator[None]:
 
 
 async def _call_handlers(app: Any, event: str) -> None:
-    # The app has a copy of each included router's handlers, and a router with no lifespan still calls its own.
+    # include_router copies a router's handlers to the app. A router with the default lifespan calls them by itself.
     called = [handler for each in lifespans_of(app) for handler in getattr(getattr(each, "_router", None), event, ())]
     for handler in getattr(app.router, event, ()):
         if handler not in called and inspect.isawaitable(answer := handler()):

@@ -1,4 +1,4 @@
-"""Reading a signature the way that FastAPI does, once."""
+"""Reads a function's signature as FastAPI does, and records how to fill each parameter."""
 
 import inspect
 import sys
@@ -23,6 +23,7 @@ ATTRIBUTE = "__fastapi_cron__"
 SINGLETON = "__fastapi_cron_singleton__"
 
 Style = Literal["async", "sync", "inline", "async generator", "generator"]
+"""What kind of callable it is. A "sync" one runs on a thread, and an "inline" class is built on the event loop."""
 Given = Literal["context", "request", "response", "tasks"]
 _GIVEN: dict[type, Given] = {
     JobContext: "context",
@@ -40,7 +41,7 @@ else:
 
 
 class Ambient:
-    """The base of classes that an annotation alone injects, and that are built without blocking."""
+    """Base class for dependencies that need no `Depends()`, and whose constructor is safe to call on the event loop."""
 
 
 class Need(NamedTuple):
@@ -53,28 +54,30 @@ class Need(NamedTuple):
 
     @property
     def key(self) -> object:
-        """What is equal for needs that share one value when that lasts as long as the node."""
+        """Identifies a singleton or a lifespan-scoped dependency. Needs with equal keys share one value."""
         return self.dependency, self.marker.scope
 
 
 @dataclass(slots=True, eq=False)
 class Plan:
-    """How to call one callable."""
+    """How to call a job or a dependency: where the value of each parameter comes from."""
 
     call: Callable[..., Any]
     style: Style
     needs: list[Need] = field(default_factory=list)
     given: list[tuple[str, Given]] = field(default_factory=list)
+    """Parameters that the run supplies by their type, such as `JobContext` and `Request`."""
     defaults: list[tuple[str, FieldInfo]] = field(default_factory=list)
-    """Optional headers, queries and the like, which take their defaults as there is no request."""
+    """Optional headers, queries and the like, which get their defaults because there is no request."""
     plain: dict[str, Parameter] = field(default_factory=dict)
-    """A job's arguments. To a dependency they are query parameters."""
+    """Parameters without a marker: a job's arguments, or a dependency's query parameters."""
     http_only: list[str] = field(default_factory=list)
+    """Descriptions of the parameters that only a real request can fill."""
     faults: list[str] = field(default_factory=list)
     only_context: bool = True
-    """It takes nothing injected but the `JobContext`."""
+    """Whether the `JobContext` is the only thing injected, if anything is."""
     coroutine: bool = False
-    """It is itself an `async def`, not a wrapper around one."""
+    """Whether `call` is itself an `async def`, rather than a wrapper around one."""
 
     @property
     def injected(self) -> frozenset[str]:
@@ -90,7 +93,7 @@ class Plan:
 
 
 class Plans:
-    """Plans by callable. Closures of one function share a plan."""
+    """A cache of plans, so that each signature is read once."""
 
     def __init__(self) -> None:
         # Keys are ids, as callables may be unhashable. Each plan keeps its callable, and so its key, alive.
@@ -102,7 +105,7 @@ class Plans:
         return self._plans.get(key) or self._plans.setdefault(key, _read(call, method))
 
     def of_job(self, function: Callable[..., Any], *, method: bool) -> Plan:
-        """Like `of`, but the plan's `call` may be another function with the same signature."""
+        """Like `of`, but closures of one function share a plan, whose `call` is the first of them."""
         if sys.version_info >= (3, 14) or type(function) is not FunctionType or function.__dict__.keys() - {ATTRIBUTE}:
             return self.of(function, method=method)
         parts = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
@@ -116,7 +119,7 @@ def is_singleton(call: object) -> bool:
 
 
 def read_marker(marker: object) -> Need | None:
-    """The need that an item of a `dependencies` list stands for, if it is a valid one."""
+    """Read an item of a `dependencies` list. Return `None` unless it is a valid `Depends(...)`."""
     annotation, found = (None, marker) if isinstance(marker, params.Depends) else _split(marker)
     dependency = isinstance(found, params.Depends) and (found.dependency or annotation)
     return Need(dependency, found) if isinstance(found, params.Depends) and callable(dependency) else None
@@ -129,24 +132,26 @@ def name_of(call: object) -> str:
 
 def _read(call: Callable[..., Any], method: bool) -> Plan:
     plan = Plan(call, _style(call))
-    # A singleton's own signature is the one shown to routes.
-    signed, skip = (inspect.getattr_static(call, "__init__"), True) if is_singleton(call) else (call, method)
+    # @singleton replaces the class's signature with one meant for routes, so read its __init__ instead.
+    function = inspect.getattr_static(call, "__init__") if is_singleton(call) else call
+    has_self = method or is_singleton(call)
     try:
-        parameters = list(_signature(signed).parameters.values())
-    except ValueError:  # A builtin that has no signature takes nothing from us.
+        parameters = list(_signature(function).parameters.values())
+    except ValueError:  # Some builtins have no signature. They are called without arguments.
         return plan
-    for parameter in parameters[1 if skip else 0 :]:
+    for parameter in parameters[1 if has_self else 0 :]:
         if parameter.kind is not Parameter.VAR_POSITIONAL:
-            _place(plan, parameter, signed)
+            _add_parameter(plan, parameter, function)
     plan.only_context = not plan.needs and not plan.defaults and all(given == "context" for _, given in plan.given)
     plan.coroutine = inspect.iscoroutinefunction(call)
     return plan
 
 
-def _place(plan: Plan, parameter: Parameter, signed: Callable[..., Any]) -> None:
-    name, default = parameter.name, parameter.default
+def _add_parameter(plan: Plan, parameter: Parameter, function: Callable[..., Any]) -> None:
+    name = parameter.name
+    default = parameter.default
     try:
-        annotation = _resolve(parameter.annotation, signed)
+        annotation = _resolve(parameter.annotation, function)
     except NameError as error:
         annotation = Any
         if not (isinstance(default, params.Depends) and default.dependency):

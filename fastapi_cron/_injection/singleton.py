@@ -25,8 +25,9 @@ def singleton(cls: C) -> C:
         raise ConfigurationError(f'@singleton goes on a class. For {cls!r}, use Depends(..., scope="lifespan").')
     create: Any = cls.__new__
 
-    # FastAPI builds a class by calling it with whatever its signature asks for. So the signature asks for the
-    # node's instance, `__new__` returns that, and `__init__` leaves it alone. Other calls work as they did.
+    # FastAPI builds a dependency by calling the class with the arguments in its signature. So the class gets a
+    # signature that asks for the node's instance. Given that argument, `__new__` returns the instance and `__init__`
+    # does nothing. Any other call builds an ordinary instance.
     def new(kind: type, *args: Any, **kwargs: Any) -> Any:
         if INSTANCE in kwargs:
             return kwargs[INSTANCE]
@@ -38,7 +39,10 @@ def singleton(cls: C) -> C:
 
 
 class _RouteSignature:
-    """Works on demand, because subclasses and `@dataclass` bring their `__init__` after the decorator has run."""
+    """The `__signature__` that FastAPI sees.
+
+    It wraps `__init__` when it is first read, because subclasses and `@dataclass` define theirs after `@singleton`.
+    """
 
     def __get__(self, instance: object, cls: Any) -> Signature | None:
         if instance is not None:

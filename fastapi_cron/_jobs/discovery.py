@@ -1,4 +1,4 @@
-"""Finding jobs in the listed services, and in the classes that routes depend on."""
+"""Finds jobs in the listed services, and in the classes that routes depend on."""
 
 import importlib
 import inspect
@@ -32,13 +32,13 @@ class Found(NamedTuple):
 
 
 class Discovery:
-    """The jobs of an app and its services."""
+    """Searches an app and its services for jobs. `around` is the module's `dependencies` option."""
 
     def __init__(self, services: Iterable[object], app: Any, around: Sequence[Need], plans: Plans) -> None:
         self.found: deque[Found] = deque()
         self.faults: list[str] = []
         self.singletons: list[Need] = []
-        """Every singleton that was met, with or without jobs."""
+        """Every singleton class that something depends on, whether or not it has jobs."""
         self.mounted: list[tuple[str, Starlette]] = []
         """The apps that are mounted in this one, with their paths or hosts."""
         self._lifespan_scoped: set[object] = set()
@@ -54,7 +54,7 @@ class Discovery:
             self._add_service(service)
         for need in around:
             self._follow(need)
-        # What is listed wins over what is merely depended on. Scanning a class may turn up more.
+        # A listed instance takes precedence over a dependency on its class. Scanning one class may find further ones.
         while self._provided:
             cls, provider = self._provided.popitem()
             if not any(type(service) is cls for service in self._listed.values()):
@@ -68,7 +68,7 @@ class Discovery:
             self._scan_module(service)
         elif isinstance(service, type):
             self._scan(service, service)
-        elif marks_of(_behind_wrapper(service)):
+        elif marks_of(_unwrap(service)):
             self._add_function(service)
         elif inspect.isroutine(service):
             self.faults.append(f"services: {default_name(service)} is not a job. Decorate it with @cron or @task.")
@@ -82,7 +82,7 @@ class Discovery:
             module = importlib.import_module(name)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            # The innermost line at the top level of a module. A module that was not found has none.
+            # Point at the innermost top-level statement that failed. If the module was not found, there is none.
             places = [f" at {each.filename}, line {each.lineno}" for each in frames if each.name == "<module>"]
             self.faults.append(
                 f"services: {name!r} cannot be imported ({describe_error(error)}){''.join(places[-1:])}."
@@ -95,18 +95,18 @@ class Discovery:
             if inspect.isclass(member):
                 if member.__module__ == module.__name__ and not inspect.isabstract(member) and any(_methods(member)):
                     self._scan(member, member)
-            elif marks_of(inner := _behind_wrapper(member)) and getattr(inner, "__module__", None) == module.__name__:
+            elif marks_of(inner := _unwrap(member)) and getattr(inner, "__module__", None) == module.__name__:
                 self._add_function(member)
         for name in _submodules(getattr(module, "__path__", ())):
             self._import(f"{module.__name__}.{name}")
 
     def _add_function(self, function: Any) -> None:
         if self._is_new(function):
-            inner = _behind_wrapper(function)
+            inner = _unwrap(function)
             self._add(default_name(inner), Code(function, self._plans.of_job(inner, method=False)), marks_of(inner))
 
     def _scan(self, service: Any, provider: Callable[..., Any] | None) -> bool:
-        """Add the jobs of a class that `provider` builds, or of an instance. Says whether it has any."""
+        """Add the jobs of an instance, or of a class that `provider` builds. Return whether there are any."""
         cls = service if provider else type(service)
         methods = list(_methods(cls))
         if self._is_new(service):
@@ -115,7 +115,7 @@ class Discovery:
                     bound = getattr(service, attribute)
                     code = Code(bound, self._plans.of_job(bound, method=False), cls, attribute)
                 else:
-                    plan = self._plans.of_job(_behind_wrapper(function), method=True)
+                    plan = self._plans.of_job(_unwrap(function), method=True)
                     code = Code(function if provider else getattr(service, attribute), plan, cls, attribute, provider)
                 self._add(f"{cls.__name__}.{attribute}", code, marks)
             if provider:
@@ -148,6 +148,7 @@ class Discovery:
                 self._scan_routes(getattr(route, "routes", ()))
 
     def _follow(self, need: Need) -> None:
+        """Walk a dependency and its own dependencies, noting singletons and classes that have jobs."""
         call = need.dependency
         if need.marker.scope == "lifespan":
             self._lifespan_scoped.add(call)
@@ -165,19 +166,19 @@ class Discovery:
 
 
 def _methods(cls: type) -> Iterator[tuple[str, Any, tuple[Mark, ...]]]:
-    """Each job of a class: its attribute, its function and its marks. An override keeps what it inherits."""
+    """The attribute name, function and marks of each job in a class. An undecorated override inherits the marks."""
     marked: dict[str, tuple[Any, tuple[Mark, ...]]] = {}
     for base in reversed(cls.__mro__[:-1]):
         for attribute, member in vars(base).items():
-            if marks := marks_of(_behind_wrapper(member)):
+            if marks := marks_of(_unwrap(member)):
                 marked[attribute] = member, marks
             elif attribute in marked:
                 marked[attribute] = member, marked[attribute][1] if callable(underlying(member)) else ()
     return ((attribute, function, marks) for attribute, (function, marks) in marked.items() if marks)
 
 
-def _behind_wrapper(member: Any) -> Any:
-    """The job inside a wrapper that was written without `functools.wraps`; or else `member`."""
+def _unwrap(member: Any) -> Any:
+    """The job inside a wrapper that was written without `functools.wraps`. Any other `member` is returned as it is."""
     if type(member) is FunctionType and member.__code__.co_flags & inspect.CO_VARARGS and not marks_of(member):
         for cell in member.__closure__ or ():
             with suppress(ValueError):  # The cell is empty.

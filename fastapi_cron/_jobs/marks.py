@@ -1,4 +1,4 @@
-"""What a decorator leaves on a function."""
+"""The record that a decorator leaves on a function, for discovery to find."""
 
 import inspect
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _METHODS = frozenset([MethodType, staticmethod, classmethod])
 
 
 class Mark(NamedTuple):
-    """One decorator's arguments. A task has no `kind`."""
+    """One decorator's arguments. `kind` is `None` for `@task`."""
 
     kind: Kind | None
     expression: str
@@ -27,11 +27,11 @@ def underlying(function: Any) -> Any:
 def marks_of(function: object) -> tuple[Mark, ...]:
     """A function's marks, topmost decorator first."""
     function = underlying(function)
-    # Other objects are not asked, since lazy proxies and mocks answer to any attribute.
+    # getattr is safe only on plain functions: lazy proxies and mocks return something for any attribute.
     lookup = getattr if type(function) is FunctionType else inspect.getattr_static
     return lookup(function, ATTRIBUTE, ())
 
 
 def add_mark(function: object, mark: Mark) -> None:
-    """Put a mark above those that the function has."""
+    """Record one more decorator on a function. Decorators apply from the bottom up, so it goes first."""
     setattr(underlying(function), ATTRIBUTE, (mark, *marks_of(function)))

@@ -64,6 +64,7 @@ SCHEDULE_OPTIONS = frozenset(ScheduleOptions.__annotations__)
 ALL_OPTIONS = JOB_OPTIONS | SCHEDULE_OPTIONS
 
 Check = Callable[[Any], Any]
+"""Returns a value in its internal form, or raises `ValueError`."""
 
 
 class Rate(NamedTuple):
@@ -74,12 +75,12 @@ class Rate(NamedTuple):
 
 
 def expected(what: str, value: object) -> ValueError:
-    """The error for a value of the wrong sort."""
+    """Build the error that says what was expected and what was given."""
     return ValueError(f"expected {what}, got {clip(repr(value), 80)}.")
 
 
 def flag(value: object) -> bool:
-    """Check a switch."""
+    """Check a boolean."""
     if not isinstance(value, bool):
         raise expected("True or False", value)
     return value
@@ -96,8 +97,8 @@ def whole(least: int, most: int = 2**31 - 1) -> Callable[[object], int]:
     return check
 
 
-def lasting(least: int, words: str) -> Callable[[Duration], int]:
-    """A check for a duration of at least so many milliseconds."""
+def _duration_from(least: int, words: str) -> Callable[[Duration], int]:
+    """A check for a duration of at least `least` milliseconds, which errors describe as `words`."""
 
     def check(value: Duration) -> int:
         if (milliseconds := to_milliseconds(value)) < least:
@@ -109,12 +110,12 @@ def lasting(least: int, words: str) -> Callable[[Duration], int]:
 
 def positive(value: Duration) -> int:
     """Check a duration that cannot be zero."""
-    return lasting(1, "1 ms")(value)
+    return _duration_from(1, "1 ms")(value)
 
 
 def lease(value: Duration) -> int:
     """Check a lease."""
-    return lasting(100, "100 ms")(value)
+    return _duration_from(100, "100 ms")(value)
 
 
 def priority(value: object) -> int:
@@ -171,7 +172,7 @@ def coordinator(value: object) -> object:
 
 
 def optional(check: Check, absent: object = None) -> Check:
-    """A check that also lets `None` through, as `absent`."""
+    """A check that also accepts `None`, and returns `absent` for it."""
     return lambda value: absent if value is None else check(value)
 
 
@@ -227,7 +228,7 @@ CHECKS: dict[str, Check] = {
     "concurrency": optional(whole(1, 1000)),
     "concurrency_key": optional(check_name),
     "rate_limit": optional(_rate),
-    "keep": optional(lasting(MINUTE, "a minute")),
+    "keep": optional(_duration_from(MINUTE, "a minute")),
     "timezone": zone,
     "distributed": flag,
     "overlap": _one_of("skip", "queue", "allow"),
@@ -252,8 +253,8 @@ def unknown_options(
 ) -> list[str]:
     """A sentence for each option that is not among those allowed here.
 
-    `elsewhere` is what to say of a job or schedule option, and `otherwise` the remedy for a name that is near no
-    other. Both are templates for the name.
+    `elsewhere` is the sentence for a job or schedule option that belongs somewhere else. `otherwise` is the remedy
+    for an unknown name that resembles no option. In both, `{0}` stands for the name.
     """
     sentences = []
     for name in sorted(options.keys() - allowed, key=str):
@@ -278,7 +279,7 @@ def refuse_unknown(subject: str, options: Mapping[str, object], allowed: frozens
 def check_options(
     options: Mapping[str, object], faults: list[str], checks: Mapping[str, Check] = CHECKS
 ) -> dict[str, Any]:
-    """Return the options in their internal forms. A bad one is left out, and adds a sentence to `faults`."""
+    """Return the options in their internal forms. An invalid option is left out, and adds a sentence to `faults`."""
     checked = {}
     for name, value in options.items():
         if name == "timezone" and value is None:

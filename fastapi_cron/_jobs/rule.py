@@ -1,6 +1,5 @@
-"""A schedule with its options, as data that any node can act on."""
+"""A schedule's timing and options, as plain data that can be stored and read by any node."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -29,11 +28,11 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass
 class Rule:
-    """When a job fires, and what happens to a fire. Never change one: equal schedules share it."""
+    """When a job fires, and how its fires are handled. Do not modify a rule: equal schedules share one object."""
 
     kind: Kind
     expression: str
-    """Text for `parse_schedule`; in a timeout, for `parse_instant`."""
+    """The schedule's text. For a timeout, it is an instant's text."""
     timezone: str = "UTC"
     distributed: bool = True
     overlap: Literal["skip", "queue", "allow"] = "skip"
@@ -49,12 +48,12 @@ class Rule:
     immediately: bool = False
     after_finish: bool = False
     target: str = ""
-    """The job whose code runs, unless that has the schedule's own name."""
+    """The name of the job that runs. It is empty if the job and the schedule have the same name."""
     args: str = "{}"
     added: bool = False
-    """Made at run time, not declared in code or settings."""
+    """Whether the schedule was added at run time, rather than declared in code or settings."""
     heeds_exclude: bool = True
-    """Whether an added schedule takes the `exclude` of the module's defaults, which is code that every node has."""
+    """Whether the module's default `exclude` function applies. A function cannot be stored, but every node has it."""
 
     @cached_property
     def schedule(self) -> Schedule | None:
@@ -73,19 +72,20 @@ class Rule:
 
     @cached_property
     def follows_runs(self) -> bool:
-        """Whether the end of a run may move the schedule on, or find it gone."""
+        """Whether the end of a run concerns the schedule: a fire may be waiting, or the schedule may be removed."""
         waits = self.overlap == "queue" or self.missed == "all"
         return waits or self.after_finish or self.added
 
     def timing(self, origin: int) -> tuple[object, ...]:
-        """What decides the fires of a schedule registered at `origin`. When it changes, the schedule starts afresh."""
-        schedule, start = self.schedule, self.starts_at and self.instant(self.starts_at, origin)
+        """The values that decide the fires of a schedule registered at `origin`. A change restarts the schedule."""
+        schedule = self.schedule
+        start = self.starts_at and self.instant(self.starts_at, origin)
         if schedule is None:
             return self.instant(self.expression, origin), start
         return schedule.expression if isinstance(schedule, Interval) else schedule, start
 
     def instant(self, text: str, origin: int) -> int:
-        """What `text` meant when the schedule was registered at `origin`."""
+        """The instant that `text`, such as "in 5 minutes", meant when the schedule was registered at `origin`."""
         return _instant(text, origin, self.timezone)
 
 
@@ -101,7 +101,7 @@ def _instant(text: str, origin: int, zone: str) -> int:
 def load_rule(text: str) -> Rule:
     """Read a stored rule, or raise `ValueError`."""
     rule = _RULE.validate_json(text)
-    rule.json = text  # Fields from a later release survive being written back.
+    rule.json = text  # Keeping the text preserves any fields of a later release when the rule is written back.
     if not rule.schedule:
         parse_instant(rule.expression, timezone=rule.zone)
     return rule
@@ -111,7 +111,7 @@ def write_expression(kind: Kind, when: Any, *, at: bool = False) -> str:
     """Check what was given to a decorator or an `add_` call, and return a rule's expression for it."""
     if kind == "cron":
         parse_schedule(when)
-        return sys.intern(" ".join(when.split()))
+        return " ".join(when.split())
     if at:
         return options.instant(when)
     try:
@@ -119,14 +119,14 @@ def write_expression(kind: Kind, when: Any, *, at: bool = False) -> str:
             return f"every {describe_duration(options.period(when))}"
         return f"in {describe_duration(to_milliseconds(when))}"
     except ScheduleError:
-        if kind == "timeout" and _reads(parse_instant, when):
+        if kind == "timeout" and _parses(parse_instant, when):
             raise ScheduleError(f"{str(when)!r} is an instant, not a duration. Use @timeout(at=...).") from None
-        if _reads(parse_schedule, when):
+        if _parses(parse_schedule, when):
             raise ScheduleError(f"{when!r} is a schedule, not a duration. Use @cron or add_cron.") from None
         raise
 
 
-def _reads(parse: Callable[[Any], object], value: object) -> bool:
+def _parses(parse: Callable[[Any], object], value: object) -> bool:
     try:
         parse(value)
     except ScheduleError:
@@ -135,7 +135,7 @@ def _reads(parse: Callable[[Any], object], value: object) -> bool:
 
 
 def make_rule(kind: Kind, expression: str, own: Mapping[str, Any], inherited: Mapping[str, Any], **more: Any) -> Rule:
-    """Combine checked options: a schedule's `own`, over those `inherited` ones that apply to it."""
+    """Build a rule from checked options. The schedule's `own` win, and `inherited` ones apply only where they can."""
     merged = {**inherited, **own, **more}
     rule = Rule(kind, expression, **{name: merged[name] for name in merged.keys() & Rule.__annotations__})
     if not isinstance(rule.schedule, Interval):

@@ -62,7 +62,7 @@ class ScheduleSpec(BaseModel):
         return self
 
     def timing(self) -> tuple[Kind, str]:
-        """The kind and the expression of this schedule's rule."""
+        """The kind of schedule that `cron`, `every` or `at` describes, and its text."""
         if self.at is not None:
             return "timeout", write_expression("timeout", self.at, at=True)
         if self.every is not None:

@@ -1,4 +1,4 @@
-"""Checks and conversions for the text that users hand over."""
+"""Checks and conversions for the text that users supply."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ def check_name(value: object) -> str:
 
 
 def is_name(value: object) -> TypeGuard[str]:
-    """Whether a job could have this name. One that could not need not be looked up."""
+    """Whether a job could have this name. An invalid name need not be looked up in the store."""
     return isinstance(value, str) and 0 < len(value) <= MAX_NAME and not _UNSTORABLE.search(value)
 
 
@@ -67,17 +67,17 @@ def printable(text: str) -> str:
 
 
 def label(name: object) -> str:
-    """A name that has not been checked, made fit to stand in a message."""
+    """Shorten and escape an unchecked name, for use in a message."""
     return printable(clip(str(name), MAX_NAME))
 
 
 def digest(*parts: str) -> str:
-    """A short, fixed-length stand-in for any texts."""
+    """A 32-character hash of the texts."""
     return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known spelling, with a leading space, or nothing."""
+    """ " Did you mean ...?" with the nearest known spelling, or empty text if none is near."""
     matches = get_close_matches(word, list(known), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
 

@@ -1,4 +1,4 @@
-"""The REST API and the dashboard: clients of the registry's public API."""
+"""The REST API and the dashboard. They use only the registry's public API."""
 
 from fastapi_cron.admin.router import build_router
 

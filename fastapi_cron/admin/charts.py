@@ -1,4 +1,4 @@
-"""Routes for the timeline and the throughput chart. Each rests on a bounded sample, and says where that ends."""
+"""Routes for the timeline and the throughput chart. Each reads a bounded sample, and says if there was more."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -27,14 +27,14 @@ class JobFires(Model):
     timezone: str | None
     fires: list[datetime]
     more: bool
-    """It has further fires in the 24 hours, past the 300 that are listed."""
+    """Whether the job has more fires in the 24 hours than the 300 that are listed."""
 
 
 class Series(Model):
     """The stored runs that ended in one state."""
 
     counts: list[int]
-    """By bucket, oldest first."""
+    """The number of runs in each bucket, oldest first."""
     sampled_from: datetime | None
     """If set, only the newest 2,000 runs were counted, which leaves out those created before this."""
 
@@ -51,7 +51,8 @@ class Throughput(Model):
 @reads.get("/timeline")
 async def get_timeline(page: JobPage, registry: Registry) -> Page[JobFires]:
     """The fires of the next 24 hours, for the schedules among a page of jobs."""
-    (jobs, following), end = page, registry.now() + HORIZON
+    jobs, following = page
+    end = registry.now() + HORIZON
     return Page(items=await asyncio.gather(*(_fires(job, end) for job in jobs if job.schedule)), next=following)
 
 
@@ -59,7 +60,7 @@ async def get_timeline(page: JobPage, registry: Registry) -> Page[JobFires]:
 async def get_throughput(
     registry: Registry, job: str | None = None, minutes: Annotated[int, Query(ge=1, le=60 * 24 * 30)] = 60
 ) -> Throughput:
-    """Successes and failures over the last so many minutes. Runs that have been pruned are not counted."""
+    """Successes and failures over the last `minutes`. Runs that have been pruned are not counted."""
     seconds = minutes * 60 // BUCKETS
     # Buckets start on whole multiples, so that bars keep their height from one poll to the next.
     start = datetime.fromtimestamp((registry.now().timestamp() // seconds + 1 - BUCKETS) * seconds, UTC)
@@ -72,18 +73,20 @@ async def get_throughput(
 
 
 async def _fires(job: JobHandle, end: datetime) -> JobFires:
-    await job.status()  # Another node may have stopped or moved it.
+    await job.status()  # This refreshes the handle, as another node may have stopped or moved the schedule.
     for count in (2, 25, MOST_FIRES + 1):
         if len(fires := [fire for fire in job.next_runs(count) if fire <= end]) < count:
             break
-    more, words = len(fires) > MOST_FIRES, describe_job(job)
+    more = len(fires) > MOST_FIRES
+    words = describe_job(job)
     return JobFires(name=job.name, description=words, timezone=job.timezone, fires=fires[:MOST_FIRES], more=more)
 
 
 async def _series(
     registry: SchedulerRegistry, job: str | None, state: RunState, start: datetime, seconds: int
 ) -> Series:
-    runs, counts = await registry.runs(job, state, SAMPLE + 1), [0] * BUCKETS
+    runs = await registry.runs(job, state, SAMPLE + 1)
+    counts = [0] * BUCKETS
     for run in runs[:SAMPLE]:
         if (finished := run.finished_at) and finished >= start:
             counts[min(int((finished - start).total_seconds() // seconds), BUCKETS - 1)] += 1

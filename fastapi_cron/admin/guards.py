@@ -1,4 +1,4 @@
-"""What stands between a request and a route: the error mapping, and the defence against other origins."""
+"""Dependencies of the API's routes: they turn errors into responses, and refuse writes from other origins."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -28,10 +28,11 @@ def refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
 
 
 class Gate:
-    """The first dependency of every route. It says whether the router is public, and turns errors into answers."""
+    """The first dependency of every route. It records the router's access level, and turns errors into responses."""
 
     def __init__(self, *, public: bool, read_only: bool) -> None:
-        self.public, self.read_only = public, read_only
+        self.public = public
+        self.read_only = read_only
 
     async def __call__(self, request: Request, response: Response) -> AsyncIterator[None]:
         request.state.fastapi_cron_gate = self
@@ -48,12 +49,12 @@ class Gate:
         except (errors.ConfigurationError, errors.ArgumentError, ScheduleError) as error:
             raise _invalid([{"type": "value_error", "loc": (), "msg": error}]) from None
         except RequestValidationError as error:
-            # FastAPI's own answer quotes the input, and fails on one that holds NaN or a lone surrogate.
+            # FastAPI's own response quotes the input, and fails if the input holds NaN or a lone surrogate.
             raise _invalid(error.errors()) from None
 
 
 def gate_of(request: Request) -> Gate:
-    """The gate that a request came through."""
+    """The `Gate` of the router that is handling this request."""
     gate: Gate = request.state.fastapi_cron_gate
     return gate
 

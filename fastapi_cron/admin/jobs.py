@@ -63,7 +63,8 @@ async def _job_page(
     limit: Annotated[int, Query(ge=1, le=100)] = 50,
     after: str | None = None,
 ) -> tuple[list[JobHandle], str | None]:
-    # The registry would read every added schedule to fill a page of a rare kind. No task is among those.
+    # To fill a page of a rare kind, the registry would read every added schedule. So the kind is filtered here, within
+    # a bound, unless no added schedule can match.
     direct = kind in (None, "task") or added is False
     return await read_page(
         lambda count: registry.jobs(kind if direct else None, prefix, count, after, added=added),
@@ -99,20 +100,20 @@ async def stop_job(job: NamedJob, registry: Registry) -> JobSummary:
 
 @writes.post("/job/start")
 async def start_job(job: NamedJob, registry: Registry) -> JobSummary:
-    """Start a stopped schedule. It catches nothing up."""
+    """Start a stopped schedule. Fires that fell while it was stopped do not run."""
     await job.start()
     return await JobSummary.read(job, registry)
 
 
 @writes.post("/job/run", status_code=202)
 async def run_job(job: NamedJob, registry: Registry, body: RunRequest | None = None) -> RunSummary:
-    """Start a run now, off schedule, without waiting for it. `kwargs` are laid over the schedule's own."""
+    """Make a run that is due now, without waiting for it. `kwargs` override the schedule's own arguments."""
     return RunSummary.of(await job.trigger(**job.parse_kwargs(body.kwargs if body else {})))
 
 
 @writes.put("/schedule", responses=refusals(409))
 async def add_schedule(name: Name, body: ScheduleRequest, registry: Registry) -> JobSummary:
-    """Add a stored schedule, which is then a job of its own name. A taken name is refused, unless `replace`."""
+    """Add a stored schedule, which is then listed as a job under `name`. A taken name is refused, unless `replace`."""
     options = body.model_dump(exclude={"job", "kind", "schedule", "kwargs"}, exclude_none=True)
     kwargs = (await registry.get(body.job)).parse_kwargs(body.kwargs)
     add = {"cron": registry.add_cron, "interval": registry.add_interval, "timeout": registry.add_timeout}[body.kind]

@@ -1,6 +1,6 @@
-"""What the REST API and the command line say about jobs, runs and the fleet.
+"""The models in which the REST API and the command line describe jobs, runs and the fleet.
 
-What is made with `public=True` leaves out arguments and results, whatever may quote them, and the store's address.
+With `public=True`, a model leaves out arguments, results, any text that may quote them, and the store's address.
 """
 
 from dataclasses import asdict, replace
@@ -69,7 +69,7 @@ class RunSummary(Model):
 
     @classmethod
     def of(cls, run: Run[Any], *, public: bool = False) -> "RunSummary":
-        """The summary of a snapshot."""
+        """Summarise a run."""
         summary = RunSummary.model_validate(run)
         if public:
             summary.message = summary.error = None
@@ -88,7 +88,7 @@ class RunDetail(RunSummary):
 
     @classmethod
     async def read(cls, run: Run[Any], *, public: bool = False) -> Self:
-        """The detail of a snapshot."""
+        """Describe a run in full."""
         attempts = [replace(each, error=None, traceback=None) if public else each for each in run.attempts]
         detail = cls(**dict(RunSummary.of(run, public=public)), attempts=attempts)
         if not public:
@@ -118,13 +118,13 @@ class JobSummary(Model):
     """The schedule in words."""
     timezone: str | None
     queue: str | None
-    """Unknown if the node that answered lacks the job's code."""
+    """Null if the node that answered does not have the job's code."""
     target: str
     """The job whose code it runs."""
     added: bool
-    """Made at run time."""
+    """Whether the schedule was added at run time."""
     distributed: bool
-    """If not, it runs in every process, and its runs here are those of the process that answered."""
+    """If false, the job runs in every process, and only the runs of the process that answered are shown."""
     next_run: datetime | None
     recent: list[RecentRun]
     """The newest finished runs, newest first."""
@@ -132,7 +132,7 @@ class JobSummary(Model):
     @classmethod
     async def read(cls, job: JobHandle, registry: SchedulerRegistry) -> "JobSummary":
         """The summary of a job, as the store has it now."""
-        status = await job.status()  # First, as it brings the handle up to date.
+        status = await job.status()  # This comes first because it refreshes the handle.
         recent = await registry.runs(job.name, FINISHED, RECENT_RUNS)
         return JobSummary(
             name=job.name,
@@ -160,7 +160,7 @@ class ShownSkip(Skip):
 
     @classmethod
     def of(cls, skip: Skip, *, public: bool = False) -> Self:
-        """A skip as it may be shown. Only that of an excluded fire can quote an exception."""
+        """Copy a skip. A public router hides the reason for an excluded fire, which can quote an exception."""
         shown = cls(**asdict(skip))
         withheld = public and skip.event not in (Event.EXECUTION_MISSED, Event.EXECUTION_OVERLAP)
         return replace(shown, reason=None) if withheld else shown

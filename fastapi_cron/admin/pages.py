@@ -18,12 +18,15 @@ POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
-# Not `mimetypes`, which on Windows may take scripts for plain text.
+# The `mimetypes` module is not used, because on Windows it may report scripts as plain text.
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class _OptionalSlash(StringConvertor):
-    """FastAPI refuses an empty path under an empty prefix, and its own redirect trusts `Host`."""
+    """Matches the dashboard's path with or without its last slash.
+
+    Two routes would not do, as FastAPI refuses an empty path under an empty prefix. Its own redirect trusts `Host`.
+    """
 
     regex = "/?"
 

@@ -1,4 +1,4 @@
-"""Pages whose cost has a bound, however rare the items that a filter wants."""
+"""Pagination that examines a bounded number of items, however few of them match the filter."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -11,7 +11,7 @@ MOST_EXAMINED = 1000
 async def read_page(
     read: Callable[[int], Awaitable[list[T]]], key: Callable[[T], str], limit: int, keep: Callable[[T], bool] | None
 ) -> tuple[list[T], str | None]:
-    """Up to `limit` items that pass `keep`, and the key to go on from. `read` gives the first so many candidates."""
+    """Return up to `limit` items that pass `keep`, and the next page's key. `read(n)` gives the first n candidates."""
     wanted = MOST_EXAMINED if keep else limit + 1
     found = await read(wanted)
     kept = list(filter(keep, found)) if keep else found

@@ -29,11 +29,11 @@ class RunIds(Model):
 
 
 class BulkOutcome(Model):
-    """What became of each run that was named."""
+    """The outcome of a bulk action, for each run."""
 
     done: list[str]
     refused: dict[str, str]
-    """The reason, by id."""
+    """Why each of the other runs was refused, by id."""
 
 
 async def _named_run(run_id: str, registry: Registry) -> Run[Any]:

@@ -17,8 +17,8 @@ import click
 from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
 from fastapi_cron.admin.runs import cancel_unfinished
 from fastapi_cron.cli import views
-from fastapi_cron.cli.exits import Exit, Refusal, reporting
-from fastapi_cron.cli.output import Answer, cell
+from fastapi_cron.cli.exits import CommandError, Exit, reporting
+from fastapi_cron.cli.output import Output, cell
 from fastapi_cron.cli.target import Target
 from fastapi_cron.errors import ArgumentError, RunStateError
 from fastapi_cron.registry import FINISHED, JobKind, Run, RunState, SchedulerRegistry
@@ -29,16 +29,16 @@ POLL = 0.1
 
 
 def _connected(
-    action: Callable[Concatenate[SchedulerRegistry, P], Awaitable[Answer]],
-) -> Callable[Concatenate[Target, P], Answer]:
-    """Have an action take the target in place of the registry: it connects without starting any job, and blocks."""
+    action: Callable[Concatenate[SchedulerRegistry, P], Awaitable[Output]],
+) -> Callable[Concatenate[Target, P], Output]:
+    """Turn an async action on a registry into a blocking call on a `Target`. Connecting starts no job."""
 
-    async def perform(target: Target, /, *args: P.args, **kwargs: P.kwargs) -> Answer:
+    async def perform(target: Target, /, *args: P.args, **kwargs: P.kwargs) -> Output:
         async with AsyncExitStack() as stack:
             with reporting(starting=True):
                 registry = await stack.enter_async_context(target.module.connect(target.app))
             if registry.describe_store().startswith("memory://"):
-                raise Refusal(
+                raise CommandError(
                     "The app's store is memory://, which only its own process can reach. "
                     "Set store= to a SQLite file or a server.",
                     Exit.UNAVAILABLE,
@@ -46,36 +46,38 @@ def _connected(
             return await action(registry, *args, **kwargs)
 
     @wraps(action)
-    def blocking(target: Target, /, *args: P.args, **kwargs: P.kwargs) -> Answer:
+    def blocking(target: Target, /, *args: P.args, **kwargs: P.kwargs) -> Output:
         return asyncio.run(perform(target, *args, **kwargs))
 
     return blocking
 
 
-def migrate(target: Target, sql: bool) -> Answer:
-    """Create or upgrade the store's schema; or with `sql`, only say how."""
+def migrate(target: Target, sql: bool) -> Output:
+    """Create or upgrade the store's schema. With `sql`, only print the statements."""
     with reporting(starting=True):
         if not sql:
             store = asyncio.run(target.module.migrate(target.app))
-            return Answer({"store": store}, f"The store {cell(store)} is up to date.")
+            return Output({"store": store}, f"The store {cell(store)} is up to date.")
         if (text := target.module.schema_sql(target.app)) is None:
-            raise Refusal("Only a PostgreSQL or MySQL store has SQL to apply by hand. Leave out --sql.", Exit.USAGE)
-    return Answer({"sql": text.rstrip()}, text.rstrip())
+            raise CommandError(
+                "Only a PostgreSQL or MySQL store has SQL to apply by hand. Leave out --sql.", Exit.USAGE
+            )
+    return Output({"sql": text.rstrip()}, text.rstrip())
 
 
 @_connected
 async def jobs(
     registry: SchedulerRegistry, name: str | None, kind: JobKind | None, prefix: str, after: str | None, limit: int
-) -> Answer:
+) -> Output:
     """List jobs, or show one."""
     if name is not None:
         detail = await JobDetail.read(await registry.get(name), registry)
-        return Answer(detail, views.job(detail))
+        return Output(detail, views.job(detail))
     found = await registry.jobs(kind, prefix, limit + 1, after)
     models = [await JobSummary.read(job, registry) for job in found[:limit]]
     if len(found) > limit:
-        _tell(f"There are more: add --after {cell(shlex.quote(models[-1].name))}")
-    return Answer(models, views.jobs(models))
+        _print_note(f"There are more: add --after {cell(shlex.quote(models[-1].name))}")
+    return Output(models, views.jobs(models))
 
 
 @_connected
@@ -86,62 +88,62 @@ async def runs(
     state: RunState | None,
     after: str | None,
     limit: int,
-) -> Answer:
+) -> Output:
     """List runs, or show one."""
     if run_id is not None:
         detail = await RunDetail.read(await registry.get_run(run_id))
-        return Answer(detail, views.run(detail))
+        return Output(detail, views.run(detail))
     found = await registry.runs(job, state, limit + 1, after)
     if not found:
         await _check_job(registry, job)
     models = [RunSummary.of(run) for run in found[:limit]]
     if len(found) > limit:
-        _tell(f"There are more: add --after {models[-1].id}")
-    return Answer(models, views.runs(models))
+        _print_note(f"There are more: add --after {models[-1].id}")
+    return Output(models, views.runs(models))
 
 
 @_connected
 async def run(
     registry: SchedulerRegistry, name: str, arguments: Mapping[str, Any], wait: bool, timeout: timedelta | None
-) -> Answer:
-    """Queue a run for the fleet, and perhaps follow it to its end."""
+) -> Output:
+    """Queue a run for the fleet, and wait for it to finish if asked to."""
     job = await registry.get(name)
     try:
         kwargs = job.parse_kwargs(arguments)
     except ArgumentError as error:
         as_json = [key for key, value in arguments.items() if isinstance(value, str) and value.startswith(("[", "{"))]
-        raise Refusal(f"{error}{f' For JSON, write {as_json[0]}:=...' if as_json else ''}", Exit.USAGE) from error
+        raise CommandError(f"{error}{f' For JSON, write {as_json[0]}:=...' if as_json else ''}", Exit.USAGE) from error
     made = await job.trigger(**kwargs)
     if not any(node.works_on(made.queue) for node in await registry.nodes()):
-        _tell(f"No live node works on the queue {cell(made.queue)}. The run waits for one.")
+        _print_note(f"No live node works on the queue {cell(made.queue)}. The run waits for one.")
     if not wait and timeout is None:
-        return Answer(await RunDetail.read(made), made.id)
-    _tell(f"Waiting for run {made.id}. Ctrl-C leaves it running.")
+        return Output(await RunDetail.read(made), made.id)
+    _print_note(f"Waiting for run {made.id}. Ctrl-C leaves it running.")
     detail = await RunDetail.read(await _follow(made, timeout))
     if detail.state not in FINISHED:
-        _tell("The run has not finished in time. It goes on.")
+        _print_note("The run has not finished in time. It goes on.")
     code = 0 if detail.state == "succeeded" else Exit.FAILED if detail.state in FINISHED else Exit.TIMED_OUT
-    return Answer(detail, views.run(detail), code)
+    return Output(detail, views.run(detail), code)
 
 
 @_connected
-async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) -> Answer:
-    """Start or stop schedules. None is touched unless all of them exist."""
+async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) -> Output:
+    """Start or stop schedules. Nothing changes unless all of them exist."""
     found = [await registry.get(name) for name in names]
-    for job in sorted(found, key=lambda job: job.kind != "task"):  # A task is refused, so it goes first.
+    for job in sorted(found, key=lambda job: job.kind != "task"):  # Tasks go first, to fail before any change.
         await (job.start() if on else job.stop())
     models = [await JobSummary.read(job, registry) for job in found]
-    return Answer(models, views.jobs(models))
+    return Output(models, views.jobs(models))
 
 
 @_connected
-async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
+async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Output:
     """Cancel runs."""
     return await _each(registry, run_ids, cancel_unfinished)
 
 
 @_connected
-async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
+async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Output:
     """Queue runs again."""
     return await _each(registry, run_ids, Run.retry)
 
@@ -149,15 +151,15 @@ async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Answer:
 @_connected
 async def purge(
     registry: SchedulerRegistry, job: str | None, state: RunState | None, older_than: timedelta | None
-) -> Answer:
+) -> Output:
     """Delete runs."""
     if not (count := await registry.purge(job, state, older_than)):
         await _check_job(registry, job)
-    return Answer({"deleted": count}, f"Deleted {count:,} run{'' if count == 1 else 's'}.")
+    return Output({"deleted": count}, f"Deleted {count:,} run{'' if count == 1 else 's'}.")
 
 
 @_connected
-async def health(registry: SchedulerRegistry) -> Answer:
+async def health(registry: SchedulerRegistry) -> Output:
     """Report on the whole fleet. Any problem makes the command fail."""
     probe = await registry.health()
     nodes = await registry.nodes()
@@ -170,22 +172,23 @@ async def health(registry: SchedulerRegistry) -> Answer:
     problems += probe.problems
     data = {key: value for key, value in asdict(probe).items() if key not in ("alive", "node", "running", "error")}
     data |= {"ok": not problems, "problems": problems, "nodes": nodes, "queues": queues}
-    return Answer(data, views.health(probe, problems, nodes, queues), Exit.FAILED if problems else 0)
+    return Output(data, views.health(probe, problems, nodes, queues), Exit.FAILED if problems else 0)
 
 
 async def _each(
     registry: SchedulerRegistry, run_ids: Sequence[str], act: Callable[[Run[Any]], Awaitable[object]]
-) -> Answer:
-    """Act on every run that allows it. None is touched unless all of them exist."""
-    found, code = [await registry.get_run(run_id) for run_id in run_ids], 0
+) -> Output:
+    """Act on every run that allows it. Nothing changes unless all of them exist."""
+    found = [await registry.get_run(run_id) for run_id in run_ids]
+    code = 0
     for run in found:
         try:
             await act(run)
         except RunStateError as error:
-            _tell(cell(error))
+            _print_note(cell(error))
             code = Exit.FAILED
     models = [RunSummary.of(await run.refresh()) for run in found]
-    return Answer(models, views.runs(models), code)
+    return Output(models, views.runs(models), code)
 
 
 async def _follow(run: Run[Any], timeout: timedelta | None) -> Run[Any]:
@@ -206,10 +209,10 @@ async def _follow(run: Run[Any], timeout: timedelta | None) -> Run[Any]:
 
 
 async def _check_job(registry: SchedulerRegistry, name: str | None) -> None:
-    """Tell a misspelt name from a job without runs. A job that is gone may still have some."""
+    """Raise `JobNotFoundError` for a misspelt name. A removed job is accepted while it still has runs."""
     if name is not None and not await registry.runs(name, limit=1):
         await registry.get(name)
 
 
-def _tell(message: str) -> None:
+def _print_note(message: str) -> None:
     click.echo(message, err=True)

@@ -1,4 +1,4 @@
-"""The commands and their options. Whatever imports FastAPI is imported on use, so that `--help` is quick."""
+"""The commands and their options. Modules that import FastAPI are imported late, so that `--help` is quick."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ import click
 
 from fastapi_cron._util.text import clip, split_queues
 from fastapi_cron.cli.exits import reporting
-from fastapi_cron.cli.output import Answer, cell, paragraphs, table
+from fastapi_cron.cli.output import Output, cell, paragraphs, table
 from fastapi_cron.schedules import describe_duration, describe_schedule, parse_duration, parse_instant, parse_schedule
 
 if TYPE_CHECKING:
@@ -63,21 +63,21 @@ def _takes_app(command: Command) -> Command:
     return with_target
 
 
-def _answers(command: Callable[..., Answer]) -> Command:
-    """Print a command's `Answer`, and keep whatever the app prints out of it."""
+def _prints_output(command: Callable[..., Output]) -> Command:
+    """Print a command's `Output`, and send whatever the app itself prints to standard error."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
     @wraps(command)
     def printing(as_json: bool, **options: Any) -> None:
         with reporting(), redirect_stdout(sys.stderr):
-            answer = command(**options)
+            output = command(**options)
         if as_json:
             from pydantic_core import to_jsonable_python
 
-            click.echo(json.dumps(to_jsonable_python(answer.data), indent=2))
+            click.echo(json.dumps(to_jsonable_python(output.data), indent=2))
         else:
-            click.echo(answer.text)
-        sys.exit(answer.code)
+            click.echo(output.text)
+        sys.exit(output.code)
 
     return printing
 
@@ -89,7 +89,7 @@ _job = click.option("--job", help="Only this job's runs.")
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="fastapi-cron")
 def main() -> None:
-    """Run, inspect and steer the jobs of a FastAPI app. Name the APP as you do for uvicorn, such as main:app.
+    """Run, inspect and control the jobs of a FastAPI app. Name the APP as you do for uvicorn, such as main:app.
 
     \b
     Exit codes:
@@ -121,16 +121,16 @@ def worker(target: "Target", queues: Sequence[str], probe_file: Path | None, log
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("name", required=False)
 @click.option("--kind", help="cron, interval, timeout or task.")
-@click.option("--prefix", default="", help="Only names that start so.")
+@click.option("--prefix", default="", help="Only names that start with this.")
 @click.option("--after", metavar="NAME", help="The last name of the previous page.")
 @_limit(default=100)
 def jobs(
     target: "Target", name: str | None, kind: "JobKind | None", prefix: str, after: str | None, limit: int
-) -> Answer:
+) -> Output:
     """List jobs, or show one with its runs and skipped fires."""
     from fastapi_cron.cli import actions
 
@@ -138,7 +138,7 @@ def jobs(
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("run_id", required=False)
 @_job
@@ -147,7 +147,7 @@ def jobs(
 @_limit(default=20)
 def runs(
     target: "Target", run_id: str | None, job: str | None, state: "RunState | None", after: str | None, limit: int
-) -> Answer:
+) -> Output:
     """List runs, newest first, or show one with its attempts."""
     from fastapi_cron.cli import actions
 
@@ -155,13 +155,13 @@ def runs(
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("name")
 @click.argument("arguments", nargs=-1, callback=_arguments)
 @click.option("--wait", is_flag=True, help="Follow the run to its end.")
 @click.option("--timeout", type=_seconds_or_duration, metavar="DURATION", help="Wait, but no longer than this.")
-def run(target: "Target", name: str, arguments: dict[str, Any], wait: bool, timeout: timedelta | None) -> Answer:
+def run(target: "Target", name: str, arguments: dict[str, Any], wait: bool, timeout: timedelta | None) -> Output:
     """Have the fleet run a job now.
 
     Write ARGUMENTS as user_id=7, which the job's annotations convert, or as JSON: ids:=[1,2].
@@ -172,10 +172,10 @@ def run(target: "Target", name: str, arguments: dict[str, Any], wait: bool, time
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("names", nargs=-1, required=True)
-def stop(target: "Target", names: Sequence[str]) -> Answer:
+def stop(target: "Target", names: Sequence[str]) -> Output:
     """Stop schedules across the fleet, until they are started."""
     from fastapi_cron.cli import actions
 
@@ -183,10 +183,10 @@ def stop(target: "Target", names: Sequence[str]) -> Answer:
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("names", nargs=-1, required=True)
-def start(target: "Target", names: Sequence[str]) -> Answer:
+def start(target: "Target", names: Sequence[str]) -> Output:
     """Start stopped schedules."""
     from fastapi_cron.cli import actions
 
@@ -194,10 +194,10 @@ def start(target: "Target", names: Sequence[str]) -> Answer:
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("run_ids", nargs=-1, required=True)
-def cancel(target: "Target", run_ids: Sequence[str]) -> Answer:
+def cancel(target: "Target", run_ids: Sequence[str]) -> Output:
     """Cancel queued or running runs."""
     from fastapi_cron.cli import actions
 
@@ -205,10 +205,10 @@ def cancel(target: "Target", run_ids: Sequence[str]) -> Answer:
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.argument("run_ids", nargs=-1, required=True)
-def retry(target: "Target", run_ids: Sequence[str]) -> Answer:
+def retry(target: "Target", run_ids: Sequence[str]) -> Output:
     """Queue failed or cancelled runs again."""
     from fastapi_cron.cli import actions
 
@@ -216,15 +216,15 @@ def retry(target: "Target", run_ids: Sequence[str]) -> Answer:
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @_job
 @click.option("--state", help="succeeded, failed, cancelled or queued. By default, every finished run.")
-@click.option("--older-than", type=_duration, metavar="DURATION", help="Only runs that have been so for this long.")
+@click.option("--older-than", type=_duration, metavar="DURATION", help="Only runs this long in their state.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def purge(
     target: "Target", job: str | None, state: "RunState | None", older_than: timedelta | None, yes: bool
-) -> Answer:
+) -> Output:
     """Delete runs for good."""
     from fastapi_cron.cli import actions
 
@@ -236,9 +236,9 @@ def purge(
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
-def health(target: "Target") -> Answer:
+def health(target: "Target") -> Output:
     """Check the store, the nodes and the queues."""
     from fastapi_cron.cli import actions
 
@@ -246,10 +246,10 @@ def health(target: "Target") -> Answer:
 
 
 @main.command()
-@_answers
+@_prints_output
 @_takes_app
 @click.option("--sql", is_flag=True, help="Print the statements, and change nothing.")
-def migrate(target: "Target", sql: bool) -> Answer:
+def migrate(target: "Target", sql: bool) -> Output:
     """Create or upgrade the store's schema."""
     from fastapi_cron.cli import actions
 
@@ -257,12 +257,12 @@ def migrate(target: "Target", sql: bool) -> Answer:
 
 
 @main.command("next")
-@_answers
+@_prints_output
 @click.argument("schedule", nargs=-1, required=True)
 @click.option("--timezone", default="UTC", show_default=True, help="An IANA name, such as Europe/Berlin.")
 @click.option("--count", "-n", type=click.IntRange(1, 1000), default=5, show_default=True, help="How many fires.")
 @click.option("--after", default="now", metavar="INSTANT", help="Start from here, not from now.")
-def next_fires(schedule: Sequence[str], timezone: str, count: int, after: str) -> Answer:
+def next_fires(schedule: Sequence[str], timezone: str, count: int, after: str) -> Output:
     """Explain a schedule, such as "0 3 * * *", and list its next fires."""
     parsed = parse_schedule(" ".join(schedule), timezone)
     fires = [parse_instant(after, timezone=parsed.zone)]
@@ -278,4 +278,4 @@ def next_fires(schedule: Sequence[str], timezone: str, count: int, after: str) -
         "next_runs": fires[1:],
     }
     rows = ((f"{fire:%a}", fire, fire.astimezone(UTC) if fire.utcoffset() else "") for fire in fires[1:])
-    return Answer(data, paragraphs("{description} ({schedule}, {timezone})".format_map(data), table((), rows)))
+    return Output(data, paragraphs("{description} ({schedule}, {timezone})".format_map(data), table((), rows)))

@@ -28,7 +28,7 @@ class Exit(IntEnum):
     TIMED_OUT = 5
 
 
-class Refusal(click.ClickException):
+class CommandError(click.ClickException):
     """Ends the command with a message, and no traceback."""
 
     def __init__(self, message: object, code: Exit) -> None:
@@ -38,14 +38,14 @@ class Refusal(click.ClickException):
 
 @contextmanager
 def reporting(*, starting: bool = False) -> Iterator[None]:
-    """Turn the package's errors into refusals. While `starting`, a bad setting is the app's, not the command's."""
+    """Give the package's errors an exit code. While `starting`, the app is at fault, not the command's arguments."""
     try:
         yield
     except (JobNotFoundError, RunNotFoundError) as error:
-        raise Refusal(error, Exit.NOT_FOUND) from error
+        raise CommandError(error, Exit.NOT_FOUND) from error
     except StoreError as error:
-        raise Refusal(error, Exit.UNAVAILABLE) from error
+        raise CommandError(error, Exit.UNAVAILABLE) from error
     except (ArgumentError, ConfigurationError, ScheduleError) as error:
-        raise Refusal(error, Exit.UNAVAILABLE if starting else Exit.USAGE) from error
+        raise CommandError(error, Exit.UNAVAILABLE if starting else Exit.USAGE) from error
     except SchedulerError as error:
-        raise Refusal(error, Exit.FAILED) from error
+        raise CommandError(error, Exit.FAILED) from error

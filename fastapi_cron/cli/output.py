@@ -9,8 +9,8 @@ from fastapi_cron._util.text import printable
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What a command has to say, to scripts and to people, and its exit code."""
+class Output:
+    """A command's output: `data` for --json, `text` for people, and the exit code."""
 
     data: object
     text: str

@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 from uvicorn.importer import ImportFromStringError, import_from_string
 
-from fastapi_cron.cli.exits import Exit, Refusal, reporting
+from fastapi_cron.cli.exits import CommandError, Exit, reporting
 from fastapi_cron.module import ScheduleModule
 
 
@@ -35,7 +35,7 @@ def load(text: str, folder: Path, factory: bool) -> Target:
         found = _import(text.strip())
         if factory:
             if not _takes_no_arguments(found):
-                raise Refusal(f"{text} is not a function without arguments. Leave out --factory.", Exit.USAGE)
+                raise CommandError(f"{text} is not a function without arguments. Leave out --factory.", Exit.USAGE)
             found = found()
     if isinstance(found, ScheduleModule):
         app = found.app or FastAPI(lifespan=found)
@@ -45,22 +45,26 @@ def load(text: str, folder: Path, factory: bool) -> Target:
         inner = inner.app
     if not isinstance(inner, Starlette):
         remedy = " If it makes one, add --factory." if _takes_no_arguments(found) else ""
-        raise Refusal(f"{text} is not a FastAPI app or a ScheduleModule.{remedy}", Exit.USAGE)
-    if (module := ScheduleModule.of(inner) or _entered_by_hand(inner)) is None:
-        raise Refusal(f"Found no ScheduleModule on {text}. Name the module itself, as in main:scheduler.", Exit.USAGE)
+        raise CommandError(f"{text} is not a FastAPI app or a ScheduleModule.{remedy}", Exit.USAGE)
+    if (module := ScheduleModule.of(inner) or _referenced_module(inner)) is None:
+        raise CommandError(
+            f"Found no ScheduleModule on {text}. Name the module itself, as in main:scheduler.", Exit.USAGE
+        )
     return Target(module, inner, found)
 
 
 def _import(text: str) -> Any:
     name, _, attribute = text.partition(":")
     if not attribute or not all(name.split(".")) or "/" in name:
-        raise Refusal(f"{text!r} does not name an app. Write package.module:attribute, as in main:app.", Exit.USAGE)
+        raise CommandError(
+            f"{text!r} does not name an app. Write package.module:attribute, as in main:app.", Exit.USAGE
+        )
     try:
         return import_from_string(text)
     except (ImportFromStringError, ModuleNotFoundError) as error:
         if isinstance(error, ModuleNotFoundError) and not name.startswith(f"{error.name}."):
             raise
-        raise Refusal(f"{str(error).removesuffix('.')}. Check the name, and --app-dir.", Exit.USAGE) from error
+        raise CommandError(f"{str(error).removesuffix('.')}. Check the name, and --app-dir.", Exit.USAGE) from error
 
 
 def _takes_no_arguments(function: Any) -> bool:
@@ -71,14 +75,15 @@ def _takes_no_arguments(function: Any) -> bool:
     return True
 
 
-def _entered_by_hand(app: Starlette) -> ScheduleModule | None:
+def _referenced_module(app: Starlette) -> ScheduleModule | None:
     """The nearest module that the app's own lifespan or middleware refers to.
 
-    Such a module learns of the app only at startup, which most commands avoid. So here alone it is a matter of
-    following the names in the app's code.
+    Such a module is tied to the app only when the app starts, and most commands do not start it. So this function
+    follows the variables that the app's code refers to.
     """
     given = (value for middleware in app.user_middleware for value in middleware.kwargs.values())
-    waiting, seen = deque[object]([*given, app.router.lifespan_context]), set()
+    waiting = deque[object]([*given, app.router.lifespan_context])
+    seen = set()
     while waiting:
         item = waiting.popleft()
         if isinstance(item, ScheduleModule):

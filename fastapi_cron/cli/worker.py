@@ -1,4 +1,4 @@
-"""A node with no HTTP."""
+"""The `worker` command: a node that serves no HTTP."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from pathlib import Path
 from fastapi_cron._app.lifespan import lifespan_of
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import printable, suggest
-from fastapi_cron.cli.exits import Exit, Refusal, reporting
+from fastapi_cron.cli.exits import CommandError, Exit, reporting
 from fastapi_cron.cli.target import Target
 from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.registry import SchedulerRegistry
@@ -30,17 +30,18 @@ def work(target: Target, queues: Sequence[str], probe: Path | None, log_level: s
     try:
         asyncio.run(_serve(target, queues, probe))
     except asyncio.CancelledError:
-        raise Refusal("Stopped without waiting for runs.", Exit.FAILED) from None
+        raise CommandError("Stopped without waiting for runs.", Exit.FAILED) from None
 
 
 async def _serve(target: Target, queues: Sequence[str], probe: Path | None) -> None:
-    stopping, started = _on_signals(), list[SchedulerRegistry]()
+    stopping = _on_signals()
+    started: list[SchedulerRegistry] = []
     target.module.on_start(started.append)
     async with AsyncExitStack() as stack:
         with reporting(starting=True):
             await stack.enter_async_context(lifespan_of(target.outermost, {"state": {}}))
         if not started:
-            raise Refusal(
+            raise CommandError(
                 "The app's lifespan did not start its ScheduleModule. Enter it there with `async with module(app)`, "
                 "or call module.install(app).",
                 Exit.UNAVAILABLE,
@@ -60,7 +61,10 @@ async def _serve(target: Target, queues: Sequence[str], probe: Path | None) -> N
 
 
 def _on_signals() -> asyncio.Event:
-    loop, task, stopping = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+    """Return an event that the first signal sets. The second signal cancels the current task."""
+    loop = asyncio.get_running_loop()
+    task = asyncio.current_task()
+    stopping = asyncio.Event()
 
     def stop() -> None:
         if stopping.is_set() and task:
@@ -85,7 +89,7 @@ def _touch(probe: Path) -> None:
     try:
         probe.touch()
     except OSError as error:
-        raise Refusal(f"--probe-file cannot be written: {error}", Exit.USAGE) from error
+        raise CommandError(f"--probe-file cannot be written: {error}", Exit.USAGE) from error
 
 
 def _log_success(event: EventInfo) -> None:

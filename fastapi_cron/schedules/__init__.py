@@ -1,4 +1,4 @@
-"""Schedules, durations and instants: text in, instants out."""
+"""Parses schedules, durations and instants, and works out when a schedule fires."""
 
 from fastapi_cron.schedules.base import Schedule
 from fastapi_cron.schedules.cron import Cron

@@ -1,4 +1,4 @@
-"""What every schedule can do."""
+"""The base class of schedules."""
 
 from abc import ABC, abstractmethod
 from datetime import datetime

@@ -14,7 +14,7 @@ from fastapi_cron.schedules.text import ScheduleError
 from fastapi_cron.schedules.zones import DAY, Span, span_at
 
 _YEAR = 366 * DAY
-# From 2100 on, every zone follows its standing rule.
+# The year 2100, by which every zone has only its regular yearly clock changes.
 _STANDING_RULES = 4_102_444_800
 
 
@@ -37,6 +37,7 @@ class Cron(Schedule):
         self._hours = expand(HOUR, hours)
         self._days = shared_days(days, months, weekdays)
         self._per_day = len(self._hours) * len(self._minutes) * len(self._seconds)
+        # A fixed time fires once on a day when the clocks change. A wildcard follows the clock as it is.
         self._fixed = minutes[0] != "*" and hours[0] != "*"
         self._last = (0, 0)
         may_be_skipped = not self._fixed and len(self._days.months) < 12 and len(self._hours) < 24
@@ -46,7 +47,8 @@ class Cron(Schedule):
     @property
     def shortest_gap(self) -> int:
         """The fewest milliseconds between consecutive fires, leaving daylight saving aside."""
-        gaps, spread = [], 0
+        gaps = []
+        spread = 0
         for values, unit in ((self._seconds, 1), (self._minutes, 60), (self._hours, 3600)):
             gaps += [(later - earlier) * unit - spread for earlier, later in pairwise(values)]
             spread += (values[-1] - values[0]) * unit
@@ -56,7 +58,7 @@ class Cron(Schedule):
 
     def following(self, after: int) -> int:
         """Return the first fire strictly after `after`."""
-        # One tuple, read and replaced whole, so that threads never see half an answer.
+        # Many jobs share a schedule, so the last answer is cached. It is one tuple, which threads replace atomically.
         asked, fire = self._last
         if asked <= after < fire:
             return fire
@@ -68,12 +70,15 @@ class Cron(Schedule):
 
     def count(self, after: int, until: int) -> int:
         """Return the number of fires later than `after` and no later than `until`."""
-        start, end, total = after // 1000 + 1, until // 1000 + 1, 0
+        start = after // 1000 + 1
+        end = until // 1000 + 1
+        total = 0
         while start < end:
             span = span_at(self._zone, start)
             stop = min(span.end, end)
-            wall, second_wall = self._wall(start, span), start + span.offset + 1
-            # All the times in a gap make one fire, at `start`.
+            wall = self._wall(start, span)
+            second_wall = start + span.offset + 1
+            # All the times that the clocks skipped make one fire, at `start`.
             total += min(1, self._count_walls(wall, second_wall))
             total += self._count_walls(max(wall, second_wall), stop + span.offset)
             start = stop
@@ -84,11 +89,13 @@ class Cron(Schedule):
         fire = self.following(after)
         if fire > until:
             return None
-        start, end = fire // 1000, until // 1000 + 1
+        start = fire // 1000
+        end = until // 1000 + 1
         later = range(start + 1, end)
         return (start + bisect_left(later, True, key=lambda second: self._first(second, end) is None)) * 1000
 
     def _first(self, start: int, end: int) -> int | None:
+        """Return the first fire from `start` up to, but not including, `end`."""
         while start < end:
             span = span_at(self._zone, start)
             fire = max(start, self._first_wall(self._wall(start, span)) - span.offset)
@@ -101,7 +108,8 @@ class Cron(Schedule):
         """Return the earliest wall time that can fire at `second` or later in its span."""
         if not self._fixed:
             return second + span.offset
-        # Fixed times go on from where the old clock stopped: that takes in a gap, and passes over a repeat.
+        # Fixed times continue from the wall time at which the clocks changed. That includes the times which the clocks
+        # skip, and leaves out the second pass of the times which they repeat.
         stopped_at = span.start + span.offset_before
         return stopped_at if second == span.start else max(stopped_at, second + span.offset)
 
@@ -116,13 +124,14 @@ class Cron(Schedule):
     def _count_walls(self, start: int, end: int) -> int:
         if start >= end:
             return 0
-        (first, start_clock), (last, end_clock) = divmod(start, DAY), divmod(end, DAY)
+        first, start_clock = divmod(start, DAY)
+        last, end_clock = divmod(end, DAY)
         includes = self._days.includes
         whole_days = sum(map(includes, range(first, last))) * self._per_day
         return whole_days - includes(first) * self._passed(start_clock) + includes(last) * self._passed(end_clock)
 
     def _passed(self, clock: int) -> int:
-        """Return how many of a matching day's times come before this second of it."""
+        """Return how many times the schedule has fired on a matching day, `clock` seconds after midnight."""
         hour, minute, second = clock // 3600, clock // 60 % 60, clock % 60
         minutes = bisect_left(self._hours, hour) * len(self._minutes)
         seconds = 0

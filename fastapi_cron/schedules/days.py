@@ -14,10 +14,10 @@ from fastapi_cron.schedules.fields import DAY_OF_MONTH, MONTH, WEEKDAY, expand
 from fastapi_cron.schedules.text import ScheduleError
 
 _DAY_ZERO = date(1970, 1, 1).toordinal()
-# Weekdays and leap years repeat every 28 years, so whatever can match does so at least twice in these.
+# Weekdays and leap years repeat every 28 years, so any possible date occurs at least twice in this range.
 _SAMPLE_YEARS = range(2000, 2056)
 _LAST = -1
-# A croniter keeps its position in itself, and ours are shared between threads.
+# A croniter object stores its current position, and these objects are shared between threads.
 _searching = Lock()
 
 
@@ -64,8 +64,10 @@ class Days:
         when = date.fromordinal(day + _DAY_ZERO)
         if when.month not in self.months:
             return False
-        number, weekday = when.day, when.isoweekday() % 7
-        by_date, by_weekday = number in self._dates, weekday in self._weekdays
+        number = when.day
+        weekday = when.isoweekday() % 7
+        by_date = number in self._dates
+        by_weekday = weekday in self._weekdays
         if self._before_end or self._nearest or self._ranked:
             length = monthrange(when.year, when.month)[1]
             by_date |= length - number in self._before_end
@@ -84,7 +86,8 @@ class Days:
 
     @cached_property
     def _candidates(self) -> croniter:
-        # croniter refuses or misreads L, W and #, so it gets every day that they might mean, and `includes` decides.
+        # croniter refuses or misreads L, W and #, so it is given every day that they might mean.
+        # `includes` then picks the right ones.
         dates = self._dates | {length - offset for offset in self._before_end for length in range(28, 32)}
         for target in self._nearest:
             dates.update(range(26, 32) if target == _LAST else range(target - 2, target + 3))
@@ -128,7 +131,7 @@ def _nearest_weekday(target: int, month: date, length: int) -> int | None:
 
 
 shared_days = lru_cache(maxsize=4096)(Days)
-"""`Days`, shared by the schedules that have the same three fields."""
+"""A cached `Days`, so that schedules with the same three fields share one."""
 
 first_day = lru_cache(maxsize=8192)(Days.search)
-"""`Days.search`, with its answers shared in the same way."""
+"""A cached `Days.search`."""

@@ -54,7 +54,7 @@ def _times(hours: Sequence[int], minutes: Sequence[int], seconds: Sequence[int])
 
 
 def _days(dates: str, months: str, weekdays: str) -> str:
-    """Empty for every day."""
+    """Describe the three day fields. The text is empty if they match every day."""
     by_date = _terms(DAY_OF_MONTH, dates, _special_date, lambda day: f"the {_ordinal(day)}")
     by_weekday = _terms(WEEKDAY, weekdays, _special_weekday, lambda day: _name(WEEKDAY, day % 7))
     numbers = expand(MONTH, months)
@@ -72,7 +72,7 @@ def _days(dates: str, months: str, weekdays: str) -> str:
 
 
 def _terms(field: Field, text: str, special: Callable[[str], str | None], name: Callable[[int], str]) -> str:
-    """A day field, some of whose terms may use L, W or #. Empty if it allows every value."""
+    """Describe a day field, whose terms may use L, W or #. The text is empty if it allows every value."""
     terms = {term: special(term) for term in text.split(",")}
     values = {value for term, words in terms.items() if not words for value in expand(field, term)}
     if len(values) == field.size:
@@ -95,7 +95,7 @@ def _special_weekday(term: str) -> str | None:
 
 
 def _every(field: Field, values: Sequence[int]) -> str:
-    """Empty unless the values start at 0 and keep one distance, also across the end of the field."""
+    """Say "every 5 minutes" if the values are evenly spaced around the field, from 0. Otherwise return empty text."""
     step, rest = divmod(field.size, len(values))
     if rest or step == field.size or list(values) != list(range(0, field.size, step)):
         return ""

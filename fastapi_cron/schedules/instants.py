@@ -36,7 +36,8 @@ def parse_when(
     """Read what may be a delay, such as "5 minutes", or an instant, such as "tomorrow at 5pm"."""
     if not isinstance(value, str):
         return require_aware(value) if isinstance(value, datetime) else parse_duration(value)
-    words, zone = clean("time", value), parse_zone(timezone)
+    words = clean("time", value)
+    zone = parse_zone(timezone)
     try:
         return read_duration(words)
     except ScheduleError as as_delay:

@@ -79,7 +79,7 @@ def month_and_day(text: str) -> tuple[int, int]:
 
 
 def split_times(text: str) -> tuple[str, list[time]]:
-    """Take the times of day out of a phrase, and return the rest with them."""
+    """Split a phrase into the words that are not times of day, and the times."""
     if bare := re.search(rf"\bat ([0-9]{{1,2}}|{_HOUR_WORD})(?:,| |$)(?![ap]\.?m|noon|mid)", text):
         raise ScheduleError(f'{quote(bare[1])} is not a full time of day. Write it like "9am", "9pm" or "21:00".')
     found = re.search(rf"(?:^|,? )(?:at )?({_TIME}(?:{AND}(?:at )?{_TIME})*)(?:,? |$)", text)

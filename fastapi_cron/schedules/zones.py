@@ -49,7 +49,7 @@ def _names() -> dict[str, str]:
 
 
 def require_aware(moment: datetime) -> datetime:
-    """Return `moment`, or refuse it if it names no instant."""
+    """Return `moment`, or refuse it if it is naive."""
     if moment.utcoffset() is None:
         raise refusal("datetime", str(moment), "it has no time zone. Give it one, such as tzinfo=datetime.UTC.")
     return moment
@@ -90,7 +90,7 @@ def _spans(zone: ZoneInfo, block: int) -> tuple[Span, ...]:
 
 
 def resolve(wall: datetime, zone: ZoneInfo) -> datetime:
-    """Place naive wall time in a zone: a repeated time at its first pass, a skipped one where the gap ends."""
+    """Give a naive wall time a zone. A repeated time means its first pass, and a skipped time the end of the gap."""
     real = wall.replace(tzinfo=zone).astimezone(UTC)
     if real.astimezone(zone).replace(tzinfo=None) != wall:
         real = EPOCH + timedelta(seconds=span_at(zone, int(real.timestamp())).start)

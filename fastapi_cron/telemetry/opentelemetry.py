@@ -19,7 +19,7 @@ with needing_extra("opentelemetry"):
 
 ENDINGS = Event.EXECUTION_FINISHED, Event.EXECUTION_RETRYING, Event.EXECUTION_FAILED, Event.EXECUTION_CANCELLED
 
-# Not the app's propagators: they may add baggage, which a client controls and which could be too big to enqueue.
+# The app's propagators are not used. They may add baggage, which a client controls and can make too big to enqueue.
 _W3C = TraceContextTextMapPropagator()
 _traced = WeakSet[ScheduleModule]()
 
@@ -35,7 +35,7 @@ def trace_jobs(module: ScheduleModule, tracer_provider: trace.TracerProvider | N
 
 
 class _Spans:
-    """A node's open spans. The node makes them all, so one is not lost with a background child that is killed."""
+    """A node's open spans. Background attempts get theirs here too, so that a killed child does not lose its span."""
 
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
@@ -48,7 +48,8 @@ class _Spans:
             registry.on(event, self._end)
 
     def _begin(self, event: EventInfo) -> None:
-        origin, began = _saved_span().get_span_context(), time_ns()
+        origin = _saved_span().get_span_context()
+        began = time_ns()
         attributes: dict[str, Any] = {
             "messaging.system": "fastapi_cron",
             "messaging.operation.type": "process",
@@ -63,7 +64,7 @@ class _Spans:
             str(event.target), context.Context(), trace.SpanKind.CONSUMER, attributes, links, began
         )
         self._open[event.run_id, event.attempt] = span, began
-        # This event is heard in the attempt's own task, whose context ends with it: there is nothing to detach.
+        # This listener runs in the attempt's own task. The context ends with that task, so it need not be detached.
         context.attach(trace.set_span_in_context(span))
 
     def _end(self, event: EventInfo) -> None:
@@ -75,7 +76,8 @@ class _Spans:
             span.record_exception(error)
             span.set_attribute("error.type", type(error).__qualname__)
             span.set_status(trace.StatusCode.ERROR, describe_error(error))
-        # The event waits for the store, perhaps through an outage. Durations are whole milliseconds.
+        # The event comes only once the store has the outcome, perhaps after an outage. So the span ends after the
+        # attempt's duration, plus the millisecond that rounding may have dropped.
         latest = None if event.duration is None else began + int(event.duration * 1e9) + 1_000_000
         span.end(latest and min(latest, time_ns()))
 
@@ -100,6 +102,6 @@ def _saved_span() -> trace.Span:
 
 
 async def _continue_in_child() -> None:
-    """A child has no current span. What it is handed names the attempt's, which becomes the parent of its own."""
+    """In a child process, make the attempt's span current, so that the job's own spans are nested under it."""
     if trace.get_current_span() is trace.INVALID_SPAN:
         context.attach(trace.set_span_in_context(_saved_span()))

@@ -18,7 +18,7 @@ with needing_extra("prometheus"):
     from prometheus_client.registry import Collector
 
 JOB = "job_name"
-"""Prometheus keeps the label `job` for the scrape's own."""
+"""The label for a job's name. Prometheus reserves `job` for the name of the scrape target."""
 
 # Each name is also a field of `JobTotals`.
 _COUNTERS = (

@@ -27,7 +27,7 @@ function action(label, work, look = "plain") {
   return writable && h(`button.${look}`, { onclick }, label);
 }
 
-/** Work that posts, and then says `message`. */
+/** A function that sends a POST request, and then returns `message`. */
 function posting(path, params, message) {
   return () => send("POST", path, params).then(() => message);
 }
@@ -125,7 +125,7 @@ export function runActions({ id, state }) {
   ];
 }
 
-/** Buttons for those of `runs` that each action fits. `done` is called after one. */
+/** A button for each action that applies to any of `runs`. `done` is called after an action. */
 export function bulkActions(runs, done) {
   function bulk(label, path, past, states) {
     const ids = runs.filter(({ state }) => states.includes(state)).map(({ id }) => id);

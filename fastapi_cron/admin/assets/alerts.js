@@ -15,7 +15,7 @@ function banner(tone, title, ...lines) {
   );
 }
 
-/** `stale` says that the page below is left from before `error`. */
+/** The banners above a page. `stale` means that the page shows data from before `error`. */
 export function alerts(health, error, stale) {
   const old = stale && "What is shown below was read earlier. The page tries again by itself.";
   if (health && !health.store_reachable) {

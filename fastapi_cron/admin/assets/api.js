@@ -2,7 +2,7 @@
 
 import { query } from "./address.js";
 
-// Not `location.href`, which may hold a name and a password that `fetch` refuses.
+// `location.href` is not used, because it may hold a name and a password, which `fetch` refuses.
 const BASE = `${location.origin}${location.pathname}api/`;
 const PATIENCE = 15_000;
 

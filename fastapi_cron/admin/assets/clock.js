@@ -1,4 +1,4 @@
-// Times that count by themselves, by the store's clock: the reader's may be wrong.
+// Live countdowns and ages. They follow the store's clock, because the browser's may be wrong.
 
 import { h, render } from "./dom.js";
 import { dateTime, span } from "./format.js";
@@ -11,7 +11,7 @@ export function now() {
 
 export function setClock(instant) {
   const measured = new Date(instant) - Date.now();
-  // Following the network's every wobble would make countdowns stutter.
+  // Small differences are ignored, or network delays would make countdowns stutter.
   if (Math.abs(measured - offset) > 750) offset = measured;
 }
 
@@ -31,7 +31,7 @@ export function liveTime(instant, wording = "relative") {
   return h("time", { datetime: instant, title: dateTime(instant), "data-wording": wording }, words(instant, wording));
 }
 
-/** The date and the time, then how far off they are. */
+/** The date and the time, then how long ago or ahead that is. */
 export function fullTime(instant) {
   return instant && [dateTime(instant), " ", h("span.muted", "(", liveTime(instant), ")")];
 }

@@ -1,8 +1,8 @@
-// Modal dialogs and passing messages.
+// Modal dialogs and toast messages.
 
 import { h } from "./dom.js";
 
-/** With `submit`, a form: it gets the fields' values, and if it throws, the dialog stays open and says why. */
+/** With `submit`, the dialog is a form. `submit` gets the fields' values; if it throws, the error is shown. */
 export function openDialog({ title, body, verb, danger, submit }) {
   const problem = h("p.problem", { role: "alert" });
   const confirm = submit && h(`button.${danger ? "danger" : "primary"}`, verb);

@@ -1,4 +1,4 @@
-// The fires of the next 24 hours, a lane for each schedule.
+// The fires of the next 24 hours, a row for each schedule.
 
 import { get } from "./api.js";
 import { liveTime, now } from "./clock.js";

@@ -10,7 +10,7 @@ export function startPolling(each) {
   refresh();
 }
 
-/** Start a round now. One that is in flight is no longer current. */
+/** Start a round now. The result of a round that is still in flight will be discarded. */
 export async function refresh() {
   const mine = ++round;
   clearTimeout(timer);
