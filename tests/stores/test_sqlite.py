@@ -13,7 +13,8 @@ import pytest
 from fastapi_cron import ConfigurationError, RunFailedError, ScheduleModule, StoreError, task
 from fastapi_cron._app.store_choice import default_store
 from fastapi_cron.stores import store_from_url
-from fastapi_cron.stores.sqlite.schema import MIGRATIONS
+from fastapi_cron.stores.sqlite import mounts
+from fastapi_cron.stores.sqlite.schema import VERSION
 from tests.fleet.harness import PATIENCE, Fleet
 from tests.support import running, wait_until
 
@@ -119,7 +120,7 @@ async def test_the_apps_own_tables_and_version_are_left_alone(sqlite_url, tmp_pa
 async def test_a_newer_schema_is_refused_and_left_as_it_is(sqlite_url, tmp_path):
     await (await store_from_url(sqlite_url).connect("default")).close()
     with outsider(tmp_path) as db:
-        assert db.execute("SELECT max(version) FROM fastapi_cron_schema").fetchone() == (len(MIGRATIONS),)
+        assert db.execute("SELECT max(version) FROM fastapi_cron_schema").fetchone() == (VERSION,)
         db.execute("INSERT INTO fastapi_cron_schema VALUES (999)")
         before = list(db.iterdump())
         with pytest.raises(ConfigurationError, match=r"schema is version 999.*Upgrade fastapi_cron"):
@@ -254,3 +255,46 @@ async def test_a_new_file_in_a_shared_folder_is_private(tmp_path):
     modes = {name: stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("jobs.db", "jobs.db-wal", "jobs.db-shm")}
     await db.close()
     assert set(modes.values()) == {0o600}
+
+
+IMAGE = "700 600 0:50 / / rw,relatime master:1 - overlay overlay rw,lowerdir=/a:/b,upperdir=/c,workdir=/d"
+DISK = "30 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw"
+HOSTS = "710 700 8:1 /var/lib/docker/containers/1/hosts /etc/hosts rw - ext4 /dev/sda1 rw"
+
+
+def mount(point, kind):
+    return f"720 700 8:1 /source {point} rw,relatime - {kind} source rw"
+
+
+@pytest.fixture
+def mountinfo(tmp_path, monkeypatch):
+    monkeypatch.setattr(mounts, "MOUNTINFO", tmp_path / "mountinfo")
+    return mounts.MOUNTINFO
+
+
+@pytest.mark.parametrize(
+    ("table", "at_risk"),
+    [
+        pytest.param([IMAGE], True, id="a container's own disk"),
+        pytest.param([IMAGE, mount("/my", "ext4")], True, id="a volume whose name is only a prefix"),
+        pytest.param([IMAGE, mount(r"/my\040app", "tmpfs")], True, id="tmpfs in a container"),
+        pytest.param([DISK, HOSTS, mount(r"/my\040app", "tmpfs")], True, id="tmpfs in a container without overlay"),
+        pytest.param([IMAGE, mount(r"/my\040app", "ext4")], False, id="a volume above the folder"),
+        pytest.param([IMAGE, mount(r"/my\040app", "tmpfs"), mount(r"/my\040app/data", "xfs")], False, id="nested"),
+        pytest.param([IMAGE, mount(r"/my\040app", "tmpfs"), mount(r"/my\040app", "xfs")], False, id="mounted over"),
+        pytest.param([DISK], False, id="a host's disk"),
+        pytest.param([DISK, mount(r"/my\040app", "tmpfs")], False, id="a host's tmpfs"),
+        pytest.param(None, False, id="not Linux"),
+    ],
+)
+def test_a_store_that_would_vanish_with_its_container_is_a_problem(mountinfo, table, at_risk):
+    if table:
+        mountinfo.write_text("\n".join(table))
+    assert bool(store_from_url("sqlite:////my app/data/jobs.db").problems()) == at_risk
+
+
+async def test_health_says_where_to_mount_a_volume(mountinfo, sqlite_url, tmp_path):
+    mountinfo.write_text(IMAGE)
+    async with running(store=sqlite_url) as registry:
+        (problem,) = (await registry.health()).problems
+    assert f"Mount a volume at {tmp_path}" in problem

@@ -1,60 +1,103 @@
-"""The tables, and the steps that create and upgrade them."""
+"""The tables, and how they are created and repaired."""
 
 import sqlite3
+from pathlib import Path
 
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import check_schema_version
+from fastapi_cron.stores.base import Row, check_schema_version
 
+VERSION = 1
+ROW_COLUMNS = tuple("grp" if field == "group" else field for field in Row._fields)
 EXPIRING = f"state <> 'queued' AND state <> 'running' AND due < {NEVER}"
 
 
 def _counter(name: str, event: str, row: str, step: int) -> str:
-    """A trigger that keeps count of rows. Running ones are few, and are counted when asked for."""
-    return f"""CREATE TRIGGER fastapi_cron_{name} AFTER {event} ON fastapi_cron_runs WHEN {row}.state <> 'running'
+    """A trigger that keeps the counts of rows. Running rows are few, so they are counted on demand instead."""
+    return f"""CREATE TRIGGER IF NOT EXISTS fastapi_cron_{name} AFTER {event} ON fastapi_cron_runs
+        WHEN {row}.state <> 'running'
         BEGIN INSERT INTO fastapi_cron_counts VALUES ({row}.space, {row}.queue, {row}.state, {step})
             ON CONFLICT (space, queue, state) DO UPDATE SET total = total + {step}; END"""
 
 
-MIGRATIONS = [
-    [
-        "CREATE TABLE fastapi_cron_spaces (space INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
-        """CREATE TABLE fastapi_cron_runs (
-            space INTEGER NOT NULL, id TEXT NOT NULL, job TEXT NOT NULL, queue TEXT NOT NULL,
-            priority INTEGER NOT NULL, grp TEXT NOT NULL, lane TEXT NOT NULL, state TEXT NOT NULL,
-            due INTEGER NOT NULL, since INTEGER NOT NULL, token TEXT NOT NULL, key TEXT NOT NULL,
-            body TEXT NOT NULL, args TEXT NOT NULL)""",
-        "CREATE UNIQUE INDEX fastapi_cron_runs_id ON fastapi_cron_runs (space, id)",
-        "CREATE UNIQUE INDEX fastapi_cron_runs_key ON fastapi_cron_runs (space, key) WHERE key <> ''",
-        """CREATE INDEX fastapi_cron_runs_lane ON fastapi_cron_runs (space, lane, priority, due, id, grp)
-            WHERE state = 'queued'""",
-        "CREATE INDEX fastapi_cron_runs_state ON fastapi_cron_runs (space, state, id)",
-        # Each job has its own pages here. Leaving running rows out keeps those writes from delaying a fire.
-        "CREATE INDEX fastapi_cron_runs_job ON fastapi_cron_runs (space, job, state, id) WHERE state <> 'running'",
-        f"CREATE INDEX fastapi_cron_runs_expiry ON fastapi_cron_runs (space, due) WHERE {EXPIRING}",
-        """CREATE TABLE fastapi_cron_counts (
-            space INTEGER, queue TEXT, state TEXT, total INTEGER NOT NULL, PRIMARY KEY (space, queue, state)
-        ) WITHOUT ROWID""",
-        _counter("inserted", "INSERT", "new", 1),
-        _counter("deleted", "DELETE", "old", -1),
-        _counter("entered", "UPDATE OF state", "new", 1),
-        _counter("left", "UPDATE OF state", "old", -1),
-        """CREATE TABLE fastapi_cron_records (
-            space INTEGER NOT NULL, name TEXT NOT NULL, version TEXT NOT NULL, lane TEXT NOT NULL,
-            due INTEGER NOT NULL, value TEXT NOT NULL)""",
-        "CREATE UNIQUE INDEX fastapi_cron_records_name ON fastapi_cron_records (space, name)",
-        "CREATE INDEX fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> ''",
-    ],
+SCHEMA = [
+    "CREATE TABLE IF NOT EXISTS fastapi_cron_spaces (space INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+    """CREATE TABLE IF NOT EXISTS fastapi_cron_runs (
+        space INTEGER NOT NULL, id TEXT NOT NULL, job TEXT NOT NULL, queue TEXT NOT NULL,
+        priority INTEGER NOT NULL, grp TEXT NOT NULL, lane TEXT NOT NULL, state TEXT NOT NULL,
+        due INTEGER NOT NULL, since INTEGER NOT NULL, token TEXT NOT NULL, key TEXT NOT NULL,
+        body TEXT NOT NULL, args TEXT NOT NULL)""",
+    "CREATE UNIQUE INDEX IF NOT EXISTS fastapi_cron_runs_id ON fastapi_cron_runs (space, id)",
+    "CREATE UNIQUE INDEX IF NOT EXISTS fastapi_cron_runs_key ON fastapi_cron_runs (space, key) WHERE key <> ''",
+    """CREATE INDEX IF NOT EXISTS fastapi_cron_runs_lane ON fastapi_cron_runs (space, lane, priority, due, id, grp)
+        WHERE state = 'queued'""",
+    "CREATE INDEX IF NOT EXISTS fastapi_cron_runs_state ON fastapi_cron_runs (space, state, id)",
+    # Each job has its own pages in this index. Running rows are left out, so that a fire need not write those pages.
+    """CREATE INDEX IF NOT EXISTS fastapi_cron_runs_job ON fastapi_cron_runs (space, job, state, id)
+        WHERE state <> 'running'""",
+    f"CREATE INDEX IF NOT EXISTS fastapi_cron_runs_expiry ON fastapi_cron_runs (space, due) WHERE {EXPIRING}",
+    """CREATE TABLE IF NOT EXISTS fastapi_cron_counts (
+        space INTEGER, queue TEXT, state TEXT, total INTEGER NOT NULL, PRIMARY KEY (space, queue, state)
+    ) WITHOUT ROWID""",
+    _counter("inserted", "INSERT", "new", 1),
+    _counter("deleted", "DELETE", "old", -1),
+    _counter("entered", "UPDATE OF state", "new", 1),
+    _counter("left", "UPDATE OF state", "old", -1),
+    """CREATE TABLE IF NOT EXISTS fastapi_cron_records (
+        space INTEGER NOT NULL, name TEXT NOT NULL, version TEXT NOT NULL, lane TEXT NOT NULL,
+        due INTEGER NOT NULL, value TEXT NOT NULL)""",
+    "CREATE UNIQUE INDEX IF NOT EXISTS fastapi_cron_records_name ON fastapi_cron_records (space, name)",
+    "CREATE INDEX IF NOT EXISTS fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> ''",
 ]
 
 
-def migrate(db: sqlite3.Connection, namespace: str) -> int:
-    """Bring the schema up to date, inside the caller's transaction, and return the namespace's number."""
+class Namespace:
+    """A namespace's entry in `fastapi_cron_spaces`, whose number is in each of its rows and records."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._number: int | None = None
+        quoted = name.replace("'", "''")
+        self.number_sql = f"(SELECT space FROM fastapi_cron_spaces WHERE name = '{quoted}')"
+        """Each statement looks the number up, because it changes if the file or its tables are replaced."""
+
+    def prepare(self, db: sqlite3.Connection) -> bool:
+        """Create whatever is missing, inside the caller's transaction. Returns whether anything was."""
+        created = _create_schema(db)
+        # The earlier number is tried first, as rows that have it may have survived.
+        entries = [(self._number, self._name), (None, self._name)]
+        added = db.executemany("INSERT OR IGNORE INTO fastapi_cron_spaces VALUES (?, ?)", entries).rowcount
+        (self._number,) = db.execute(f"SELECT {self.number_sql}").fetchone()
+        return created or added > 0
+
+
+def copy_unfinished_runs(db: sqlite3.Connection, target: Path) -> None:
+    """Copy every namespace's queued and running rows into the store at `target`, unless they are there already."""
+    with db:
+        db.execute("BEGIN")
+        _create_schema(db)
+    columns = ", ".join(ROW_COLUMNS)
+    db.execute("ATTACH ? AS target", [str(target)])
+    try:
+        db.execute("INSERT OR IGNORE INTO target.fastapi_cron_spaces (name) SELECT name FROM main.fastapi_cron_spaces")
+        db.execute(f"""INSERT OR IGNORE INTO target.fastapi_cron_runs (space, {columns})
+            SELECT there.space, {columns} FROM main.fastapi_cron_runs JOIN main.fastapi_cron_spaces USING (space)
+                JOIN target.fastapi_cron_spaces AS there USING (name)
+            WHERE state IN ('queued', 'running')""")
+    finally:
+        db.execute("DETACH target")
+
+
+def _create_schema(db: sqlite3.Connection) -> bool:
     db.execute("CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version INTEGER PRIMARY KEY)")
     (version,) = db.execute("SELECT coalesce(max(version), 0) FROM fastapi_cron_schema").fetchone()
-    check_schema_version(version, len(MIGRATIONS))
-    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-        for statement in statements:
-            db.execute(statement)
-        db.execute("INSERT INTO fastapi_cron_schema VALUES (?)", (number,))
-    db.execute("INSERT OR IGNORE INTO fastapi_cron_spaces (name) VALUES (?)", (namespace,))
-    return int(db.execute("SELECT space FROM fastapi_cron_spaces WHERE name = ?", (namespace,)).fetchone()[0])
+    check_schema_version(version, VERSION)
+    db.execute("INSERT OR IGNORE INTO fastapi_cron_schema VALUES (?)", [VERSION])
+    before = db.execute("PRAGMA schema_version").fetchone()
+    for statement in SCHEMA:
+        db.execute(statement)
+    if db.execute("PRAGMA schema_version").fetchone() == before:
+        return False
+    db.execute("DELETE FROM fastapi_cron_counts")
+    db.execute("""INSERT INTO fastapi_cron_counts SELECT space, queue, state, count(*) FROM fastapi_cron_runs
+        WHERE state <> 'running' GROUP BY space, queue, state""")
+    return True

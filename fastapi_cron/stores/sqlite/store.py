@@ -1,18 +1,16 @@
-"""Where the SQLite file is, and how it is created."""
+"""The SQLite store's configuration."""
 
 import os
 import sqlite3
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Store
+from fastapi_cron.stores.damage import DamageLog
 from fastapi_cron.stores.sqlite.connection import SQLiteConnection
 from fastapi_cron.stores.sqlite.database import Database
-from fastapi_cron.stores.sqlite.schema import migrate
-
-DEFAULT_FOLDER = ".fastapi_cron"
+from fastapi_cron.stores.sqlite.mounts import vanishes_with_container
+from fastapi_cron.stores.sqlite.schema import Namespace
 
 
 class SQLiteStore(Store):
@@ -20,6 +18,7 @@ class SQLiteStore(Store):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
+        self._damage = DamageLog()
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
         if sqlite3.sqlite_version_info < (3, 33):
@@ -27,26 +26,26 @@ class SQLiteStore(Store):
                 f"SQLite {sqlite3.sqlite_version} is too old: 3.33 or later is needed. "
                 "Use a newer build of Python, or another store."
             )
-        if create:
-            self._create()
-        elif not self.path.exists():
+        if not create and not self.path.exists():
             raise ConfigurationError("the file does not exist. Start the app once, or run this from the app's folder.")
-        database = Database(self.path)
+        space = Namespace(namespace)
+        database = Database(self.path, space.prepare, self._damage)
         try:
-            space = await database.call(partial(migrate, namespace=namespace), writes=True)
+            await database.call(lambda db: None)  # The first call opens the file.
         except BaseException:
             await database.close()
             raise
-        return SQLiteConnection(database, space)
+        return SQLiteConnection(database, space.number_sql)
 
-    def _create(self) -> None:
-        folder = self.path.parent
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if folder.name == DEFAULT_FOLDER and not (ignore := folder / ".gitignore").exists():
-            ignore.write_text("*\n")
-        # SQLite gives its other files the same mode. To open and close a file that exists would drop our locks on it.
-        with suppress(FileExistsError):
-            self.path.touch(mode=0o600, exist_ok=False)
+    def problems(self) -> list[str]:
+        problems = self._damage.problems()
+        if vanishes_with_container(self.path):
+            problems.append(
+                f"The SQLite store {self.path} is not on a volume, so its runs and schedules will be lost when this "
+                f"container is replaced. Mount a volume at {self.path.parent}, or set FASTAPI_CRON_STORE to the URL "
+                "of a database server."
+            )
+        return problems
 
     def __str__(self) -> str:
         return f"sqlite:///{self.path} (this host only)"
