@@ -182,7 +182,7 @@ async def test_a_server_that_would_evict_jobs_is_refused(own_server):
         async with opened(own_server.url()):
             pass
     own_server.ask("CONFIG", "SET", "maxmemory-policy", "allkeys-lfu")
-    with pytest.raises(ConfigurationError, match="allkeys-lfu, so it would delete jobs"):
+    with pytest.raises(ConfigurationError, match="allkeys-lfu, so it may delete jobs"):
         await RedisStore(own_server.url()).connect("default")
 
 

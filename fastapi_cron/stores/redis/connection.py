@@ -3,13 +3,16 @@
 import secrets
 from collections.abc import Collection, Sequence
 from itertools import chain
-from typing import cast
+from typing import Any, cast
+
+from redis.exceptions import ResponseError
 
 from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
 from fastapi_cron.stores.common import CHANGEABLE
+from fastapi_cron.stores.redis.encoding import pack, pack_query, read_numbers, read_records, read_rows, split
 from fastapi_cron.stores.redis.listener import Listener
+from fastapi_cron.stores.redis.repair import Repairer
 from fastapi_cron.stores.redis.script import Script
-from fastapi_cron.stores.redis.wire import pack, pack_query, read_numbers, read_records, read_rows, split
 
 DONE = ord("1")
 START = 0, 0
@@ -19,16 +22,17 @@ START = 0, 0
 class RedisConnection(Connection):
     """One namespace in Redis."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, repairer: Repairer) -> None:
         self._script = script
+        self._repairer = repairer
         self._listeners: list[Listener] = []
 
     async def now(self) -> int:
-        return int(await self._script("now"))
+        return int(await self._call("now"))
 
     async def insert(self, rows: Sequence[Row]) -> list[str]:
         ids = [row.id for row in rows]
-        others = split(await self._script("insert", pack([len(ids), *ids, *chain.from_iterable(rows)])))
+        others = split(await self._call("insert", pack([len(ids), *ids, *chain.from_iterable(rows)])))
         return [other or own for other, own in zip(others, ids, strict=True)]
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
@@ -36,25 +40,26 @@ class RedisConnection(Connection):
         for expected, row in rows:
             fields.append(expected)
             fields += row[CHANGEABLE:]
-        return [flag == DONE for flag in await self._script("update", pack(fields))]
+        return [flag == DONE for flag in await self._call("update", pack(fields))]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         ids, tokens = zip(*claims, strict=True)
-        return [flag == DONE for flag in await self._script("renew", pack([len(ids), *ids, until, *tokens]))]
+        return [flag == DONE for flag in await self._call("renew", pack([len(ids), *ids, until, *tokens]))]
 
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
-        return read_rows(await self._script("peek", pack([now, limit, len(skip), *skip, *set(lanes)])))
+        return read_rows(await self._call("peek", pack([now, limit, len(skip), *skip, *set(lanes)])))
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         nonce = secrets.token_hex(12)
-        return read_rows(await self._script("claim", pack([nonce, now, limit, token, until, *set(lanes)])))
+        return read_rows(await self._call("claim", pack([nonce, now, limit, token, until, *set(lanes)])))
 
     async def heads(self) -> dict[str, int]:
-        return dict(read_numbers(await self._script("heads")))
+        reply = await (self._repairer.check() if self._repairer.check_is_due() else self._script("heads"))
+        return dict(read_numbers(reply))
 
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
         distinct = set(ids)
-        return read_rows(await self._script("fetch", pack([len(distinct), *distinct])))
+        return read_rows(await self._call("fetch", pack([len(distinct), *distinct])))
 
     async def find(self, query: Query) -> list[Row]:
         return await (self._find_newest(query) if query.due_by is None else self._find_any(query))
@@ -63,45 +68,56 @@ class RedisConnection(Connection):
         return [await self._delete(query) for query in queries]
 
     async def count(self) -> dict[tuple[str, State], int]:
-        counters = ((name.partition(":"), rows) for name, rows in read_numbers(await self._script("count")))
+        counters = ((name.partition(":"), rows) for name, rows in read_numbers(await self._call("count")))
         return {(queue, cast(State, state)): rows for (state, _, queue), rows in counters}
 
     async def read(self, names: Sequence[str]) -> list[Record]:
-        return read_records(await self._script("read", pack(list(set(names)))))
+        return read_records(await self._call("read", pack(list(set(names)))))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
         start = f"[{prefix}" if prefix > after else f"({after}"
-        return read_records(await self._script("scan", pack([prefix, start, limit])))
+        return read_records(await self._call("scan", pack([prefix, start, limit])))
 
     async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        return read_records(await self._script("due", pack([lane, now, limit])))
+        return read_records(await self._call("due", pack([lane, now, limit])))
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         ids = [change.row.id for change in changes if change.row]
         fields: list[object] = [len(ids), *ids]
         for expected, record, row in changes:
             fields += (expected, 1, *record, *row) if row else (expected, 0, *record)
-        return cast(list[Verdict], split(await self._script("swap", pack(fields))))
+        return cast(list[Verdict], split(await self._call("swap", pack(fields))))
 
     async def listen(self, wake: Wake) -> None:
         self._listeners.append(listener := Listener(self._script, wake))
         await listener.started()
 
     async def notify(self) -> None:
-        await self._script("notify")
+        await self._call("notify")
 
     async def close(self) -> None:
         try:
+            await self._repairer.close()
             while self._listeners:
                 await self._listeners.pop().close()
         finally:
-            await self._script.line.close()
+            await self._script.driver.close()
+
+    async def _call(self, operation: str, fields: bytes = b"") -> Any:
+        try:
+            return await self._script(operation, fields)
+        except ResponseError as error:
+            # A script that meets a lost key fails with a plain ResponseError. The subclasses have other causes.
+            if type(error) is not ResponseError:
+                raise
+        await self._repairer.check()
+        return await self._script(operation, fields)
 
     async def _find_newest(self, query: Query) -> list[Row]:
         rows: list[Row] = []
         before = query.before
         while before != "" and (left := query.limit - len(rows)):
-            page, floor = await self._script("find_newest", pack_query(query, before=before, limit=left))
+            page, floor = await self._call("find_newest", pack_query(query, before=before, limit=left))
             rows += read_rows(page)
             before = floor.decode()
         return rows
@@ -110,13 +126,14 @@ class RedisConnection(Connection):
         rows: dict[str, Row] = {}
         place = START
         while place and (left := query.limit - len(rows)):
-            page, place = await self._script("find_any", pack_query(query, place=place, limit=left))
+            page, place = await self._call("find_any", pack_query(query, place=place, limit=left))
             rows |= {row.id: row for row in read_rows(page)}
         return sorted(rows.values(), reverse=True)
 
     async def _delete(self, query: Query) -> int:
-        total, place = 0, START
+        total = 0
+        place = START
         while place and (left := query.limit - total):
-            deleted, place = await self._script("delete", pack_query(query, place=place, limit=left))
+            deleted, place = await self._call("delete", pack_query(query, place=place, limit=left))
             total += deleted
         return total

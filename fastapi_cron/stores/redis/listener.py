@@ -1,4 +1,4 @@
-"""Hearing the script's wake-ups."""
+"""Receiving the wake-ups that the scripts publish."""
 
 import asyncio
 from contextlib import suppress
@@ -10,21 +10,22 @@ from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.stores.base import Wake
 from fastapi_cron.stores.cancelling import end
+from fastapi_cron.stores.redis.encoding import read_numbers
 from fastapi_cron.stores.redis.script import Script
-from fastapi_cron.stores.redis.wire import read_numbers
 
 FIRST_WAIT = 2.0
 SILENCE = 5.0
 """Seconds of silence before the server is asked for a sign of life, and again before it is given up."""
-AFTER_FAILURE = 0.5
-AFTER_REFUSAL = 60.0
+PAUSE_AFTER_FAILURE = 0.5
+PAUSE_AFTER_REFUSAL = 60.0
 
 
 class Listener:
-    """Stays subscribed, on a connection of its own."""
+    """Stays subscribed to the namespace's channel, on a connection of its own."""
 
     def __init__(self, script: Script, wake: Wake) -> None:
-        self._script, self._wake = script, wake
+        self._script = script
+        self._wake = wake
         self._tried = asyncio.Event()
         self._refused = False
         self._task = asyncio.create_task(self._run(), name="fastapi_cron Redis listener")
@@ -42,7 +43,7 @@ class Listener:
 
     async def _run(self) -> None:
         while True:
-            pause = AFTER_FAILURE
+            pause = PAUSE_AFTER_FAILURE
             try:
                 await self._subscribe()
             except ResponseError as error:
@@ -52,7 +53,8 @@ class Listener:
                         "Allow this user the channels fastapi_cron:*. %s",
                         describe_error(error),
                     )
-                self._refused, pause = True, AFTER_REFUSAL
+                self._refused = True
+                pause = PAUSE_AFTER_REFUSAL
             except Exception as error:
                 # The engine's own calls report an outage.
                 logger.debug("Redis wake-ups are interrupted. %s", describe_error(error))
@@ -60,34 +62,34 @@ class Listener:
             await asyncio.sleep(pause)
 
     async def _subscribe(self) -> None:
-        # The driver's own PubSub would reconnect unseen, and nobody would look for what was missed.
-        connection = self._script.line.new_connection()
+        # The driver's own PubSub would reconnect silently, and the node would not poll for the wake-ups it missed.
+        connection = self._script.driver.new_connection()
         try:
             async with asyncio.timeout(SILENCE):
                 # Sending would connect too, but without asking a Sentinel where the master is.
                 await connection.connect()
-            await self._ask(connection)
+            await self._confirm_subscription(connection)
             if self._tried.is_set():
                 self._wake(None)
             self._tried.set()
             while True:
-                if not await self._hear(connection):
-                    await self._ask(connection)
+                if not await self._receive(connection):
+                    await self._confirm_subscription(connection)
         finally:
             await connection.disconnect(nowait=True)
 
-    async def _ask(self, connection: Any) -> None:
+    async def _confirm_subscription(self, connection: Any) -> None:
         """Subscribe. Doing so again changes nothing, and shows that the server is still there."""
         async with asyncio.timeout(SILENCE):
             await connection.send_command("SUBSCRIBE", self._script.channel)
-            if not await self._hear(connection):
+            if not await self._receive(connection):
                 raise TimeoutError
 
-    async def _hear(self, connection: Any) -> bool:
+    async def _receive(self, connection: Any) -> bool:
         message = await connection.read_response(disable_decoding=True, timeout=SILENCE, push_request=True)
         if message and message[0] == b"message":
-            sender, _, hints = message[2].partition(b"\0")
+            sender, _, heads = message[2].partition(b"\0")
             if sender != self._script.sender:
-                # A lane may come once for each priority, and the earliest must be the one that stays.
-                self._wake(dict(sorted(read_numbers(hints), reverse=True)) or None)
+                # A lane may come once for each priority, and the dict must keep its earliest time.
+                self._wake(dict(sorted(read_numbers(heads), reverse=True)) or None)
         return message is not None

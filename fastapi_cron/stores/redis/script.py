@@ -3,14 +3,20 @@
 import asyncio
 import hashlib
 import secrets
+from collections.abc import Sequence
 from importlib.resources import files
+from string import Template
 from typing import Any
 from urllib.parse import quote
 
 from redis.exceptions import NoScriptError
 
-from fastapi_cron.stores.redis.lines import Line
+from fastapi_cron.stores.base import STATES, Record, Row
+from fastapi_cron.stores.common import CHANGEABLE
+from fastapi_cron.stores.redis.driver import DriverConnection
+from fastapi_cron.stores.redis.encoding import STORED_FIELDS
 
+SCHEMA_VERSION = 1
 CALLS_AT_ONCE = 8
 
 # Redis runs a script from the top at each call, so an operation gets only the files that it needs.
@@ -20,39 +26,60 @@ FILES = {
     ("peek", "claim"): ("batches", "indexes", "rows", "lanes"),
     ("find_any", "find_newest", "delete"): ("batches", "indexes", "rows", "queries"),
     ("read", "scan", "due", "swap"): ("batches", "indexes", "rows", "records"),
+    ("check", "index_rows", "index_records", "list_keys", "clean", "recount"): (
+        "namespace",
+        "batches",
+        "indexes",
+        "repair",
+    ),
+}
+
+
+def _layout(name: str, fields: Sequence[str]) -> dict[str, str]:
+    """Lua variable names for `fields`, and the format with which `struct.unpack` reads them."""
+    return {f"{name}_fields": ", ".join(fields), f"{name}_format": repr("s" * len(fields))}
+
+
+PLACEHOLDERS = {
+    "schema_version": SCHEMA_VERSION,
+    "states": ", ".join(map(repr, STATES)),
+    **_layout("row", Row._fields),
+    **_layout("update", Row._fields[CHANGEABLE:]),
+    **_layout("stored", STORED_FIELDS),
+    **_layout("record", Record._fields),
 }
 
 
 def _script(names: tuple[str, ...]) -> tuple[bytes, bytes]:
-    texts = [files(__package__).joinpath("lua", f"{name}.lua").read_bytes() for name in ("common", *names)]
-    source = b"".join([*texts, b"return operations[ARGV[1]]()"])
+    texts = [files(__package__).joinpath("lua", f"{name}.lua").read_text("utf-8") for name in ("common", *names)]
+    source = Template("".join(texts)).substitute(PLACEHOLDERS).encode() + b"return operations[ARGV[1]]()"
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
 
 
-SCRIPTS = {operation: _script(names) for operations, names in FILES.items() for operation in operations}
+SCRIPTS = {name: script for names, parts in FILES.items() for script in [_script(parts)] for name in names}
 
 
 class Script:
     """Runs operations on one namespace."""
 
-    def __init__(self, line: Line, namespace: str) -> None:
+    def __init__(self, driver: DriverConnection, namespace: str) -> None:
         # The braces put every key in one Cluster slot. Quoting keeps the namespace's own braces out of it.
         prefix = f"fastapi_cron:{{{quote(namespace, safe='')}}}:"
         # Channels, unlike keys, are shared by a server's databases.
-        self.channel = f"{prefix}wake:{line.database}".encode()
+        self.channel = f"{prefix}wake:{driver.database}".encode()
         self.sender = secrets.token_hex(8).encode()
-        self.line = line
+        self.driver = driver
         # No key is named by the bare prefix. Cluster holds back a call with a missing key while its slot is being
         # moved, so a script never runs, and fails halfway, on a node that has only some of the keys.
         self._keys = b"2", f"{prefix}schema".encode(), prefix.encode()
-        self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
 
     async def __call__(self, operation: str, fields: bytes = b"") -> Any:
-        """The operation's reply, with text as bytes."""
+        """Run an operation and return its reply, in which text is bytes."""
         source, digest = SCRIPTS[operation]
         arguments = *self._keys, operation.encode(), self.channel, self.sender, fields
-        async with self._turns:
+        async with self._slots:
             try:
-                return await self.line.send(b"EVALSHA", digest, *arguments)
+                return await self.driver.send(b"EVALSHA", digest, *arguments)
             except NoScriptError:
-                return await self.line.send(b"EVAL", source, *arguments)
+                return await self.driver.send(b"EVAL", source, *arguments)

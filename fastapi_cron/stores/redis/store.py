@@ -1,20 +1,23 @@
-"""Where Redis is, and whether it is fit to keep jobs."""
+"""The Redis store's configuration, and the checks of the server's settings."""
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from redis.asyncio import RedisCluster, SentinelConnectionPool, SSLConnection
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Store, check_schema_version
+from fastapi_cron.stores.damage import DamageLog
 from fastapi_cron.stores.redis.connection import RedisConnection
-from fastapi_cron.stores.redis.lines import Client, ClientLine, OwnLine
-from fastapi_cron.stores.redis.script import Script
+from fastapi_cron.stores.redis.driver import Client, ClientConnection, DirectConnection
+from fastapi_cron.stores.redis.repair import Repairer
+from fastapi_cron.stores.redis.script import SCHEMA_VERSION, Script
 from fastapi_cron.stores.redis.urls import read_url
-from fastapi_cron.stores.redis.wire import pack
 
-SCHEMA_VERSION = 1
+SAFE_POLICIES = "noeviction", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"
+"""These evict nothing, or only keys that expire. No key that holds a job expires."""
 
 
 class RedisStore(Store):
@@ -25,11 +28,15 @@ class RedisStore(Store):
 
     def __init__(self, url_or_client: str | Client, /) -> None:
         self._client: Client | None = None
+        self._damage = DamageLog()
+        self._lacks_append_only_file = False
         if isinstance(url_or_client, str):
             self._options = read_url(url_or_client)
             self._where = _address(self._options)
         elif isinstance(url_or_client, Client):
-            self._client, self._where, self.thread_safe = url_or_client, _describe(url_or_client), False
+            self._client = url_or_client
+            self._where = _describe(url_or_client)
+            self.thread_safe = False
         else:
             kind = type(url_or_client)
             raise ConfigurationError(
@@ -38,29 +45,48 @@ class RedisStore(Store):
             )
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
-        script = Script(OwnLine(self._options) if self._client is None else ClientLine(self._client), namespace)
-        connection = RedisConnection(script)
+        driver = DirectConnection(self._options) if self._client is None else ClientConnection(self._client)
+        script = Script(driver, namespace)
         try:
-            version, memory = await script("open", pack([SCHEMA_VERSION]))
+            version, text = await script("open")
             check_schema_version(int(version), SCHEMA_VERSION)
-            _check_eviction(memory.decode())
+            info = dict(re.findall(r"^(\w+):(\S*)", text.decode(), re.MULTILINE))
+            _check_eviction(info)
         except BaseException:
-            await connection.close()
+            await driver.close()
             raise
-        return connection
+        self._lacks_append_only_file = info.get("aof_enabled") == "0"
+        damage = (
+            f"The store {self} has lost keys of the namespace {namespace!r}. Its indexes are rebuilt automatically, "
+            "but runs and schedules may be missing. Set maxmemory-policy to noeviction, and do not flush this "
+            "database or delete its fastapi_cron:* keys."
+        )
+        return RedisConnection(script, Repairer(script, partial(self._damage.report, damage)))
+
+    def problems(self) -> list[str]:
+        problems = self._damage.problems()
+        if self._lacks_append_only_file:
+            problems.append(
+                f"The store {self} has no append-only file, so a crash of Redis loses every run accepted since its "
+                "last snapshot, or everything if it takes no snapshots. Set appendonly yes on the server."
+            )
+        return problems
 
     def __str__(self) -> str:
         return self._where
 
 
-def _check_eviction(memory: str) -> None:
-    # The volatile-* policies are safe: they take only keys that expire, and no key that holds a job does.
-    policy = re.search(r"^maxmemory_policy:(allkeys\S+)", memory, re.MULTILINE)
-    if policy and "maxmemory:0" not in memory.split():
-        raise ConfigurationError(
-            f"its maxmemory-policy is {policy[1]}, so it would delete jobs when it is full. "
-            "Set the policy to noeviction or a volatile-* one, or use another server than the cache."
-        )
+def _check_eviction(info: Mapping[str, str]) -> None:
+    policy = info.get("maxmemory_policy")
+    if policy is None or policy in SAFE_POLICIES:
+        return
+    # Without a memory limit, Redis's own policies never act. A hosted service's policy may have a limit of its own.
+    if policy.startswith("allkeys-") and info.get("maxmemory") == "0":
+        return
+    raise ConfigurationError(
+        f"its maxmemory-policy is {policy}, so it may delete jobs when it is full. Set the policy to noeviction, "
+        "which a hosted service may call turning eviction off, or use another server than the cache."
+    )
 
 
 def _describe(client: Client) -> str:

@@ -1,4 +1,4 @@
-"""From a URL to the driver's options. No error quotes the URL, as any part of a malformed one may be the password."""
+"""Reading a Redis URL. Errors never quote the URL, because any part of a malformed URL may be the password."""
 
 import re
 from contextlib import suppress
@@ -16,7 +16,7 @@ DEFAULTS = {"protocol": 2, "socket_timeout": None}
 
 
 def read_url(url: str) -> dict[str, Any]:
-    """The options of a connection pool."""
+    """Turn a URL into the options of a redis-py connection pool."""
     scheme, _, rest = url.strip().partition("://")
     if (scheme := scheme.lower()) not in ("redis", "rediss", "unix"):
         raise ConfigurationError(

@@ -1,6 +1,6 @@
 -- Reading and writing many values with few commands.
 
--- `unpack` fails near 8,000 values. This is even, so that pairs stay together.
+-- `unpack` fails near 8,000 values. The limit is an even number, so that a pair is never split.
 local MOST_ARGUMENTS = 4000
 
 -- The fields from `at` to the end of the input.
@@ -22,7 +22,7 @@ local function get_many(key, fields)
   return values
 end
 
-local function cut(list, length)
+local function truncate(list, length)
   for index = #list, length + 1, -1 do list[index] = nil end
   return list
 end
@@ -45,8 +45,8 @@ local function push(arguments, first, second)
   arguments[n + 1], arguments[n + 2], arguments.n = first, second, n + (second and 2 or 1)
 end
 
--- Removals go first. A full server refuses only a script's first write, and never a removal, so it refuses what
--- is new, but lets what it has change and go.
+-- Removals go first. A full server refuses only a script's first write, and never a removal. It therefore refuses new
+-- rows, but still lets existing rows change and be deleted.
 local function write()
   for _, command in ipairs({'ZREM', 'HDEL', 'HSET', 'ZADD'}) do
     for key, arguments in pairs(gathered[command]) do

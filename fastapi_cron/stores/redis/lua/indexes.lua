@@ -1,77 +1,85 @@
 -- Putting rows into the indexes and taking them out. Nothing is written before `commit`.
 
 local new_rows = pending('HSET', 'rows')
-local shelves, shelves_by_kind = {}, {}
+local buckets, buckets_by_fixed = {}, {}
 local holders, moved_keys = {}, {}
 
--- The last value, the row's kind, is its job, queue and priority, still packed.
+-- Splits a stored row. The last value, `fixed`, is its job, queue and priority, which never change and stay packed.
 local function parse(row)
   local due, since, token, key, state, lane, group, at = decode('sssssss', row)
   return due, since, token, key, state, lane, group, sub(row, at)
 end
 
--- The rows that enter, or leave, the same indexes. A batch mostly has one or two shelves.
-local function shelf_of(command, state, lane, kind)
-  local alike = shelves_by_kind[kind]
-  local shelf = alike
-  while shelf do
-    if shelf.state == state and shelf.lane == lane and shelf.command == command then return shelf end
-    shelf = shelf.next
+-- A bucket gathers the rows that are added to, or removed from, the same indexes. Most batches need one or two.
+local function bucket_of(command, state, lane, fixed)
+  local alike = buckets_by_fixed[fixed]
+  local bucket = alike
+  while bucket do
+    if bucket.state == state and bucket.lane == lane and bucket.command == command then return bucket end
+    bucket = bucket.next
   end
-  local job, queue, priority = decode('sss', kind)
-  shelf = {
-    command = command, state = state, lane = lane, job = job, queue = queue, priority = priority, rows = 0, next = alike,
+  local job, queue, priority = decode('sss', fixed)
+  bucket = {
+    command = command, state = state, lane = lane, job = job, queue = queue, priority = priority, rows = 0,
+    next = alike,
   }
   if state == 'queued' then
-    shelf.level = pending(command, 'level:' .. priority .. ':' .. lane)
+    bucket.level = pending(command, 'level:' .. priority .. ':' .. lane)
   else
-    shelf.by_due = pending(command, 'due:' .. state)
+    bucket.by_due = pending(command, 'due:' .. state)
   end
   if state ~= 'running' then
-    shelf.by_id, shelf.by_job = pending(command, 'ids:' .. state), pending(command, 'ids:' .. state .. ':' .. job)
-    shelf.by_since = state ~= 'queued' and pending(command, 'since:' .. state .. ':' .. job)
+    bucket.by_id = pending(command, 'ids:' .. state)
+    bucket.by_job = pending(command, 'ids:' .. state .. ':' .. job)
+    bucket.by_since = state ~= 'queued' and pending(command, 'since:' .. state .. ':' .. job)
   end
-  shelves_by_kind[kind], shelves[#shelves + 1] = shelf, shelf
-  return shelf
+  buckets_by_fixed[fixed] = bucket
+  buckets[#buckets + 1] = bucket
+  return bucket
 end
 
--- The row that holds `key`, counting this call's changes; or `id`, if none does.
+-- The id of the row that holds `key`, counting this call's changes. If the key is free, this returns `id`.
 local function holder(key, id)
   if key == '' then return id end
-  if holders[key] == nil then holders[key] = call('HGET', prefix .. 'keys', key) end
+  if holders[key] == nil then
+    local stored = call('HGET', prefix .. 'keys', key)
+    -- If Redis has lost the holder's row, a new run must not be turned away as its duplicate.
+    holders[key] = stored and (stored == id or call('HEXISTS', prefix .. 'rows', stored) == 1) and stored
+  end
   return holders[key] or id
 end
 
--- Returns the row as it will be stored.
-local function enter(id, due, since, token, key, state, lane, group, kind)
-  local shelf = shelf_of('ZADD', state, lane, kind)
-  shelf.rows = shelf.rows + 1
-  if shelf.level then
-    push(shelf.level, due, id .. group)
-    if due ~= shelf.earliest and (not shelf.earliest or due - shelf.earliest < 0) then shelf.earliest = due end
+-- Adds a row to `rows` and to its indexes. Returns the row as it will be stored.
+local function add_row(id, due, since, token, key, state, lane, group, fixed)
+  local bucket = bucket_of('ZADD', state, lane, fixed)
+  bucket.rows = bucket.rows + 1
+  if bucket.level then
+    push(bucket.level, due, id .. group)
+    if due ~= bucket.earliest and (not bucket.earliest or due - bucket.earliest < 0) then bucket.earliest = due end
   else
-    push(shelf.by_due, due, id)
+    push(bucket.by_due, due, id)
   end
-  if shelf.by_id then
-    push(shelf.by_id, '0', id)
-    push(shelf.by_job, '0', id)
-    if shelf.by_since then push(shelf.by_since, since, id) end
+  if bucket.by_id then
+    push(bucket.by_id, '0', id)
+    push(bucket.by_job, '0', id)
+    if bucket.by_since then push(bucket.by_since, since, id) end
   end
   if key ~= '' then holders[key], moved_keys[key] = id, true end
   local row = due .. NUL .. since .. NUL .. token .. NUL .. key .. NUL .. state .. NUL .. lane .. NUL .. group .. NUL
-    .. kind
+    .. fixed
   push(new_rows, id, row)
   return row
 end
 
-local function leave(id, key, state, lane, group, kind)
-  local shelf = shelf_of('ZREM', state, lane, kind)
-  shelf.rows = shelf.rows - 1
-  if shelf.level then push(shelf.level, id .. group) else push(shelf.by_due, id) end
-  if shelf.by_id then
-    push(shelf.by_id, id)
-    push(shelf.by_job, id)
-    if shelf.by_since then push(shelf.by_since, id) end
+-- Removes a row from its indexes.
+local function remove_row(id, key, state, lane, group, fixed)
+  local bucket = bucket_of('ZREM', state, lane, fixed)
+  bucket.rows = bucket.rows - 1
+  if bucket.level then push(bucket.level, id .. group) else push(bucket.by_due, id) end
+  if bucket.by_id then
+    push(bucket.by_id, id)
+    push(bucket.by_job, id)
+    if bucket.by_since then push(bucket.by_since, id) end
   end
   if key ~= '' then holders[key], moved_keys[key] = false, true end
 end
@@ -103,18 +111,18 @@ local function commit()
     push(pending(holders[key] and 'HSET' or 'HDEL', 'keys'), key, holders[key] or nil)
   end
   write()
-  local counts, hints = {}, {}
-  for _, shelf in ipairs(shelves) do
-    local counter = shelf.state .. ':' .. shelf.queue
-    counts[counter] = (counts[counter] or 0) + shelf.rows
-    if shelf.level then refresh_level(shelf.lane, shelf.priority) end
-    if shelf.by_since then refresh_oldest(shelf.state, shelf.job) end
-    if shelf.earliest then hints[#hints + 1] = shelf.lane .. NUL .. shelf.earliest end
+  local counts, wakes = {}, {}
+  for _, bucket in ipairs(buckets) do
+    local counter = bucket.state .. ':' .. bucket.queue
+    counts[counter] = (counts[counter] or 0) + bucket.rows
+    if bucket.level then refresh_level(bucket.lane, bucket.priority) end
+    if bucket.by_since then refresh_oldest(bucket.state, bucket.job) end
+    if bucket.earliest then wakes[#wakes + 1] = bucket.lane .. NUL .. bucket.earliest end
   end
   for counter, change in pairs(counts) do
     if change ~= 0 and call('HINCRBY', prefix .. 'counts', counter, change) == 0 then
       call('HDEL', prefix .. 'counts', counter)
     end
   end
-  if #hints > 0 then publish(concat(hints, NUL)) end
+  if #wakes > 0 then publish(concat(wakes, NUL)) end
 end

@@ -1,4 +1,4 @@
--- Finding and claiming the queued rows that are first in line.
+-- Finding and claiming the queued rows that are next to start.
 
 local RECEIPT_SECONDS = '30'
 local SMALL_BATCH = 16
@@ -10,6 +10,8 @@ local function due_priorities(lane, now, enough)
   local found, first = {}, 0
   while #found < enough do
     local page = call('ZREVRANGE', prefix .. 'priorities:' .. lane, first, first + enough - 1)
+    -- Without this, a lost key would keep the loop, and so the whole server, busy for ever.
+    if #page == 0 then error('the priorities of a lane are missing') end
     for _, priority in ipairs(page) do
       if call('ZSCORE', levels, priority) - now <= 0 then found[#found + 1] = priority end
     end
@@ -22,7 +24,7 @@ local function earlier(one, other)
   return one.due < other.due or (one.due == other.due and one.id < other.id)
 end
 
--- The first `wanted` ids of several levels. Each is read in growing pages, for as long as it could still contribute.
+-- The first `wanted` ids of several levels. A level is read in growing pages, while it may have earlier rows.
 local function merge_levels(levels, now, wanted, skip)
   local best, first, size = {}, 0, math.ceil(wanted / #levels)
   while #levels > 0 do
@@ -30,14 +32,14 @@ local function merge_levels(levels, now, wanted, skip)
     for _, key in ipairs(levels) do
       local page = call('ZRANGE', key, first, first + size - 1, 'WITHSCORES')
       for index = 1, #page, 2 do
-        local entry = {id = sub(page[index], 1, 32), due = tonumber(page[index + 1]), key = key}
+        local entry = {id = sub(page[index], 1, ID_LENGTH), due = tonumber(page[index + 1]), key = key}
         if entry.due > now then break end
-        if not skip[sub(page[index], 33)] then best[#best + 1] = entry end
+        if not skip[sub(page[index], ID_LENGTH + 1)] then best[#best + 1] = entry end
         if index == 2 * size - 1 then unfinished[#unfinished + 1] = entry end
       end
     end
     table.sort(best, earlier)
-    cut(best, wanted)
+    truncate(best, wanted)
     levels, first, size = {}, first + size, min(2 * size, 1000)
     for _, last in ipairs(unfinished) do
       if #best < wanted or earlier(last, best[wanted]) then levels[#levels + 1] = last.key end
@@ -47,19 +49,19 @@ local function merge_levels(levels, now, wanted, skip)
   return best
 end
 
--- The same for one level, which needs no scores.
+-- The first `wanted` ids of one level. This is quicker, as it reads no scores.
 local function read_level(key, now, wanted, skip)
   local ids, first, size, due = {}, 0, wanted, call('ZCOUNT', key, '-inf', now)
   while first < due and #ids < wanted do
     for _, member in ipairs(call('ZRANGE', key, first, min(first + size, due) - 1)) do
-      if not skip[sub(member, 33)] then ids[#ids + 1] = sub(member, 1, 32) end
+      if not skip[sub(member, ID_LENGTH + 1)] then ids[#ids + 1] = sub(member, 1, ID_LENGTH) end
     end
     first, size = first + size, min(2 * size, 1000)
   end
-  return cut(ids, wanted)
+  return truncate(ids, wanted)
 end
 
-local function first_in_line(lanes, now, limit, skip)
+local function next_ids(lanes, now, limit, skip)
   local priorities, levels, heads = {}, {}, get_many('heads', lanes)
   for index, lane in ipairs(lanes) do
     if heads[index] and heads[index] - now <= 0 then
@@ -90,33 +92,36 @@ function operations.peek()
     group, at = decode('s', input, at)
     skip[group] = true
   end
-  return reply_with(first_in_line(remaining(at), now, tonumber(limit), skip))
+  return reply_with(next_ids(remaining(at), now, tonumber(limit), skip))
 end
 
--- What is left of an earlier delivery of the same call.
+-- The rows that an earlier delivery of the same call claimed, and that still have its token.
 local function claimed_before(receipt, token)
   local ids = {}
-  for id in string.gmatch(receipt, string.rep('.', 32)) do
+  for id in string.gmatch(receipt, string.rep('.', ID_LENGTH)) do
     local row = call('HGET', prefix .. 'rows', id)
-    if row and select(3, parse(row)) == token then ids[#ids + 1] = id end
+    if row then
+      local _, _, stored_token = parse(row)
+      if stored_token == token then ids[#ids + 1] = id end
+    end
   end
   return reply_with(ids)
 end
 
 function operations.claim()
   local nonce, now, limit, token, due, at = decode('sssss', input)
-  -- A client that retries sends the call again after a lost reply. A second batch would strand the first.
+  -- A client that retries sends the call again after a lost reply. It must get its first batch, not a second.
   local receipt = call('GET', prefix .. 'claim:' .. nonce)
   if receipt then return claimed_before(receipt, token) end
-  local ids = first_in_line(remaining(at), now, tonumber(limit), {})
+  local ids = next_ids(remaining(at), now, tonumber(limit), {})
   local rows = get_many('rows', ids)
   -- Redis searches a small sorted set from its start for each new member. One long member turns it into a skip list.
   local padding = #ids > SMALL_BATCH and string.rep('-', 65)
   if padding then push(pending('ZADD', 'due:running'), '0', padding) end
   for index, id in ipairs(ids) do
-    local _, _, _, key, state, lane, group, kind = parse(rows[index])
-    leave(id, key, state, lane, group, kind)
-    rows[index] = enter(id, due, now, token, key, 'running', lane, group, kind)
+    local _, _, _, key, state, lane, group, fixed = parse(rows[index])
+    remove_row(id, key, state, lane, group, fixed)
+    rows[index] = add_row(id, due, now, token, key, 'running', lane, group, fixed)
   end
   commit()
   if padding then call('ZREM', prefix .. 'due:running', padding) end

@@ -1,10 +1,14 @@
 -- Operations on a namespace as a whole.
 
 function operations.open()
-  if call('EXISTS', KEYS[1]) == 0 then call('SET', KEYS[1], (decode('s', input))) end
+  if call('EXISTS', KEYS[1]) == 0 then call('SET', KEYS[1], SCHEMA_VERSION) end
   -- Hosted servers often forbid CONFIG, and a few forbid INFO too.
-  local memory = redis.pcall('INFO', 'memory')
-  return {call('GET', KEYS[1]), type(memory) == 'string' and memory or ''}
+  local info = ''
+  for _, section in ipairs({'memory', 'persistence'}) do
+    local text = redis.pcall('INFO', section)
+    if type(text) == 'string' then info = info .. text end
+  end
+  return {call('GET', KEYS[1]), info}
 end
 
 function operations.now()

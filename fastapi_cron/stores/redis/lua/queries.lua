@@ -1,5 +1,5 @@
 -- Finding and deleting rows by query. A script blocks the server, so each call looks at a bounded number of rows and
--- tells the caller where to go on.
+-- tells the caller where to continue.
 
 local PAGE = 2000
 
@@ -20,7 +20,7 @@ end
 local function matching(query, ids, before)
   local found = {}
   for index, row in ipairs(get_many('rows', ids)) do
-    local due, since, token, _, _, _, _, job = decode('ssssssss', row)
+    local $stored_fields = decode($stored_format, row)
     if (not before or ids[index] < before)
       and (not query.job or job == query.job)
       and (not query.token or token == query.token)
@@ -34,8 +34,8 @@ local function matching(query, ids, before)
   return found
 end
 
--- `before` and `spare` as one bound on the id, if there is any.
-local function ceiling(query, state)
+-- Turns `before` and `spare` into one upper bound on the id. Returns nil if there is no bound.
+local function id_bound(query, state)
   if query.spare == 0 then return query.before end
   local spared
   if state == 'running' then
@@ -50,7 +50,7 @@ local function ceiling(query, state)
   return query.before and query.before < spared and query.before or spared
 end
 
--- The shortest stretch of an index that holds every match: its key, first rank and length.
+-- Chooses the shortest range of an index that holds every match. Returns its key, first rank and length.
 local function narrowest(query, state, before)
   local key, first, length = nil, 0, math.huge
   if state ~= 'running' then
@@ -74,13 +74,14 @@ local function narrowest(query, state, before)
   return key, first, length
 end
 
--- Matches in any order, from where `query.place` says: so many states done, and so many rows of the next.
--- Returns them, and the place to go on from, which is empty at the end. Rows that are to go do not count in it.
-local function sweep(query, deleting)
+-- Finds matches in any order. `query.place` says where to start: the number of states that are done, and the number of
+-- rows passed in the next. Returns the matches and the next place, which is empty at the end. Rows that are about to be
+-- deleted do not count as passed.
+local function collect(query, deleting)
   local found, budget, passed = {}, PAGE, query.place[2]
   for number = query.place[1] + 1, #query.states do
     local state = query.states[number]
-    local before = ceiling(query, state)
+    local before = id_bound(query, state)
     local key, first, length = narrowest(query, state, before)
     local earlier_states = #found
     while passed < length do
@@ -98,15 +99,15 @@ local function sweep(query, deleting)
 end
 
 function operations.find_any()
-  local ids, place = sweep(read_query(), false)
+  local ids, place = collect(read_query(), false)
   return {reply_with(ids), place}
 end
 
 function operations.delete()
-  local ids, place = sweep(read_query(), true)
+  local ids, place = collect(read_query(), true)
   for index, row in ipairs(get_many('rows', ids)) do
-    local _, _, _, key, state, lane, group, kind = parse(row)
-    leave(ids[index], key, state, lane, group, kind)
+    local _, _, _, key, state, lane, group, fixed = parse(row)
+    remove_row(ids[index], key, state, lane, group, fixed)
     for _, hash in ipairs({'rows', 'args', 'bodies'}) do push(pending('HDEL', hash), ids[index]) end
   end
   commit()
@@ -118,7 +119,7 @@ function operations.find_newest()
   local query, found, floor = read_query(), {}, ''
   local size = query.filtered and PAGE or query.limit
   for _, state in ipairs(query.states) do
-    local before, ids = ceiling(query, state), nil
+    local before, ids = id_bound(query, state), nil
     local key, first, length = narrowest(query, state, before)
     if length == 0 then
       ids = {}
@@ -132,7 +133,7 @@ function operations.find_newest()
     for _, id in ipairs(ids) do found[#found + 1] = id end
   end
   table.sort(found, newer)
-  cut(found, query.limit)
+  truncate(found, query.limit)
   while #found > 0 and found[#found] < floor do found[#found] = nil end
   return {reply_with(found), floor}
 end

@@ -1,4 +1,4 @@
--- Records.
+-- Reading and swapping records.
 
 local function reply_records(names)
   local found = {}
@@ -26,7 +26,7 @@ function operations.swap()
   local verdicts, lanes, row_number = {}, {}, 0
   while at <= #input do
     local expected, has_row, record_at = decode('ss', input, at)
-    local name, version, lane, due, _, row_at = decode('sssss', input, record_at)
+    local $record_fields, row_at = decode($record_format, input, record_at)
     local old = call('HGET', prefix .. 'records', name)
     local _, old_version, old_lane = decode('sss', old or '\0\0\0')
     local stale, other = old_version ~= expected and old_version ~= version, false

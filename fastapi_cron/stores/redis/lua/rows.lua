@@ -3,28 +3,28 @@
 local new_args, new_bodies = pending('HSET', 'args'), pending('HSET', 'bodies')
 local inserted = {}
 
--- Insert the row at `at` of the input. Returns the id of another row that holds its key, or false, and the next place.
+-- Inserts the row at position `at` of the input. Returns the id of another row that holds its key, or else false, and
+-- the position after the row.
 local function insert(at, exists)
-  local id, job, queue, priority, group, args, lane, state, due, since, token, key, body, after =
-    decode('sssssssssssss', input, at)
+  local $row_fields, after = decode($row_format, input, at)
   if exists or inserted[id] then return false, after end
   local other = holder(key, id)
   if other ~= id then return other, after end
   inserted[id] = true
-  enter(id, due, since, token, key, state, lane, group, job .. NUL .. queue .. NUL .. priority .. NUL)
+  add_row(id, due, since, token, key, state, lane, group, job .. NUL .. queue .. NUL .. priority .. NUL)
   push(new_args, id, args)
   push(new_bodies, id, body)
   return false, after
 end
 
--- An input that starts with a count and that many ids: the ids, their stored rows, and the next place.
+-- Reads the count and the ids that start the input. Returns the ids, their stored rows, and the position after them.
 local function leading_ids()
   local ids, count, at = {}, decode('s', input)
   for index = 1, tonumber(count) do ids[index], at = decode('s', input, at) end
   return ids, get_many('rows', ids), at
 end
 
--- Whole rows, as four texts.
+-- Encodes whole rows as four texts, for `read_rows` in encoding.py.
 local function reply(ids, rows)
   return {concat(ids, NUL), concat(rows), concat(get_many('args', ids), NUL), concat(get_many('bodies', ids), NUL)}
 end
@@ -48,13 +48,14 @@ function operations.update()
   local ids, rows, at = leading_ids()
   local done = {}
   for index, id in ipairs(ids) do
-    local expected, lane, state, due, since, token, key, body, after = decode('ssssssss', input, at)
-    at, done[index] = after, '0'
+    local expected, $update_fields, after = decode('s' .. $update_format, input, at)
+    at = after
+    done[index] = '0'
     if rows[index] then
-      local _, _, old_token, old_key, old_state, old_lane, group, kind = parse(rows[index])
+      local _, _, old_token, old_key, old_state, old_lane, group, fixed = parse(rows[index])
       if (old_token == expected or old_token == token) and holder(key, id) == id then
-        leave(id, old_key, old_state, old_lane, group, kind)
-        enter(id, due, since, token, key, state, lane, group, kind)
+        remove_row(id, old_key, old_state, old_lane, group, fixed)
+        add_row(id, due, since, token, key, state, lane, group, fixed)
         push(new_bodies, id, body)
         done[index] = '1'
       end
@@ -71,10 +72,10 @@ function operations.renew()
   for index, id in ipairs(ids) do
     done[index] = '0'
     if rows[index] then
-      local _, since, token, key, state, lane, group, kind = parse(rows[index])
+      local _, since, token, key, state, lane, group, fixed = parse(rows[index])
       if token == tokens[index] and state == 'running' then
-        leave(id, key, state, lane, group, kind)
-        enter(id, due, since, token, key, state, lane, group, kind)
+        remove_row(id, key, state, lane, group, fixed)
+        add_row(id, due, since, token, key, state, lane, group, fixed)
         done[index] = '1'
       end
     end

@@ -15,27 +15,27 @@ Client = Redis | RedisCluster
 POOL_PAUSE = 0.005
 
 
-class Line(ABC):
-    """Carries commands, any number at once."""
+class DriverConnection(ABC):
+    """Sends commands to the server. Any number may be in flight at once."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.database = options.get("db") or 0
 
     @abstractmethod
     async def send(self, *command: bytes) -> Any:
-        """The reply, with text as bytes."""
+        """Send a command and return its reply, in which text is bytes."""
 
     @abstractmethod
     def new_connection(self) -> Any:
-        """A connection that is not open yet, takes no place in a pool, and is the caller's to close."""
+        """Make an unopened redis-py connection outside any pool. The caller must close it."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Close what this opened."""
+        """Close the connections that this object opened."""
 
 
-class OwnLine(Line):
-    """Uses bare connections, which never send a command twice and cost far less for each call than a client."""
+class DirectConnection(DriverConnection):
+    """Uses redis-py's connections without its client, which is slower and may send a command twice."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
@@ -44,7 +44,7 @@ class OwnLine(Line):
         self._closed = False
 
     async def send(self, *command: bytes) -> Any:
-        # In turn, so that polls keep every spare connection in use.
+        # The longest idle connection goes first, so that polls keep them all from timing out.
         connection = self._idle.pop(0) if self._idle else self.new_connection()
         try:
             # This replaces a connection that the server has closed, before anything is sent.
@@ -55,8 +55,8 @@ class OwnLine(Line):
             await self._release(connection)
             raise
         except BaseException:
-            # The idle ones may be as dead, or lead to a server that is now a replica. Each would cost another call.
-            await self._hang_up(connection)
+            # The idle connections may be dead too, or lead to a former master. Each would make another call fail.
+            await self._disconnect(connection)
             raise
         await self._release(connection)
         return reply
@@ -66,20 +66,21 @@ class OwnLine(Line):
 
     async def close(self) -> None:
         self._closed = True
-        await self._hang_up()
+        await self._disconnect()
 
     async def _release(self, connection: Any) -> None:
         self._idle.append(connection)
         if self._closed:
-            await self._hang_up()
+            await self._disconnect()
 
-    async def _hang_up(self, *others: Any) -> None:
-        connections, self._idle = [*others, *self._idle], []
+    async def _disconnect(self, *others: Any) -> None:
+        connections = [*others, *self._idle]
+        self._idle = []
         for connection in connections:
             await connection.disconnect(nowait=True)
 
 
-class ClientLine(Line):
+class ClientConnection(DriverConnection):
     """Leaves routing, failover and retries to the user's client."""
 
     def __init__(self, client: Client) -> None:
@@ -92,7 +93,7 @@ class ClientLine(Line):
                 call = self._client.execute_command(command[0].decode(), *command[1:], NEVER_DECODE=True)
                 return await cancellable(call)
             except ConnectionError as error:
-                # Older releases of redis-py have no class for it.
+                # Older releases of redis-py have no class for a full pool.
                 if not isinstance(error, MaxConnectionsError) and str(error) != "Too many connections":
                     raise
                 # A full pool raises rather than waits, and the app may be using it too. Nothing was sent.
