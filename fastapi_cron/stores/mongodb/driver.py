@@ -1,4 +1,4 @@
-"""Calling pymongo: so that a call can be cancelled, keeps job arguments to itself, and says what each write did."""
+"""Helpers around pymongo: prompt cancellation, no job arguments in its log, and a result for each write of a batch."""
 
 import logging
 from collections.abc import Callable, Coroutine, Sequence
@@ -18,10 +18,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Document = dict[str, Any]
 Database = AsyncDatabase[Document]
-Table = AsyncCollection[Document]
+MongoCollection = AsyncCollection[Document]
 Write = InsertOne[Document] | UpdateOne
 
-DUPLICATE_KEY, IMMUTABLE_FIELD = 11000, 66
+DUPLICATE_KEY = 11000
+IMMUTABLE_FIELD = 66
 
 _ours = ContextVar("fastapi_cron_mongodb", default=False)
 # At DEBUG the driver logs every command and reply, and ours hold job arguments.
@@ -42,38 +43,38 @@ def guarded(operation: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corou
 
 
 def update_if(condition: Document, update: Document) -> UpdateOne:
-    """An update for `write_each`, of the document whose `_id` is in `condition`."""
+    """Make a conditional update for `write_each`. `condition` must include the document's `_id`."""
     # A bulk write counts its matches, but lists its errors. So a miss is turned into an error: an upsert that
     # contradicts its own _id. Reading back instead would be wrong whenever another node had written since.
     return UpdateOne(condition, {**update, "$setOnInsert": {"_id": None}}, upsert=True)
 
 
-async def write_each(table: Table, writes: Sequence[Write]) -> list[bool]:
-    """Make the writes in one trip. False stands for a condition that was not met, or an id or key that is in use."""
+async def write_each(collection: MongoCollection, writes: Sequence[Write]) -> list[bool]:
+    """Send the writes together. Each result is False if its condition was not met, or its id or key is in use."""
     report: Any = {}
     try:
         if writes:
-            await table.bulk_write(writes, ordered=False)
+            await collection.bulk_write(writes, ordered=False)
     except BulkWriteError as error:
-        report = error.details  # The error itself quotes the documents, so it goes no further.
+        report = error.details  # The error quotes the documents, so it is not raised or chained.
     refused = {each["index"]: each["code"] for each in report.get("writeErrors", ())}
     if unconfirmed := report.get("writeConcernErrors"):
         raise OperationFailure(f"a write was not confirmed: {unconfirmed[0]['errmsg']}")
     if codes := set(refused.values()) - {DUPLICATE_KEY, IMMUTABLE_FIELD}:
         raise OperationFailure(
-            f"MongoDB refused a write to {table.name} with error code {min(codes)}. "
+            f"MongoDB refused a write to {collection.name} with error code {min(codes)}. "
             "Its manual lists the codes under Error Codes"
         )
     return [index not in refused for index in range(len(writes))]
 
 
 async def select(
-    table: Table, condition: Document, index: str, *, limit: int | None = None, **options: Any
+    collection: MongoCollection, condition: Document, index: str, *, limit: int | None = None, **options: Any
 ) -> list[Document]:
     """The matching documents, found through the named index."""
-    if limit == 0:  # To MongoDB, that is no limit.
+    if limit == 0:  # MongoDB takes 0 to mean no limit.
         return []
-    return await table.find(condition, hint=index, limit=limit or 0, batch_size=MAX_BATCH + 1, **options).to_list()
+    return await collection.find(condition, hint=index, limit=limit or 0, batch_size=MAX_BATCH + 1, **options).to_list()
 
 
 def among(values: Any) -> Document:

@@ -10,11 +10,13 @@ from pymongo.errors import OperationFailure
 from fastapi_cron._util.text import digest
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Record, Row, check_schema_version
-from fastapi_cron.stores.mongodb.driver import Database, Document, among, guarded
+from fastapi_cron.stores.mongodb.driver import Database, Document, MongoCollection, among, guarded
 
 VERSION = 1
 SCHEMA, RUNS, RECORDS, WAKES = (f"fastapi_cron_{name}" for name in ("schema", "runs", "records", "wakes"))
-UNAUTHORIZED, NAMESPACE_EXISTS = 13, 48
+WAKES_SIZE = 2**20
+UNAUTHORIZED = 13
+NAMESPACE_EXISTS = 48
 
 _QUEUED = {"state": "queued"}
 INDEXES = {
@@ -36,7 +38,9 @@ INDEXES = {
     ],
 }
 
-_ROW, _RECORD = itemgetter(*Row._fields[1:]), itemgetter(*Record._fields[1:])
+# The first field of a row or a record is kept in `_id`.
+_ROW = itemgetter(*Row._fields[1:])
+_RECORD = itemgetter(*Record._fields[1:])
 
 
 class Space:
@@ -44,7 +48,9 @@ class Space:
 
     def __init__(self, database: Database, namespace: str) -> None:
         self.name = digest(namespace)
-        self.runs, self.records, self.wakes = database[RUNS], database[RECORDS], database[WAKES]
+        self.runs = database[RUNS]
+        self.records = database[RECORDS]
+        self.wakes = database[WAKES]
 
     def ids(self, names: Iterable[str]) -> Document:
         """The condition for the rows with these ids, or the records with these names."""
@@ -79,7 +85,7 @@ async def migrate(database: Database) -> None:
     if found["version"] == VERSION:
         return
     try:
-        await _create(database)
+        await create_schema(database)
     except OperationFailure as error:
         if error.code != UNAUTHORIZED:
             raise
@@ -89,14 +95,30 @@ async def migrate(database: Database) -> None:
         ) from None
 
 
-async def _create(database: Database) -> None:
+@guarded
+async def create_schema(database: Database) -> None:
+    """Create whatever is missing from the collections and their indexes."""
     try:
-        await database.create_collection(WAKES, capped=True, size=2**20, check_exists=False)
+        await database.create_collection(WAKES, capped=True, size=WAKES_SIZE, check_exists=False)
     except OperationFailure as error:
         if error.code != NAMESPACE_EXISTS:
             raise
+        if not (await database[WAKES].options()).get("capped"):
+            await database.command("convertToCapped", WAKES, size=WAKES_SIZE)
     # A cursor cannot tail an empty collection.
     await database[WAKES].insert_one({"at": Timestamp(0, 0)})
+    await _free_duplicate_keys(database[RUNS])
     for name, indexes in INDEXES.items():
         await database[name].create_indexes(indexes)
     await database[SCHEMA].update_one({"_id": "version"}, {"$max": {"version": VERSION}}, upsert=True)
+
+
+async def _free_duplicate_keys(runs: MongoCollection) -> None:
+    """Leave each key to the oldest run that has it. Other runs may have taken it while the unique index was missing."""
+    pipeline: list[Document] = [
+        {"$match": {"key": {"$gt": ""}}},
+        {"$group": {"_id": {"space": "$space", "key": "$key"}, "oldest": {"$min": "$_id"}, "total": {"$sum": 1}}},
+        {"$match": {"total": {"$gt": 1}}},
+    ]
+    async for shared in await runs.aggregate(pipeline):
+        await runs.update_many({**shared["_id"], "_id": {"$ne": shared["oldest"]}}, {"$set": {"key": ""}})

@@ -1,7 +1,8 @@
-"""Which database, and through whose client."""
+"""The MongoDB store's configuration: a URL, or the user's client."""
 
 import re
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 import pymongo
@@ -14,8 +15,10 @@ from pymongo.uri_parser import parse_uri
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Store
+from fastapi_cron.stores.damage import DamageLog
 from fastapi_cron.stores.mongodb.connection import MongoConnection
 from fastapi_cron.stores.mongodb.driver import Database
+from fastapi_cron.stores.mongodb.repair import Repairer
 from fastapi_cron.stores.mongodb.schema import migrate
 
 DEFAULT_DATABASE = "fastapi_cron"
@@ -52,6 +55,7 @@ class MongoStore(Store):
                 f"not {type(source).__name__}. If your client is synchronous or Motor's, pass its URL."
             )
         self.thread_safe = isinstance(source, str)
+        self._damage = DamageLog()
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
         async with AsyncExitStack() as opened:
@@ -61,7 +65,15 @@ class MongoStore(Store):
                 source = client[source.database]
             database = _with_our_options(source)
             await migrate(database)
-            return MongoConnection(database, namespace, opened.pop_all())
+            damage = (
+                f"The store {self} has lost data, because a collection was dropped while in use. A node whose user "
+                "has the readWrite role creates it again. Stop every node before you drop a fastapi_cron_* collection."
+            )
+            repairer = Repairer(database, partial(self._damage.report, damage))
+            return MongoConnection(database, namespace, repairer, opened.pop_all())
+
+    def problems(self) -> list[str]:
+        return self._damage.problems()
 
     def __str__(self) -> str:
         source = self._source
@@ -69,7 +81,7 @@ class MongoStore(Store):
 
 
 class _Address:
-    """A URL that has been checked. The driver's complaints quote parts of it, so none is passed on."""
+    """A URL that has been checked. The driver's errors may quote the password, so they are never passed on."""
 
     def __init__(self, url: str) -> None:
         parts = re.fullmatch(r"(mongodb(?:\+srv)?)://([^/?]+)(/[^@?]*)?(?:\?(.*))?", url.strip(), re.IGNORECASE)
@@ -111,7 +123,7 @@ def _with_our_options(database: Database) -> Database:
 
 
 async def _close(client: AsyncMongoClient[Any]) -> None:
-    # The client says goodbye to the server before it closes its sockets, and the server may be gone.
+    # The client ends its sessions on the server before it closes its sockets, and the server may be unreachable.
     with pymongo.timeout(0.5):
         try:
             await client.close()

@@ -8,11 +8,11 @@ with a row takes four writes:
 3. Release: give the row its real state.
 4. Clear `run`. Until then, whoever reads or changes the record releases the row first.
 
-Nobody waits for the node that began a change, or guesses whether it is alive: whoever meets a held row takes steps 2
-to 4 for it. A held row is deleted only after step 2 has failed, and then that step can never succeed for anyone.
+No node waits for the node that began a change, or guesses whether it is alive. Any node that meets a held row takes
+steps 2 to 4 for it. A held row is deleted only after step 2 has failed, when that step can never succeed for anyone.
 
-Step 2 never creates a record, as "absent" can come true twice. A blank record stands in for one that is absent: it has
-a stamp, no version and an empty `run`, and may be deleted at any time.
+Step 2 never creates a record, because "the record is absent" could become true a second time, after a deletion. A blank
+record stands in for an absent record. It has a stamp, no version and an empty `run`, and may be deleted at any time.
 """
 
 from collections.abc import Sequence
@@ -28,12 +28,14 @@ HELD = "held"
 
 
 class Swaps:
-    """The writes to one namespace's records, and the care of what they leave half done."""
+    """Writes one namespace's records, and completes the changes that any node has left half done."""
 
     def __init__(self, space: Space) -> None:
-        self._space, self._runs, self._records = space, space.runs, space.records
-        # Tidying that is lost in a crash is simply done again.
-        self._tidying = space.records.with_options(write_concern=WriteConcern(w=1, j=False))
+        self._space = space
+        self._runs = space.runs
+        self._records = space.records
+        # For clean-up writes, which are simply made again if a crash loses them.
+        self._unsynced = space.records.with_options(write_concern=WriteConcern(w=1, j=False))
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         """See `Connection.swap`."""
@@ -61,17 +63,17 @@ class Swaps:
         return [verdicts[change.record.name] for change in changes]
 
     async def holders(self, rows: Sequence[Row]) -> dict[str, str]:
-        """For rows whose write was refused: each one's id if it is stored, or else the id that holds its key."""
-        same = await self._obstacles(self._space.ids(row.id for row in rows), "_id_") if rows else {}
+        """Map each refused row's id to itself if the row is stored, or else to the id of the row that has its key."""
+        same = await self._conflicting(self._space.ids(row.id for row in rows), "_id_") if rows else {}
         return await self.key_holders([row for row in rows if row.id not in same]) | {
             run_id: run_id for run_id, document in same.items() if document["state"] != HELD
         }
 
     async def key_holders(self, rows: Sequence[Row]) -> dict[str, str]:
-        """The id that holds each row's key. A row is left out if its way may be clear by now."""
+        """Map each row's id to the id that holds its key. A row is left out if its key may be free by now."""
         if not (keys := {row.key for row in rows if row.key}):
             return {}
-        found = await self._obstacles({"space": self._space.name, "key": {"$gt": "", **among(keys)}}, "key")
+        found = await self._conflicting({"space": self._space.name, "key": {"$gt": "", **among(keys)}}, "key")
         holders = {document["key"]: run_id for run_id, document in found.items() if document["state"] != HELD}
         return {row.id: holders[row.key] for row in rows if row.key in holders}
 
@@ -89,20 +91,20 @@ class Swaps:
         await self._delete_blanks([record for record in found if not record["run"]])
 
     async def finish(self, records: Sequence[Document]) -> None:
-        """Steps 3 and 4, for those of these records that name a row."""
+        """Take steps 3 and 4 for each record that names a row."""
         if not (naming := [record for record in records if record.get("run")]):
             return
         held = {"_id": among(each["run"] for each in naming), "hold.stamp": among(each["stamp"] for each in naming)}
         await self._runs.update_many(held, [{"$set": {"state": "$hold.state"}}, {"$unset": "hold"}], hint="_id_")
         if kept := [record for record in naming if record["version"]]:
-            await self._tidying.update_many(_unchanged(kept), {"$unset": {"run": ""}}, hint="_id_")
+            await self._unsynced.update_many(_unchanged(kept), {"$unset": {"run": ""}}, hint="_id_")
         await self._delete_blanks(naming)
 
     async def _try(self, changes: Sequence[Change], stamps: dict[str, ObjectId]) -> tuple[list[str], list[str]]:
-        """One attempt. Returns the names that were changed, and those whose row's key is in use."""
+        """Try the changes once. Returns the names that were changed, and those whose row's key is in use."""
         plain = [record for _, record, row in changes if not row]
         paired = {record.name: (record, row) for _, record, row in changes if row}
-        blanks = {name: self._version(Record(name, "")) for name in paired if name not in stamps}
+        blanks = {name: self._next_document(Record(name, "")) for name in paired if name not in stamps}
         made = await write_each(self._records, [InsertOne(blank) for blank in blanks.values()])
         stamps |= {name: blank["stamp"] for (name, blank), done in zip(blanks.items(), made, strict=True) if done}
 
@@ -110,7 +112,7 @@ class Swaps:
         inserted = await write_each(self._runs, [InsertOne(hold) for hold in holds.values()])
         blocked = {name: paired[name][1] for name, done in zip(holds, inserted, strict=True) if not done}
         holds = {name: hold for name, hold in holds.items() if name not in blocked}
-        moved = await self._settle(list(holds.values()))
+        moved = await self._complete(list(holds.values()))
         applied = [name for name, done in zip(holds, moved, strict=True) if done]
         # Another node may have completed one of these, and then changed its record again.
         if lost := {hold["_id"]: name for (name, hold), done in zip(holds.items(), moved, strict=True) if not done}:
@@ -126,7 +128,7 @@ class Swaps:
 
     async def _write(self, records: Sequence[Record], stamps: dict[str, ObjectId]) -> list[str]:
         """Change records that come with no row, and return the names of those that were changed."""
-        documents = [self._version(record) for record in records]
+        documents = [self._next_document(record) for record in records]
         writes = [
             _replace(document, stamps[record.name]) if record.name in stamps else InsertOne(document)
             for record, document in zip(records, documents, strict=True)
@@ -135,24 +137,24 @@ class Swaps:
         await self._delete_blanks(documents)
         return [record.name for record, done in zip(records, written, strict=True) if done]
 
-    async def _obstacles(self, condition: Document, index: str) -> dict[str, Document]:
+    async def _conflicting(self, condition: Document, index: str) -> dict[str, Document]:
         """The matching rows by id. Those that were held have been released or deleted by the time this returns."""
         found = await select(self._runs, condition, index, projection=["key", "state", "hold"])
         await self._adopt([document for document in found if "hold" in document])
         return {self._space.id_of(document): document for document in found}
 
     async def _adopt(self, holds: Sequence[Document]) -> None:
-        # A row can be read before it is durable. This write is confirmed only once it is, so no record comes to
-        # name a row that a restart or a failover has taken back.
+        # A row can be read before it is durable. This write is confirmed only once the row is durable, so that no
+        # record can name a row that a restart or a failover has rolled back.
         touches = [
             update_if({"_id": each["_id"], "hold.stamp": each["hold"]["stamp"]}, {"$set": {"hold.adopted": True}})
             for each in holds
         ]
         kept = await write_each(self._runs, touches)
-        await self._settle([hold for hold, there in zip(holds, kept, strict=True) if there])
+        await self._complete([hold for hold, there in zip(holds, kept, strict=True) if there])
 
-    async def _settle(self, rows: Sequence[Document]) -> list[bool]:
-        """Steps 2 to 4 for held rows. Says which records name theirs; the other rows are no longer held."""
+    async def _complete(self, rows: Sequence[Document]) -> list[bool]:
+        """Take steps 2 to 4 for held rows. Returns whether each change succeeded. The other rows are deleted."""
         holds = [row["hold"] for row in rows]
         moved = await write_each(self._records, [_replace(hold["record"], hold["over"]) for hold in holds])
         await self.finish([hold["record"] for hold, done in zip(holds, moved, strict=True) if done])
@@ -163,10 +165,10 @@ class Swaps:
 
     async def _delete_blanks(self, records: Sequence[Document]) -> None:
         if blanks := [record for record in records if not record["version"]]:
-            await self._tidying.delete_many(_unchanged(blanks), hint="_id_")
+            await self._unsynced.delete_many(_unchanged(blanks), hint="_id_")
 
-    def _version(self, record: Record) -> Document:
-        """A record's next document."""
+    def _next_document(self, record: Record) -> Document:
+        """The document that stores `record`, with a new stamp."""
         document = (
             self._space.dump(record) if record.version else {**self._space.dump(Record(record.name, "")), "run": ""}
         )
@@ -174,7 +176,7 @@ class Swaps:
 
     def _hold(self, record: Record, row: Row, over: ObjectId) -> Document:
         document = self._space.dump(row)
-        after = {**self._version(record), "run": document["_id"]}
+        after = {**self._next_document(record), "run": document["_id"]}
         hold = {"stamp": after["stamp"], "over": over, "state": row.state, "record": after}
         return {**document, "state": HELD, "hold": hold}
 

@@ -11,31 +11,34 @@ from pymongo.errors import PyMongoError
 
 from fastapi_cron.stores.base import Row, Wake, queued_heads
 from fastapi_cron.stores.mongodb.driver import Document, guarded
+from fastapi_cron.stores.mongodb.repair import Repairer
 from fastapi_cron.stores.mongodb.schema import Space
 
 MOST_LANES = 50
-"""More would crowd other wake-ups out of the collection."""
+"""A wake-up that named more lanes would push other wake-ups out of the capped collection."""
 SILENCE = 10
 """Seconds after which a connection is taken for dead. The server answers a waiting cursor every second."""
 
 
 class Wakes:
-    """One connection's sending and hearing of wake-ups."""
+    """Sends and receives the wake-ups of one connection."""
 
-    def __init__(self, space: Space) -> None:
-        self._space, self._sender = space.name, ObjectId()
-        self._table = space.wakes.with_options(write_concern=WriteConcern(w=0))
+    def __init__(self, space: Space, repairer: Repairer) -> None:
+        self._space = space.name
+        self._repairer = repairer
+        self._sender = ObjectId()
+        self._collection = space.wakes.with_options(write_concern=WriteConcern(w=0))
         self._listeners: list[asyncio.Task[None]] = []
 
     async def announce(self, rows: Iterable[Row]) -> None:
-        """Tell the others about the queued ones among rows that have been stored."""
+        """Tell other connections about the queued rows among `rows`, which have just been stored."""
         if heads := queued_heads(rows):
             with suppress(PyMongoError):
                 await self.send(list(heads.items()) if len(heads) <= MOST_LANES else None)
 
     async def send(self, heads: list[tuple[str, int]] | None) -> None:
-        """Send a wake-up, without waiting for the server. It fills in the empty timestamp."""
-        await self._table.insert_one(
+        """Send a wake-up, without waiting for the server. The server fills in the empty timestamp."""
+        await self._collection.insert_one(
             {"at": Timestamp(0, 0), "space": self._space, "from": self._sender, "heads": heads}
         )
 
@@ -51,22 +54,26 @@ class Wakes:
 
     @guarded
     async def _tail(self) -> AsyncCursor[Document]:
-        last = await self._table.find_one(sort=[("$natural", -1)]) or {"at": Timestamp(0, 0)}
+        last = await self._collection.find_one(sort=[("$natural", -1)]) or {"at": Timestamp(0, 0)}
         news = {"space": self._space, "from": {"$ne": self._sender}, "at": {"$gt": last["at"]}}
-        return self._table.find(news, cursor_type=CursorType.TAILABLE_AWAIT)
+        return self._collection.find(news, cursor_type=CursorType.TAILABLE_AWAIT)
 
     async def _follow(self, cursor: AsyncCursor[Document], wake: Wake) -> None:
+        async def receive() -> None:
+            nonlocal cursor
+            if not cursor.alive:
+                async with asyncio.timeout(SILENCE):
+                    cursor = await self._tail()
+                wake(None)
+            while cursor.alive:
+                async with asyncio.timeout(SILENCE):
+                    message = await _next(cursor)
+                if message:
+                    wake(message["heads"] and {lane: int(due) for lane, due in message["heads"]})
+
         while True:
             with suppress(PyMongoError, TimeoutError):
-                if not cursor.alive:
-                    async with asyncio.timeout(SILENCE):
-                        cursor = await self._tail()
-                    wake(None)
-                while cursor.alive:
-                    async with asyncio.timeout(SILENCE):
-                        message = await _next(cursor)
-                    if message:
-                        wake(message["heads"] and {lane: int(due) for lane, due in message["heads"]})
+                await self._repairer.run(receive)
             await asyncio.sleep(1)
 
 
