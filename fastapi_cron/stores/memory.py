@@ -44,7 +44,7 @@ class MemoryStore(Store):
 
 
 class _Index(dict[K, list[Any]], Generic[K]):
-    """Sorted lists by key. An empty one is dropped."""
+    """A sorted list for each key. A key is removed when its list becomes empty."""
 
     def add(self, key: K, item: Any) -> None:
         insort(self.setdefault(key, []), item)
@@ -57,14 +57,18 @@ class _Index(dict[K, list[Any]], Generic[K]):
 
 
 class _Space:
-    """One namespace's rows and records, with their indexes. Hold `lock` to touch it."""
+    """One namespace's rows and records, with their indexes. Hold `lock` while reading or changing them."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, str] = {}
         self.ids: _Index[tuple[str | None, State]] = _Index()
+        """Ids by job and state. The job `None` has every row of the state."""
+        self.expiries: _Index[State] = _Index()
+        """The `(due, id)` of rows that are neither queued nor running, by state."""
         self.queued: dict[str, _Index[int]] = {}
+        """The `(due, id)` of queued rows, by lane and then by priority."""
         self.counts: Counter[tuple[str, State]] = Counter()
         self.records: dict[str, Record] = {}
         self.names: list[str] = []
@@ -72,6 +76,7 @@ class _Space:
         self.listeners: dict[object, tuple[asyncio.AbstractEventLoop, Wake]] = {}
 
     def holder(self, row: Row) -> str:
+        """The id of the row that holds this row's key, or the row's own id if the key is free."""
         return self.keys.get(row.key, row.id)
 
     def add(self, row: Row) -> None:
@@ -83,6 +88,8 @@ class _Space:
             self.keys[row.key] = row.id
         if row.state == "queued":
             self.queued.setdefault(row.lane, _Index()).add(row.priority, (row.due, row.id))
+        elif row.state != "running":
+            self.expiries.add(row.state, (row.due, row.id))
 
     def remove(self, row: Row) -> None:
         del self.rows[row.id]
@@ -94,6 +101,8 @@ class _Space:
             self.queued[row.lane].remove(row.priority, (row.due, row.id))
             if not self.queued[row.lane]:
                 del self.queued[row.lane]
+        elif row.state != "running":
+            self.expiries.remove(row.state, (row.due, row.id))
 
     def put(self, record: Record) -> None:
         old = self.records.pop(record.name, None)
@@ -117,29 +126,38 @@ class _Space:
         rows = merge(*levels, key=in_turn)
         return list(islice((row for row in rows if row.group not in skip), limit))
 
-    def newest(self, query: Query, state: State) -> Iterator[str]:
+    def candidates(self, query: Query, state: State) -> Iterator[str]:
+        """Ids that may match, from the shorter of two indexes. They are newest first unless the query has `due_by`."""
         ids = self.ids.get((query.job, state), [])
-        end = len(ids) if query.before is None else bisect_left(ids, query.before)
-        return (ids[index] for index in reversed(range(min(end, len(ids) - query.spare))))
+        end = min(len(ids) if query.before is None else bisect_left(ids, query.before), len(ids) - query.spare)
+        if query.due_by is not None and (expiries := self.expiries.get(state)):
+            first = 0 if query.due_from is None else bisect_left(expiries, (query.due_from,))
+            in_range = range(first, bisect_left(expiries, (query.due_by + 1,)))
+            if len(in_range) < end:
+                entries = map(expiries.__getitem__, in_range)
+                return (run_id for _, run_id in entries if run_id <= ids[end - 1])
+        return (ids[index] for index in reversed(range(end)))
 
     def matching(self, query: Query) -> list[Row]:
-        ids = merge(*(self.newest(query, state) for state in query.states), reverse=True)
+        ids = merge(*(self.candidates(query, state) for state in query.states), reverse=True)
         rows = (
             row
             for row in map(self.rows.__getitem__, ids)
-            if (query.token is None or row.token == query.token)
+            if (query.job is None or row.job == query.job)
+            and (query.token is None or row.token == query.token)
             and (query.due_from is None or row.due >= query.due_from)
             and (query.due_by is None or row.due <= query.due_by)
             and (query.since_by is None or row.since <= query.since_by)
         )
-        return list(islice(rows, query.limit))
+        return sorted(islice(rows, query.limit), reverse=True)
 
 
 class MemoryConnection(Connection):
     """One namespace of a `MemoryStore`."""
 
     def __init__(self, store: MemoryStore, namespace: str) -> None:
-        self._space, self._now = store._spaces.setdefault(namespace, _Space()), store._now
+        self._space = store._spaces.setdefault(namespace, _Space())
+        self._now = store._now
 
     async def now(self) -> int:
         return self._now()
@@ -148,8 +166,9 @@ class MemoryConnection(Connection):
         return self.put(rows)
 
     def put(self, rows: Sequence[Row]) -> list[str]:
-        """`insert`, for callers that cannot wait. It works from any thread."""
-        space, holders = self._space, []
+        """A synchronous `insert`, which any thread may call."""
+        space = self._space
+        holders = []
         with space.lock:
             for row in rows:
                 if row.id not in space.rows and space.holder(row) == row.id:
@@ -159,7 +178,8 @@ class MemoryConnection(Connection):
         return holders
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
-        space, done = self._space, []
+        space = self._space
+        done = []
         with space.lock:
             for expected, row in rows:
                 old = space.rows.get(row.id)
@@ -184,7 +204,8 @@ class MemoryConnection(Connection):
             return self._space.ready(lanes, now, limit, set(skip))
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
-        space, claimed = self._space, []
+        space = self._space
+        claimed = []
         with space.lock:
             for row in space.ready(lanes, now, limit, ()):
                 space.remove(row)
@@ -262,11 +283,11 @@ class MemoryConnection(Connection):
         self._space.listeners.pop(self, None)
 
     def _announce(self, rows: Iterable[Row]) -> None:
-        if hints := queued_heads(rows):
-            self._wake_others(hints)
+        if heads := queued_heads(rows):
+            self._wake_others(heads)
 
-    def _wake_others(self, hints: Mapping[str, int] | None) -> None:
+    def _wake_others(self, heads: Mapping[str, int] | None) -> None:
         for connection, (loop, wake) in list(self._space.listeners.items()):
             if connection is not self:
                 with suppress(RuntimeError):  # Its loop has closed.
-                    loop.call_soon_threadsafe(wake, hints)
+                    loop.call_soon_threadsafe(wake, heads)

@@ -31,7 +31,7 @@ def row(number: int, **fields: Any) -> Row:
 
 
 def numbers(rows: Iterable[Row]) -> list[int]:
-    """What `row` was given for each of `rows`."""
+    """The number from which `row` made each row's id."""
     return [int(each.id, 16) for each in rows]
 
 

@@ -1,4 +1,4 @@
-"""Namespaces, rival connections, cancellation and wake-ups."""
+"""Namespaces, concurrent connections, cancellation and wake-ups."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -34,13 +34,19 @@ class ConnectionChecks(Checks):
         assert readings == sorted(set(readings))
         assert abs(readings[0] - wall_time()) < DAY
 
+    async def test_ordinary_use_adds_nothing_to_the_stores_problems(self, store: Store, db: Connection) -> None:
+        at_first = store.problems()
+        await db.swap([Change("", Record("name", "v1", "records"), row(1, key="k"))])
+        await db.heads()
+        assert store.problems() == at_first
+
     async def test_data_outlives_its_connection(self, store: Store, db: Connection) -> None:
         namespace = uuid4().hex
         for create, stored in (True, []), (False, [row(1)]):
             connection = await store.connect(namespace, create=create)
             try:
                 assert await all_rows(connection) == stored
-                await connection.listen(lambda hints: None)
+                await connection.listen(lambda heads: None)
                 await connection.insert([row(1)])
             finally:
                 await connection.close()
@@ -210,7 +216,7 @@ class ConnectionChecks(Checks):
             "notify": announce_a_change,
         }
         heard: list[tuple[asyncio.AbstractEventLoop, Mapping[str, int] | None]] = []
-        await listener.listen(lambda hints: heard.append((asyncio.get_running_loop(), hints)))
+        await listener.listen(lambda heads: heard.append((asyncio.get_running_loop(), heads)))
         # Any one wake-up may be lost, and a store may send one of its own as it starts to listen.
         await asyncio.sleep(0.1)
         heard.clear()

@@ -1,4 +1,4 @@
-"""Exact text, and everything at its largest."""
+"""Exact comparison of text, and the largest values and batches."""
 
 from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Query, Record
@@ -8,7 +8,7 @@ WIDE = "\U0001f600"
 
 
 class LimitChecks(Checks):
-    """What the contract allows at its edges."""
+    """The extreme inputs that the interface allows."""
 
     async def test_the_text_of_rows_is_compared_exactly(self, db: Connection) -> None:
         rows = [row(n, job=text, queue=text, lane=text, args=text, body=text, due=n) for n, text in enumerate(TEXTS)]

@@ -10,20 +10,25 @@ from fastapi_cron.stores.conformance.base import Checks, all_rows, row, run_id
 from fastapi_cron.stores.memory import MemoryStore
 
 STEPS = 400
-JOBS, LANES, RECORD_LANES = ("job", "Job"), ("a", "b", "c"), ("x", "y")
-NAMES, KEYS = ("a", "a:1", "a:2", "b", "b:1"), ("k1", "k2", "k3", "k4", "k5", "k6")
+JOBS = "job", "Job"
+LANES = "a", "b", "c"
+RECORD_LANES = "x", "y"
+NAMES = "a", "a:1", "a:2", "b", "b:1"
+KEYS = "k1", "k2", "k3", "k4", "k5", "k6"
 OPERATIONS = (*("insert", "update", "swap") * 3, "renew", "peek", "claim", "find", "find", "delete", "scan", "due")
 
 
 class ModelChecks(Checks):
-    """Finds what the other checks did not think of."""
+    """Covers combinations of operations that the other checks do not."""
 
     async def test_random_operations_agree_with_the_memory_store(self, db: Connection) -> None:
-        model, dice = await MemoryStore().connect("model"), _Dice(2027)
+        model = await MemoryStore().connect("model")
+        calls = _CallMaker(2027)
         for step in range(STEPS):
-            dice.rows, dice.records = await all_rows(model), await model.scan("", "", 99)
-            name = dice.choice(OPERATIONS)
-            arguments = dice.arguments(name)
+            calls.rows = await all_rows(model)
+            calls.records = await model.scan("", "", 99)
+            name = calls.choice(OPERATIONS)
+            arguments = calls.arguments(name)
             answer, expected = [await getattr(each, name)(*arguments) for each in (db, model)]
             assert answer == expected, (step, name, arguments)
             if step % 10 == 9:
@@ -32,8 +37,8 @@ class ModelChecks(Checks):
                 assert await db.count() == await model.count(), step
 
 
-class _Dice(Random):
-    """Makes up calls for which the contract allows just one answer."""
+class _CallMaker(Random):
+    """Generates random calls, each of which has only one correct answer."""
 
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
@@ -85,7 +90,8 @@ class _Dice(Random):
         state = self.choice(["queued", self.choice(STATES)])
         due = NEVER if state == "succeeded" and self.random() < 0.5 else self.randrange(12)
         token = self._token()
-        return Row(*old[:6], self.choice(LANES), state, due, self.randrange(12), token, key, f"body of {token}")
+        changed = old._replace(lane=self.choice(LANES), state=state, due=due, since=self.randrange(12))
+        return changed._replace(token=token, key=key, body=f"body of {token}")
 
     def _change(self, name: str, key: str) -> Change:
         stored = next((record.version for record in self.records if record.name == name), "")

@@ -49,6 +49,18 @@ ANSWERS = [
     (Query(["succeeded"], "job", spare=1, due_from=NEVER), [5, 1]),
     (Query(["succeeded"], "job", spare=1, before=run_id(5)), [2, 1]),
     (Query(["succeeded"], "job", spare=2, due_by=NEVER - 1, since_by=20), [2]),
+    (Query(["succeeded"], due_from=200, due_by=300), [10, 2]),
+    (Query(["succeeded"], due_from=101, due_by=299), [10]),
+    (Query(["succeeded"], due_from=301, due_by=NEVER - 1), []),
+    (Query(["succeeded"], due_from=300, due_by=200), []),
+    (Query(["succeeded"], due_from=300, due_by=NEVER), [5, 2, 1]),
+    (Query(["succeeded"], "job", before=run_id(11), due_from=100, due_by=300), [10, 2]),
+    (Query(["succeeded"], "job", before=run_id(11), due_from=100, due_by=300, spare=1), [2]),
+    (Query(["succeeded"], "job", before=run_id(11), due_from=100, due_by=300, spare=2), [2]),
+    (Query(["succeeded"], "job", before=run_id(11), due_from=100, due_by=300, spare=3), []),
+    (Query(["succeeded"], "job", before=run_id(2), due_from=100, due_by=300, spare=1), []),
+    (Query(["succeeded"], "job", before=run_id(5), due_from=100, due_by=NEVER, spare=1), [2, 1]),
+    (Query(["succeeded"], "job", before=run_id(11), due_from=100, due_by=NEVER, spare=9), []),
 ]
 
 
@@ -71,6 +83,14 @@ class QueryChecks(Checks):
         await db.insert([row(n, state="failed", since=n, due=NEVER - n) for n in range(300)])
         assert numbers(await db.find(Query(["failed"], "job", since_by=2, limit=2))) == [2, 1]
         assert numbers(await db.find(Query(["failed"], due_from=NEVER, limit=1))) == [0]
+
+    async def test_delete_takes_a_range_of_due_from_among_many_rows_outside_it(self, db: Connection) -> None:
+        await db.insert([row(n, state="succeeded", due=n % 100) for n in range(900)])
+        await db.insert([row(1000 + n, state="succeeded", due=200 + n, job=("job", "other")[n % 2]) for n in range(12)])
+        surplus = Query(["succeeded"], "job", before=run_id(1007), due_from=202, due_by=210, spare=1)
+        assert numbers(await db.find(surplus)) == [1006, 1004, 1002]
+        assert await db.delete([surplus, Query(["succeeded"], due_from=201, due_by=209)]) == [3, 6]
+        assert numbers(await db.find(Query(["succeeded"], limit=4))) == [1011, 1010, 1000, 899]
 
     async def test_the_store_chooses_which_expired_rows_fill_a_limit(self, db: Connection) -> None:
         await db.insert(HISTORY)

@@ -32,7 +32,7 @@ INDEXES = {
 }
 """Each index's name, the condition that makes it usable, and its order."""
 IN_LIST = "IN (SELECT value FROM json_each(?))"
-FEW_ROWS = 2000
+FEW_ROWS = 500
 
 
 class SQLiteConnection(Connection):
