@@ -1,11 +1,16 @@
-"""The interface that a store implements. A store compares and writes; the engine makes every decision.
+"""The interface that a store implements.
 
-Instants are integer milliseconds, and the engine supplies them all. Text is any Unicode without NUL, and is compared
-exactly: case, accents and trailing spaces count. Empty text stands for "none".
+A store only compares and writes. The engine decides everything else, such as retries, limits and missed fires.
 
-Every operation is safe to repeat after a lost reply, may be called while others are in flight, and gives up promptly
-when its task is cancelled. It reports a failure by raising any exception, and works again once the server does.
-A call carries from one to `MAX_BATCH` rows, changes, ids or names, and about `MAX_BATCH_TEXT` characters.
+These rules apply to every operation:
+
+- An instant is a whole number of milliseconds since 1970. The engine supplies every instant.
+- Text may hold any Unicode character except NUL. Compare it exactly: case, accents and trailing spaces all count.
+- Empty text means "none".
+- A call has between one and `MAX_BATCH` rows, changes, ids or names, and at most about `MAX_BATCH_TEXT` characters.
+- The engine may repeat a call whose reply was lost, so repeating a call must be safe.
+- Several calls may be in flight on one connection. A call must end promptly when its task is cancelled.
+- A call reports a failure by raising any exception. Later calls must work again as soon as the server does.
 """
 
 from abc import ABC, abstractmethod
@@ -23,34 +28,37 @@ State = Literal[RunState, "skipped"]
 FINISHED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
 RUN_STATES: tuple[State, ...] = get_args(RunState)
 STATES: tuple[State, ...] = (*RUN_STATES, "skipped")
-"""A `skipped` row is not a run, but the note of why a fire made none."""
+"""A `skipped` row is not a run. It records why a scheduled fire started no run."""
 
 
 class Row(NamedTuple):
-    """A run as it is stored. `update` may change the fields from `lane` on."""
+    """A run as it is stored. The fields before `lane` never change, and `update` writes the others."""
 
     id: str
-    """32 hexadecimal digits that sort by age."""
+    """32 hexadecimal digits. A newer row has a greater id."""
     job: str
-    """Up to 200 characters, like `queue`."""
+    """The job's name. Like `queue`, it has up to 200 characters."""
     queue: str
     priority: int
-    """A signed 32-bit number."""
+    """A signed 32-bit number. Rows with a higher priority start first."""
     group: str
-    """Up to 32 ASCII characters that `peek` can pass over."""
+    """Up to 32 ASCII characters, shared by the rows under one concurrency limit. `peek` can leave groups out."""
     args: str
-    """Opaque, like `body`. Either may be a few megabytes."""
+    """The job's arguments. The store never looks inside `args` or `body`, and each may be a few megabytes."""
     lane: str
-    """Up to 410 characters. Queued rows are found by it."""
+    """A label of up to 410 characters. A node asks for queued rows in the lanes whose work it can do."""
     state: State
     due: int
-    """Queued: when it may start. Running: when its lease ends. Otherwise: when it expires, which may be `NEVER`."""
+    """When a queued row may start, when a running row's lease ends, or when any other row may be deleted.
+
+    It may be as late as the year 9999, which means never.
+    """
     since: int
-    """When it entered its state."""
+    """When the row entered its current state."""
     token: str
-    """Up to 64 ASCII characters that change with the state. Rows written together may share one."""
+    """The row's version, of up to 64 ASCII characters. It changes with the state. Rows may share a token."""
     key: str
-    """Up to 32 ASCII characters. No two rows in a namespace have the same key, unless it is empty."""
+    """A unique key of up to 32 ASCII characters, or empty. Only one row in a namespace may hold each key."""
     body: str
 
 
@@ -62,17 +70,17 @@ class Record(NamedTuple):
     version: str
     """Up to 64 ASCII characters. In a `Change`, empty means "delete the record"."""
     lane: str = ""
-    """If not empty, the record counts in `heads` and is found by `due`. Records and rows never share a lane."""
+    """If this is not empty, `heads` and `due` include the record. Records and rows never share a lane."""
     due: int = 0
     value: str = ""
-    """Opaque. It may be a few megabytes."""
+    """The store never looks inside the value, which may be a few megabytes."""
 
 
 class Change(NamedTuple):
     """A compare-and-swap of a record, with a row to insert in the same atomic step."""
 
     expected: str
-    """The version that the record must have; empty if it must not exist."""
+    """The version that the stored record must have. Empty means that the record must not exist."""
     record: Record
     row: Row | None = None
 
@@ -82,36 +90,47 @@ Verdict = Literal["applied", "stale", "taken"]
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Which rows: those that meet every condition that is given.
+    """Selects the rows that meet every condition that is not `None`.
 
-    These stay fast however many other rows there are: `states`, with or without `job` and `before`; `due_by` on
-    states other than `queued`; any condition on `running` rows.
+    These queries must stay fast however many other rows there are:
+
+    - `states`, with or without `job` and `before`;
+    - `due_by`, with or without `due_from`, on states other than `queued`;
+    - any condition on `running` rows.
+
+    A query with `job` and further conditions may read that job's rows in `states`, and a bounded number of others.
     """
 
     states: Sequence[State]
     job: str | None = None
     token: str | None = None
     before: str | None = None
-    """The id is less than this."""
+    """The row's id is less than this."""
     due_from: int | None = None
+    """The row's `due` is this or later."""
     due_by: int | None = None
+    """The row's `due` is this or earlier."""
     since_by: int | None = None
+    """The row's `since` is this or earlier."""
     spare: int = 0
-    """Pass over the newest so many rows of this `job` and its one state, whatever the other conditions say."""
+    """Leave out this many of the job's newest rows in the state, counting rows that fail the other conditions too.
+
+    A query that uses `spare` has a `job` and exactly one state.
+    """
     limit: int = MAX_BATCH
 
 
 Wake = Callable[[Mapping[str, int] | None], None]
-"""Receives the earliest due instant of newly queued rows by lane, or `None` for "read `heads` again"."""
+"""A listener's callback. It receives the earliest `due` of newly queued rows by lane, or `None` to ask for a poll."""
 
 
 def in_turn(row: Row) -> tuple[int, int, str]:
-    """Sorts queued rows into the order in which they start."""
+    """The sort key that puts queued rows in the order in which they start."""
     return -row.priority, row.due, row.id
 
 
 def queued_heads(rows: Iterable[Row]) -> dict[str, int]:
-    """The earliest due instant of the queued ones among `rows`, by lane: what a `Wake` receives."""
+    """The earliest `due` of the queued rows in each lane, in the form that a `Wake` callback receives."""
     heads: dict[str, int] = {}
     for row in rows:
         if row.state == "queued" and row.due <= heads.get(row.lane, row.due):
@@ -128,97 +147,118 @@ def check_schema_version(found: int, known: int) -> None:
 
 
 class Connection(ABC):
-    """One namespace of a store, used from the event loop that opened it."""
+    """A connection to one namespace of a store. It is used only from the event loop that opened it."""
 
     @abstractmethod
     async def now(self) -> int:
-        """The store's clock, rounded down."""
+        """Return the time by the store's clock, rounded down to a millisecond."""
 
     @abstractmethod
     async def insert(self, rows: Sequence[Row]) -> list[str]:
-        """Add each row, unless its id exists or its key is held, which an earlier row of this call may do.
+        """Add each row, unless its id exists or another row holds its key. An earlier row of this call may hold it.
 
-        Returns, for each row, its own id if it is stored, or else the id of the row that holds its key; or nothing,
-        if a user's transaction that is still open is taking the key, in which case the engine asks again.
+        Return one id for each row:
+
+        - the row's own id, if the row is now stored or already was;
+        - otherwise the id of the row that holds its key;
+        - empty text, if a user's uncommitted transaction is taking the key. The engine then calls again.
         """
 
     @abstractmethod
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
-        """For each `(expected, row)`, with distinct ids, write the row and say whether that was done.
+        """Write each row of the `(expected, row)` pairs, and return whether each was written. The ids are distinct.
 
-        It is done if the stored token is `expected` or already `row.token`, and no other row holds `row.key`.
+        Write a row only if its stored token is `expected` or `row.token`, and no other row holds `row.key`.
+        Accepting `row.token` lets a repeated call succeed.
         """
 
     @abstractmethod
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
-        """For each `(id, token)`, set `due` to `until` if that row still has its claim's token, and say if so."""
+        """Extend leases. For each `(id, token)`, set `due` to `until` if the running row still has that token.
+
+        Return whether each lease was extended.
+        """
 
     @abstractmethod
     async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
-        """Queued rows in `lanes` that are due by `now`, and whose group is not in `skip`.
+        """Return up to `limit` queued rows in `lanes` that are due by `now`, and whose group is not in `skip`.
 
-        The order is highest priority, then earliest due, then lowest id. Rows in other lanes and rows that are not
-        yet due must not slow it down. There may be thousands of lanes.
+        Order them by highest priority, then earliest `due`, then lowest id. There may be thousands of lanes. Rows in
+        other lanes, and rows that are not yet due, must not slow the call down.
         """
 
     @abstractmethod
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
-        """Make the rows that `peek` would give `running` since `now`, with `token` and due `until`, and return them.
+        """Start the rows that `peek` would return, and return them as they are afterwards.
 
-        Concurrent calls never get the same row. After a lost reply the engine finds the rows by their token.
+        Set each row's `state` to `running`, `since` to `now`, `due` to `until`, and `token` to `token`. Concurrent
+        calls must never get the same row. If the reply is lost, the engine finds the rows by their token.
         """
 
     @abstractmethod
     async def heads(self) -> dict[str, int]:
-        """The earliest `due` of every lane that has queued rows or records. Its cost follows lanes, not rows."""
+        """Return the earliest `due` of every lane that has queued rows or records.
+
+        Every poll calls this, so its cost must depend on the number of lanes, not on the number of rows.
+        """
 
     @abstractmethod
     async def fetch(self, ids: Sequence[str]) -> list[Row]:
-        """The rows with these ids, in any order."""
+        """Return the rows with these ids, in any order. Leave out ids that do not exist."""
 
     @abstractmethod
     async def find(self, query: Query) -> list[Row]:
-        """Matching rows, highest id first. With `due_by`, the store chooses which ones fill the limit."""
+        """Return the matching rows, highest id first.
+
+        If more than `limit` rows match, return those with the highest ids. With `due_by`, any of the matches will do.
+        """
 
     @abstractmethod
     async def delete(self, queries: Sequence[Query]) -> list[int]:
-        """Delete any matching rows up to each query's limit, and say how many. None is running."""
+        """For each query, delete up to `limit` matching rows, and return how many were deleted.
+
+        The store chooses which matches to delete. These queries never include the state `running`.
+        """
 
     @abstractmethod
     async def count(self) -> dict[tuple[str, State], int]:
-        """The number of rows by queue and state, without zeros."""
+        """Return the number of rows for each queue and state that has any."""
 
     @abstractmethod
     async def read(self, names: Sequence[str]) -> list[Record]:
-        """The records with these names, in any order."""
+        """Return the records with these names, in any order. Leave out names that do not exist."""
 
     @abstractmethod
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        """Records whose name starts with `prefix` and is greater than `after`, in code point order."""
+        """Return the first `limit` records, in code point order, whose names start with `prefix` and follow `after`."""
 
     @abstractmethod
     async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        """Records in `lane` that are due by `now`, earliest first."""
+        """Return up to `limit` records in `lane` that are due by `now`, earliest first."""
 
     @abstractmethod
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
-        """Make each change wholly or not at all. Their names are distinct, and so are their rows' keys.
+        """Make each change atomically. The records' names are distinct, and so are the rows' keys.
 
-        `stale`: the stored version is neither `expected` nor already `record.version`. `taken`: another row holds
-        the row's key. `applied`: the record is written, and the row is inserted unless its id exists.
-        Of two that create a record at once with the same key, the loser may get either refusal.
+        Return the first verdict that fits each change:
+
+        - `stale`: the stored version is neither `expected` nor `record.version`. Nothing is written.
+        - `taken`: another row holds the key of the change's row. Nothing is written.
+        - `applied`: the record is written, and the row is inserted unless its id exists.
+
+        If two calls create the same record at once, with rows that share a key, the loser may get `stale` or `taken`.
         """
 
     @abstractmethod
     async def listen(self, wake: Wake) -> None:
         """Until `close`, call `wake` on this loop when another connection queues a row or calls `notify`.
 
-        Wake-ups may be lost, repeated or caused by this connection: they only shorten the wait for the next poll.
+        A wake-up only shortens the wait for the next poll. It may be lost, repeated, or caused by this connection.
         """
 
     @abstractmethod
     async def notify(self) -> None:
-        """Wake the namespace's other listeners with `None`. It is called after a write."""
+        """Call the `wake` callback of the namespace's other listeners with `None`. A write always comes first."""
 
     @abstractmethod
     async def close(self) -> None:
@@ -233,13 +273,13 @@ class Connection(ABC):
 
 
 class Store(ABC):
-    """Where a fleet keeps its runs and schedules. It holds configuration only, so modules may share one."""
+    """Where a fleet keeps its runs and schedules. A store holds no connection itself, so modules may share it."""
 
     poll_interval: float = 1
     """The default number of seconds between polls."""
 
     thread_safe: bool = True
-    """Whether `connect` works on another thread's event loop. False when built on the user's async client."""
+    """Whether `connect` works on another thread's event loop. It does not if it uses the user's async client."""
 
     @abstractmethod
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
@@ -249,12 +289,12 @@ class Store(ABC):
         """
 
     def problems(self) -> list[str]:
-        """A sentence for each thing about this store that puts work at risk, with its remedy.
+        """Return a message for each thing about this store that puts work at risk, with its remedy.
 
-        A connected node asks every few seconds, so this must not wait for the server.
+        `health().problems` shows the messages. A node calls this every few seconds, so it must not wait for the server.
         """
         return []
 
     @abstractmethod
     def __str__(self) -> str:
-        """Where the store is, for logs and errors. It never holds a password."""
+        """Say where the store is, for logs and errors. Never include a password."""

@@ -15,7 +15,7 @@ async def end(task: "asyncio.Task[Any]") -> None:
 
 
 async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = None) -> T:
-    """Make such a driver's call give up promptly when the caller is cancelled."""
+    """Run a driver's call in a task of its own, so that it ends promptly when the caller is cancelled."""
     task = asyncio.create_task(call, context=context)
     try:
         await asyncio.wait([task])  # From Python 3.14, `shield` would log what the abandoned call raises.
@@ -23,4 +23,4 @@ async def cancellable(call: Coroutine[Any, Any, T], context: Context | None = No
     finally:
         await end(task)
         if not task.cancelled():
-            task.exception()
+            task.exception()  # Otherwise asyncio logs it as never retrieved.

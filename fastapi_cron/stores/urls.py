@@ -1,4 +1,4 @@
-"""From a URL to a store."""
+"""Choosing a store by its URL."""
 
 from importlib import import_module
 from typing import Any
@@ -19,7 +19,7 @@ SCHEMES = {
 
 
 def store_from_url(url: str) -> Store:
-    """The store that `url` names. Nothing is opened yet."""
+    """Make the store that `url` names, without connecting to it."""
     scheme, separator, rest = url.strip().partition("://")
     match scheme.lower().partition("+")[0] if separator else "":
         case "memory":
@@ -39,5 +39,5 @@ def store_from_url(url: str) -> Store:
 
 
 def load_store_class(name: str) -> Any:
-    """Import a server's store, and with it its driver."""
+    """Import a store class by name. This also imports its driver, which may not be installed."""
     return getattr(import_module(f"fastapi_cron.stores.{MODULES[name]}"), name)
