@@ -371,3 +371,15 @@ async def test_a_renewal_and_an_update_of_the_same_runs_do_not_deadlock(url_of):
             assert await asyncio.gather(heartbeat.renew(claims, 300), db.update(changes)) == [[True] * 1000] * 2
     deadlocks = "(SELECT deadlocks FROM pg_stat_database WHERE datname = current_database())"
     assert statistic(url, deadlocks, inserted=1000) == 0
+
+
+async def test_the_store_turns_off_snapshot_isolation_on_its_own_connections(url_of, namespace):
+    """With it, MariaDB fails writes that race for a key, even in READ COMMITTED."""
+    url = new_database(url_of("mysql"))
+    if not execute(url, "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"):
+        pytest.skip("this server has no snapshot isolation")
+    async with opened(url, namespace) as db:
+        spy = "SET NEW.priority = @@innodb_snapshot_isolation"
+        execute(url, f"CREATE TRIGGER spy BEFORE INSERT ON fastapi_cron_runs FOR EACH ROW {spy}")
+        await db.insert([row(1, priority=5)])
+        assert await db.fetch([row(1).id]) == [row(1, priority=0)]

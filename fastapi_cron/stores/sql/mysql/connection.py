@@ -166,7 +166,7 @@ class MySQLConnection(SQLConnection):
     async def _prepare_for_sessions(self) -> None:
         # With MariaDB's snapshot isolation, a transaction is rolled back if it locks a row that changed after its
         # first read, as the row of a key that was freed meanwhile has. Only our own statements are exempted.
-        supported = await self._run("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")
+        supported = await self._run(wires.HAS_SNAPSHOT_ISOLATION)
         self._ignoring_snapshot = "SET STATEMENT innodb_snapshot_isolation = OFF FOR" if supported else ""
 
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:

@@ -19,6 +19,7 @@ SETTINGS = """SET NAMES utf8mb4;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', sql_notes = 0, sql_safe_updates = 0, time_zone = '+00:00',
         innodb_lock_wait_timeout = 5, net_write_timeout = 5, group_concat_max_len = 1048576"""
+HAS_SNAPSHOT_ISOLATION = "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"
 OPTIONS = ("ssl", "sslmode", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "unix_socket", "charset", "connect_timeout")
 SSL_MODES = {
     **dict.fromkeys(("disabled", "disable", "false", "0"), "disabled"),
@@ -39,7 +40,9 @@ class AsyncmyWire(Wire):
 
     async def prepare(self) -> None:
         await self._connection.set_charset("utf8mb4")
-        await self.run(SETTINGS, {})
+        if await self.run(f"{SETTINGS}; {HAS_SNAPSHOT_ISOLATION}", {}):
+            # With it, MariaDB fails writes that race for a key, even in READ COMMITTED.
+            await self.run("SET innodb_snapshot_isolation = OFF", {})
 
     async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         if isinstance(sql, str) and ";" in sql:
