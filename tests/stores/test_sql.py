@@ -7,6 +7,7 @@ import time
 import traceback
 from functools import cache
 
+import asyncmy
 import pytest
 from sqlalchemy import NullPool, create_engine, event, make_url, text
 from sqlalchemy.exc import OperationalError
@@ -383,3 +384,12 @@ async def test_the_store_turns_off_snapshot_isolation_on_its_own_connections(url
         execute(url, f"CREATE TRIGGER spy BEFORE INSERT ON fastapi_cron_runs FOR EACH ROW {spy}")
         await db.insert([row(1, priority=5)])
         assert await db.fetch([row(1).id]) == [row(1, priority=0)]
+
+
+async def test_asyncmy_still_has_the_private_transport_that_the_store_aborts(url_of):
+    url = make_url(url_of("mysql"))
+    connection = await asyncmy.connect(host=url.host, port=url.port, user=url.username)
+    connection._transport.abort()
+    with pytest.raises(asyncmy.errors.Error):
+        await connection.ping(reconnect=False)
+    connection.close()

@@ -1,4 +1,4 @@
-"""The operations that both dialects write alike, and the steps that each must supply."""
+"""The operations that both dialects share, and the abstract steps that each dialect implements."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -19,26 +19,31 @@ from fastapi_cron.stores.sql.reads import Reads
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
 
 VERSION = 1
-RUNS, RECORDS = reads.runs.name, reads.records.name
-COLUMNS = ", ".join(reads.FIELDS)
+RUNS = reads.runs.name
+RECORDS = reads.records.name
+COLUMN_LIST = ", ".join(reads.ROW_COLUMNS)
 
 
 class SQLConnection(Connection):
-    """One namespace of a database. Every write is a single message that commits, so a frozen node holds no lock."""
+    """One namespace of a database.
+
+    Every write is sent as a single message that includes its commit, so a node that freezes holds no locks.
+    """
 
     names: ClassVar[Sequence[str]]
-    """What URLs and SQLAlchemy call the dialect."""
+    """The dialect's names in URLs and in SQLAlchemy."""
     poll_interval: ClassVar[float]
     schema: ClassVar[str]
-    """Brings any earlier schema up to `VERSION`, under a lock."""
+    """The SQL that creates the schema or upgrades it to `VERSION`, under a lock."""
     _reads: ClassVar[Reads]
-    _clock: ClassVar[str]
-    _identity: ClassVar[str]
-    """A query that has the same answer only on the same database of the same running server."""
+    _now_sql: ClassVar[str]
+    _identity_sql: ClassVar[str]
+    """A query whose result identifies a database on a running server."""
 
     def __init__(self, pool: Pool, namespace: str) -> None:
         self._space = int(digest(namespace)[:16], 16) >> 1
-        self._pool, self._run = pool, partial(pool.run, space=self._space)
+        self._pool = pool
+        self._run = partial(pool.run, space=self._space)
         self._server: list[object] = []
         self._commits = CommitWatcher(self._announce)
         self._wake: Wake = lambda _: None
@@ -46,16 +51,16 @@ class SQLConnection(Connection):
     @staticmethod
     @abstractmethod
     def opener(source: URL | AsyncEngine) -> Opener:
-        """A function that connects. It refuses options and drivers that cannot work."""
+        """Return a function that opens a driver connection. Unsupported options and drivers are refused."""
 
     async def migrate(self) -> None:
-        """Bring the schema up to date. If it is, this only reads."""
+        """Bring the schema up to date. An up-to-date schema needs no DDL rights."""
         try:
             if (version := await self._version()) < VERSION:
                 await self._run(self.schema)
                 version = await self._version()
         except Exception as error:
-            if not self._denied(error):
+            if not self._is_denied(error):
                 raise
             raise ConfigurationError(
                 f"this database user may not create or read the fastapi_cron_* tables ({describe_error(error)}). "
@@ -65,26 +70,26 @@ class SQLConnection(Connection):
         check_schema_version(version, VERSION)
 
     async def now(self) -> int:
-        return int((await self._run(self._clock))[0][0])
+        return int((await self._run(self._now_sql))[0][0])
 
     async def insert(self, rows: Sequence[Row]) -> list[str]:
         answers: dict[str, str] = {}
         waiting = rows
-        # A key's holder may finish between the insert and the look for it.
+        # A key's holder may finish between the insert and the lookup, and the insert is then tried again.
         for _ in range(3):
             await self._insert(sorted(waiting, key=lambda row: row.key))
             if not (keyed := [row for row in waiting if row.key]):
                 break
-            answers |= await self._answers(keyed)
+            answers |= await self._find_holders(keyed)
             if not (waiting := [row for row in keyed if row.id not in answers]):
                 break
         return [answers.get(row.id, "") if row.key else row.id for row in rows]
 
     async def insert_within(self, session: object, rows: Sequence[Row]) -> list[str]:
         transaction = Transaction(session)
-        server = await transaction.join(self.names, self._identity)
+        server = await transaction.join(self.names, self._identity_sql)
         if server != self._server:  # This is the first call, or the server has restarted.
-            if server != list((await self._run(self._identity))[0]):
+            if server != list((await self._run(self._identity_sql))[0]):
                 raise ConfigurationError(ELSEWHERE)
             await self._prepare_for_sessions()
             self._server = server
@@ -135,11 +140,12 @@ class SQLConnection(Connection):
     async def _delete_matching(self, query: Query) -> int:
         match, values = self._reads.matching(query)
         ids = sorted(run_id for (run_id,) in await self._run(match.ids, **values))
-        return await self._delete(ids, match.still, values) if ids else 0
+        return await self._delete(ids, match.condition, values) if ids else 0
 
-    async def _answers(self, rows: Sequence[Row]) -> dict[str, str]:
-        """By id: the id of a row that is stored, or else that of the committed holder of its key, if it has one."""
-        ids, keys = [row.id for row in rows], [row.key for row in rows]
+    async def _find_holders(self, rows: Sequence[Row]) -> dict[str, str]:
+        """Map each row's id to itself if the row is stored, or else to the committed holder of its key, if any."""
+        ids = [row.id for row in rows]
+        keys = [row.key for row in rows]
         found = await self._run(self._reads.stored_and_holders, ids=ids, keys=keys)
         holders = {key: run_id for run_id, key in found}
         stored = {run_id: run_id for run_id, key in found if not key}
@@ -147,11 +153,11 @@ class SQLConnection(Connection):
 
     @abstractmethod
     async def _version(self) -> int:
-        """The schema's version, or zero if there is none."""
+        """Return the schema's version, or zero if there is no schema."""
 
     @abstractmethod
-    def _denied(self, error: Exception) -> bool:
-        """Whether the error is for want of a privilege."""
+    def _is_denied(self, error: Exception) -> bool:
+        """Whether the error means that the database user lacks a privilege."""
 
     @abstractmethod
     async def _insert(self, rows: Sequence[Row]) -> None:
@@ -163,8 +169,8 @@ class SQLConnection(Connection):
 
     @abstractmethod
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
-        """Add rows without aborting the transaction or waiting for another, and answer as `_answers` does."""
+        """Add rows without aborting the transaction or waiting for another. The result is like `_find_holders`'s."""
 
     @abstractmethod
-    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
-        """Delete those of these rows that meet the condition `still`, and say how many."""
+    async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
+        """Delete the rows with these ids that still meet `condition`, and return their number."""

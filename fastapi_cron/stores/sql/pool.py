@@ -1,6 +1,7 @@
-"""The store's own connections.
+"""The store's own pool of driver connections.
 
-Core compiles each statement once, and it then goes straight to the driver, at a fraction of a Core transaction's cost.
+SQLAlchemy Core compiles each statement once. The SQL then goes straight to the driver, which is much cheaper than
+executing it through Core.
 """
 
 import asyncio
@@ -11,124 +12,128 @@ from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import CompoundSelect, Dialect, Select, event, text
-from sqlalchemy.ext.asyncio import AsyncEngine
-from sqlalchemy.util import greenlet_spawn
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 SIZE = 6
 ATTEMPTS = 8
 
 Statement = str | Select[Any] | CompoundSelect[Any]
-"""Text has `:named` parameters."""
+"""A Core query, or SQL text with `:named` parameters."""
 Rows = Sequence[Any]
 """Each row is a sequence of its columns' values."""
 
 
-class Wire(ABC):
-    """One driver connection, in autocommit."""
+class DriverConnection(ABC):
+    """A database driver's connection, in autocommit mode."""
 
     @abstractmethod
     async def prepare(self) -> None:
-        """Make the settings that the store's statements rely on."""
+        """Apply the session settings that the store's statements rely on."""
 
     @abstractmethod
     async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         """Send a statement, and return its rows."""
 
     @abstractmethod
-    def lost_race(self, error: Exception) -> bool:
-        """Whether the server undid the statement in favour of a concurrent one."""
+    def is_conflict(self, error: Exception) -> bool:
+        """Whether the server rolled the statement back because it conflicted with a concurrent statement."""
 
     @abstractmethod
     def abort(self) -> None:
-        """Hang up without waiting for the server."""
+        """Disconnect without waiting for the server."""
 
     async def close(self) -> None:
-        """Hang up, with a goodbye if the server expects one."""
+        """Disconnect, telling the server first if its protocol expects that."""
         self.abort()
 
 
-Opener = Callable[[], Awaitable[Wire]]
+Opener = Callable[[], Awaitable[DriverConnection]]
 
 
 class Pool:
-    """Up to `SIZE` connections, opened on need."""
+    """Holds up to `SIZE` connections, which are opened as they are needed."""
 
     def __init__(self, opener: Opener) -> None:
         self._opener = opener
-        self._idle: list[Wire] = []
-        self._room = asyncio.Semaphore(SIZE)
+        self._idle: list[DriverConnection] = []
+        self._slots = asyncio.Semaphore(SIZE)
         self._closed = False
 
-    async def open(self) -> Wire:
-        """A new connection, which the caller must close."""
-        wire = await self._opener()
+    async def open(self) -> DriverConnection:
+        """Open a connection outside the pool. The caller must close it."""
+        connection = await self._opener()
         try:
-            await wire.prepare()
+            await connection.prepare()
         except BaseException:
-            wire.abort()
+            connection.abort()
             raise
-        return wire
+        return connection
 
     async def run(self, sql: Statement, /, *, repeatable: bool = True, **values: Any) -> Rows:
-        """Run SQL that commits by itself. Unless it is `repeatable`, it is never sent again after a lost reply."""
-        async with self._room:
+        """Run SQL that commits by itself, and retry it after a conflict.
+
+        If an idle connection turns out to be broken, `repeatable` SQL is sent again on a new connection.
+        """
+        async with self._slots:
             attempt = 0
             while True:
                 reused = bool(self._idle)
-                # In turn, so that polls keep every spare connection in use.
-                wire = self._idle.pop(0) if reused else await self.open()
+                # Taking the oldest first lets the polls keep every idle connection from timing out.
+                connection = self._idle.pop(0) if reused else await self.open()
                 try:
-                    rows = await wire.run(sql, values)
+                    rows = await connection.run(sql, values)
                     break
                 except BaseException as error:
-                    wire.abort()
+                    connection.abort()
                     attempt += 1
-                    if isinstance(error, Exception) and wire.lost_race(error) and attempt < ATTEMPTS:
+                    if isinstance(error, Exception) and connection.is_conflict(error) and attempt < ATTEMPTS:
                         await asyncio.sleep(random.uniform(0, 0.002 * 2**attempt))
                         continue
-                    # The server may have restarted or moved, which leaves the idle connections just as dead.
+                    # The server may have restarted or moved, in which case the idle connections are broken too.
                     while self._idle:
                         self._idle.pop().abort()
                     if not (isinstance(error, Exception) and reused and repeatable):
                         raise
         if self._closed:
-            wire.abort()
+            connection.abort()
         else:
-            self._idle.append(wire)
+            self._idle.append(connection)
         return rows
 
     async def close(self) -> None:
-        """Close the idle connections now, and the others as they come back."""
+        """Close the idle connections now, and the busy connections when their statements end."""
         self._closed = True
         while self._idle:
             await self._idle.pop().close()
 
 
 async def connect_like(engine: AsyncEngine) -> Any:
-    """A driver connection made as the engine makes its own, with its arguments and hooks, but outside its pool.
+    """Open a driver's connection with the engine's arguments and hooks, but outside the engine's pool.
 
-    So the store's settings never reach the app's queries, and neither can use up the other's connections.
+    The store's session settings then never affect the app's queries, and neither side can starve the other.
     """
 
-    def connect() -> Any:
-        pool, opened = engine.pool.recreate(), []
+    def connect(_: object) -> Any:
+        pool = engine.pool.recreate()
+        opened: list[Any] = []
         event.listen(pool, "connect", lambda raw, _: opened.append(raw), insert=True)
         try:
             connection = pool.connect()
             connection.commit()  # A hook may have left a transaction open.
         except BaseException:
-            for raw in opened:  # SQLAlchemy leaves it open if a hook fails or is cancelled.
+            for raw in opened:  # SQLAlchemy leaves the connection open if a hook fails or is cancelled.
                 engine.dialect.do_terminate(raw)
             raise
         driver_connection = connection.driver_connection
         connection.detach()
         return driver_connection
 
-    return await greenlet_spawn(connect)
+    # The session is unused. `run_sync` is the public way to call the sync API of an async engine.
+    return await AsyncSession().run_sync(connect)
 
 
 @lru_cache(256)
 def render(sql: Statement, dialect: Dialect) -> tuple[str, Sequence[str]]:
-    """SQL in a driver's parameter style, and the names of its positional parameters."""
+    """Return the SQL in a driver's parameter style, and the names of its positional parameters."""
     compiled = (text(sql) if isinstance(sql, str) else sql).compile(dialect=dialect)
     return compiled.string, compiled.positiontup or ()

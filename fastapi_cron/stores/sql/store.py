@@ -1,4 +1,4 @@
-"""From a URL or an engine to a connection of the right dialect."""
+"""The store, which picks the dialect for a URL or an engine."""
 
 from sqlalchemy import URL, Engine
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -44,7 +44,7 @@ class SQLStore(Store):
         return connection
 
     def schema_sql(self) -> str:
-        """The SQL that creates or upgrades the tables, to apply by hand. It is safe to apply again."""
+        """Return the SQL that creates or upgrades the tables, for applying by hand. It is safe to apply twice."""
         return self._dialect.schema + "\n"
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Reading a database URL without ever repeating its password."""
+"""Parses database URLs, and keeps their passwords out of errors and logs."""
 
 import re
 
@@ -14,7 +14,7 @@ MALFORMED = (
 
 
 def parse_url(text: str) -> URL:
-    """The parts of a URL. One that could be read in two ways is refused, as its host might be part of a password."""
+    """Parse a URL. An ambiguous URL is refused, because what looks like its host might be part of a password."""
     scheme, _, rest = text.strip().partition("://")
     login, at, address = rest.rpartition("@")
     if re.search(r"@.*[/?]|^[^:]*(:\d+)?/.*\?.*=", login):
@@ -29,10 +29,10 @@ def parse_url(text: str) -> URL:
 
 
 def describe_url(url: URL) -> str:
-    """The URL without its password, and without its query, which may hold one."""
+    """Return the URL without its password, and without its query, which may also hold a password."""
     return URL.create(url.get_backend_name(), url.username, None, url.host, url.port, url.database).render_as_string()
 
 
 def options_of(url: URL) -> dict[str, str]:
-    """The URL's query, with names in one spelling: `SSL-Mode` is `ssl_mode`."""
+    """Return the URL's query options with normalised names: `SSL-Mode` becomes `ssl_mode`."""
     return {name.lower().replace("-", "_"): ",".join(values) for name, values in url.normalized_query.items()}

@@ -1,1 +1,1 @@
-"""What is particular to MySQL and MariaDB."""
+"""The MySQL and MariaDB dialect."""

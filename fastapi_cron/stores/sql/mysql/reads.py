@@ -1,4 +1,4 @@
-"""How MySQL and MariaDB make the shared reads."""
+"""MySQL's and MariaDB's form of the shared queries."""
 
 from typing import Any
 
@@ -6,40 +6,40 @@ from sqlalchemy import ColumnElement, Select, bindparam, column, select, table, 
 
 from fastapi_cron.stores.base import State
 from fastapi_cron.stores.common import Index
-from fastapi_cron.stores.sql.reads import ROW, Reads, here, runs
+from fastapi_cron.stores.sql.reads import ROW, Reads, in_namespace, runs
 
 keys = table("fastapi_cron_keys", column("space"), column("run_key"), column("id"))
 BY_ID = "FORCE INDEX (PRIMARY)"
-HERE = "space = :space"
+IN_SPACE = "space = :space"
 
 
 def exists(source: str, where: str) -> str:
-    """Whether a table has a row `x` that meets a condition on its primary key."""
-    # As a scalar subquery, which the optimizer cannot turn into a scan.
-    return f"((SELECT 1 FROM {source} AS x {BY_ID} WHERE x.{HERE} AND {where}) IS NOT NULL)"
+    """Return SQL that tests whether a table has a row `x` that meets a condition on its primary key."""
+    # Unlike EXISTS, a scalar subquery cannot be turned into a scan by the optimizer.
+    return f"((SELECT 1 FROM {source} AS x {BY_ID} WHERE x.{IN_SPACE} AND {where}) IS NOT NULL)"
 
 
-IN_FORCE = exists(runs.name, "x.id = k.id AND x.run_key = k.run_key")
-"""Whether row `k` of the keys table still counts."""
+KEY_IS_HELD = exists(runs.name, "x.id = k.id AND x.run_key = k.run_key")
+"""SQL that tests whether the run in row `k` of the keys table still has that key."""
 
 
 class MySQLReads(Reads):
-    """The driver writes a list out, and an index is chosen by a hint."""
+    """Lets the driver expand a list into literals, and chooses an index with a hint."""
 
-    def among(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+    def is_in(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         return value.bool_op("IN")(bindparam(parameter))
 
-    def through(self, index: Index, query: Select[Any]) -> Select[Any]:
+    def use_index(self, index: Index, query: Select[Any]) -> Select[Any]:
         return query.with_hint(runs, f"FORCE INDEX (by_{'state' if index == 'running' else index})")
 
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
         wanted = ids.subquery("wanted")
-        joined = wanted.join(runs, here(runs) & (runs.c.id == wanted.c.id))
+        joined = wanted.join(runs, in_namespace(runs) & (runs.c.id == wanted.c.id))
         return select(*ROW).prefix_with("STRAIGHT_JOIN").select_from(joined).with_hint(runs, BY_ID)
 
     def holders(self) -> Select[Any]:
         k = keys.alias("k")
-        return select(k.c.id, k.c.run_key).where(here(k), self.among(k.c.run_key, "keys"), text(IN_FORCE))
+        return select(k.c.id, k.c.run_key).where(in_namespace(k), self.is_in(k.c.run_key, "keys"), text(KEY_IS_HELD))
 
-    def tally(self, state: State) -> Select[Any]:
-        return self.counting("queue", state)
+    def count_state(self, state: State) -> Select[Any]:
+        return self.count_index("queue", state)

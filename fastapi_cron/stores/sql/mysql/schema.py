@@ -1,7 +1,8 @@
-"""The tables in MySQL and MariaDB. Text is kept as UTF-8 bytes: the one exact, unpadded collation that both have."""
+"""The tables in MySQL and MariaDB. Text is stored as UTF-8 bytes, the only exact comparison that both offer."""
 
-# Keys have their own table because a unique secondary index locks the gaps beside an entry, even in READ COMMITTED,
-# and a user's open transaction would then stall other inserts. A row there counts only while its run has that key.
+# Keys have their own table because a unique secondary index locks the gaps beside an entry, even in READ COMMITTED.
+# A user's open transaction would then stall other inserts. A row of the keys table is stale, and is ignored, once its
+# run no longer has that key.
 SCHEMA = """DO GET_LOCK('fastapi_cron_schema', 60);
 CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version INT PRIMARY KEY) ENGINE = InnoDB;
 CREATE TABLE IF NOT EXISTS fastapi_cron_runs (

@@ -1,1 +1,1 @@
-"""What is particular to PostgreSQL."""
+"""The PostgreSQL dialect."""

@@ -13,7 +13,7 @@ from fastapi_cron.stores.common import CHANGEABLE, as_json, as_rows
 from fastapi_cron.stores.sql.commits import Heads
 from fastapi_cron.stores.sql.connection import RUNS, SQLConnection
 from fastapi_cron.stores.sql.pool import Pool
-from fastapi_cron.stores.sql.postgresql import statements, wires
+from fastapi_cron.stores.sql.postgresql import drivers, statements
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
 from fastapi_cron.stores.sql.postgresql.schema import ADD_GUARD, SCHEMA
@@ -21,9 +21,12 @@ from fastapi_cron.stores.sql.reads import VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
 MAX_PAYLOAD = 7900
-FOLD_INTERVAL = 5
+COMPACTION_INTERVAL = 5
 CLAIM_REPLY = 64 * 1024
-"""Bytes of arguments in a claim's reply. More could fill a frozen node's socket, and keep the claim from committing."""
+"""The bytes of arguments, and of bodies, that a claim's reply may hold. Larger values are fetched afterwards.
+
+A larger reply could fill the socket of a frozen node, which would keep the claim from committing.
+"""
 
 
 class PostgreSQLConnection(SQLConnection):
@@ -32,16 +35,18 @@ class PostgreSQLConnection(SQLConnection):
     names = ("postgresql", "postgres")
     poll_interval = 1
     schema = SCHEMA
-    opener = staticmethod(wires.opener)
+    opener = staticmethod(drivers.opener)
     _reads = PostgreSQLReads()
-    _clock = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)"
-    _identity = "SELECT CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), CAST(current_database() AS text)"
+    _now_sql = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)"
+    _identity_sql = (
+        "SELECT CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), CAST(current_database() AS text)"
+    )
 
     def __init__(self, pool: Pool, namespace: str) -> None:
         super().__init__(pool, namespace)
         self._sender = secrets.token_hex(8)
         self._listener: Listener | None = None
-        self._next_fold = 0.0
+        self._next_compaction = 0.0
 
     async def migrate(self) -> None:
         await super().migrate()
@@ -49,11 +54,13 @@ class PostgreSQLConnection(SQLConnection):
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
-        for turn in _with_distinct_keys(rows):
-            news = self._news(queued_heads(row for _, row in turn))
-            ((count, done, _),) = await self._run(statements.UPDATE, batch=_changes(turn), size=len(turn), news=news)
-            if count < len(turn):
-                refused |= {row.id for _, row in turn}.difference(done or ())
+        for part in _with_distinct_keys(rows):
+            payload = self._payload(queued_heads(row for _, row in part))
+            ((count, done, _),) = await self._run(
+                statements.UPDATE, batch=_update_batch(part), size=len(part), payload=payload
+            )
+            if count < len(part):
+                refused |= {row.id for _, row in part}.difference(done or ())
         return [row.id not in refused for _, row in rows]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
@@ -67,8 +74,7 @@ class PostgreSQLConnection(SQLConnection):
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         values = {"lanes": list(set(lanes)), "now": now, "limit": limit, "token": token, "until": until}
         found = await self._run(statements.CLAIM, repeatable=False, size=CLAIM_REPLY // max(limit, 1), **values)
-        claimed = "running", until, now, token
-        rows = as_rows([each[:7] + claimed + each[7:] for each in found])
+        rows = as_rows(found)
         if large := [row.id for row in rows if row.args is None or row.body is None]:
             whole = {row.id: row for row in await self.fetch(large) if row.token == token}
             rows = [whole.get(row.id, row) for row in rows if row.id in whole or None not in row]
@@ -78,35 +84,35 @@ class PostgreSQLConnection(SQLConnection):
         return dict(await self._run(statements.HEADS))
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
-        # Every running node deletes now and then, whether or not anyone counts.
+        # The counts are compacted here because every node calls `delete` regularly, while `count` may never be called.
         counts = await super().delete(queries)
-        if time.monotonic() >= self._next_fold:
-            self._next_fold = time.monotonic() + FOLD_INTERVAL
-            await self._run(statements.FOLD_COUNTS)
+        if time.monotonic() >= self._next_compaction:
+            self._next_compaction = time.monotonic() + COMPACTION_INTERVAL
+            await self._run(statements.COMPACT_COUNTS)
         return counts
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         verdicts: dict[str, Verdict] = {}
         waiting = sorted(changes, key=lambda change: change.record.name)
         while waiting:
-            news = self._news(queued_heads(change.row for change in waiting if change.row))
-            ((answers, _),) = await self._run(statements.SWAP, batch=as_json(waiting), news=news)
+            payload = self._payload(queued_heads(change.row for change in waiting if change.row))
+            ((answers, _),) = await self._run(statements.SWAP, batch=as_json(waiting), payload=payload)
             verdicts.update(zip((change.record.name for change in waiting), answers, strict=True))
             waiting = [change for change in waiting if not verdicts[change.record.name]]
         return [verdicts[change.record.name] for change in changes]
 
     async def listen(self, wake: Wake) -> None:
-        def hear(payload: str) -> None:
+        def on_notification(payload: str) -> None:
             sender, _, heads = payload.partition(" ")
             if sender != self._sender:
                 wake(from_json(heads) if heads else None)
 
         await super().listen(wake)
-        self._listener = Listener(self._pool, f"{statements.CHANNEL}{self._space}", hear)
+        self._listener = Listener(self._pool, f"{statements.CHANNEL}{self._space}", on_notification)
         await self._listener.tried.wait()
 
     async def notify(self) -> None:
-        await self._run(statements.NOTIFY, news=self._sender)
+        await self._run(statements.NOTIFY, payload=self._sender)
 
     async def close(self) -> None:
         if self._listener:
@@ -117,23 +123,24 @@ class PostgreSQLConnection(SQLConnection):
         # Not in the user's transaction: a commit with a NOTIFY holds a server-wide lock while it waits for the disk
         # and the standbys, so the app's transactions would commit one at a time.
         await super()._announce(heads)
-        await self._run(statements.NOTIFY, news=self._news(heads))
+        await self._run(statements.NOTIFY, payload=self._payload(heads))
 
     async def _version(self) -> int:
         if not await self._run(statements.SCHEMA_NAME):
             return 0
         return (await self._run(VERSION))[0][0] or 0
 
-    def _denied(self, error: Exception) -> bool:
+    def _is_denied(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in ("42501", "3F000")
 
     async def _insert(self, rows: Sequence[Row]) -> None:
-        await self._run(statements.INSERT, batch=as_json(rows), news=self._news(queued_heads(rows)))
+        await self._run(statements.INSERT, batch=as_json(rows), payload=self._payload(queued_heads(rows)))
 
     async def _prepare_for_sessions(self) -> None:
         # The user's session may have another search path.
         ((schema,),) = await self._run(statements.SCHEMA_NAME)
-        self._session_insert = statements.insert_within(f"{schema}.{RUNS}".replace(":", r"\:"))
+        table = f"{schema}.{RUNS}".replace(":", r"\:")
+        self._session_insert = f"{statements.insert(table)} RETURNING id, run_key"
 
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
         answers = {}
@@ -142,7 +149,7 @@ class PostgreSQLConnection(SQLConnection):
             values = {"space": self._space, "keys": [row.key for row in keyed]}
             locked = {key for (key,) in await transaction.run(statements.LOCK_KEYS, values)}
             # Looked up outside the transaction, which a conflict with a row newer than its snapshot would abort.
-            answers = await self._answers(keyed)
+            answers = await self._find_holders(keyed)
         if new := [row for row in rows if (not row.key or row.key in locked) and row.id not in answers]:
             inserted = await transaction.run(self._session_insert, {"space": self._space, "batch": as_json(new)})
             holders = transaction.enqueued.holders
@@ -150,19 +157,19 @@ class PostgreSQLConnection(SQLConnection):
             answers |= {row.id: holders.get((self._space, row.key), "") for row in new}
         return answers
 
-    async def _delete(self, ids: Sequence[str], still: str, values: dict[str, Any]) -> int:
-        return int((await self._run(statements.delete(still), ids=ids, **values))[0][0])
+    async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
+        return int((await self._run(statements.delete(condition), ids=ids, **values))[0][0])
 
-    def _news(self, heads: Heads) -> str:
-        """The payload that announces `heads`, or nothing if it is empty."""
+    def _payload(self, heads: Heads) -> str:
+        """Return the NOTIFY payload for `heads`, or "" if there is nothing to announce. Oversized heads are left out."""
         if not heads:
             return ""
         text = as_json(heads)
         return f"{self._sender} {text if len(text.encode()) <= MAX_PAYLOAD else ''}"
 
 
-def _changes(rows: Sequence[tuple[str, Row]]) -> str:
-    """The batch of an update. Short runs that were claimed together tend to end alike, and then share a change."""
+def _update_batch(rows: Sequence[tuple[str, Row]]) -> str:
+    """Encode an update. Neighbouring rows with the same change share an item, as short runs often end alike."""
     neighbours = groupby(sorted(rows, key=lambda each: each[1].id), lambda each: (each[0], each[1][CHANGEABLE:]))
     return as_json(
         [(",".join([row.id for _, row in alike]), expected, *change) for (expected, change), alike in neighbours]
@@ -170,10 +177,10 @@ def _changes(rows: Sequence[tuple[str, Row]]) -> str:
 
 
 def _with_distinct_keys(rows: Sequence[tuple[str, Row]]) -> list[list[tuple[str, Row]]]:
-    """Split an update so that no statement gives one key to two rows. It is nearly always left whole."""
-    turns = {0: [each for each in rows if not each[1].key]}
+    """Split an update so that no statement gives the same key to two rows. There is nearly always only one part."""
+    parts = {0: [each for each in rows if not each[1].key]}
     uses: dict[str, int] = {}
     for each in [each for each in rows if each[1].key]:
-        turn = uses[each[1].key] = uses.get(each[1].key, -1) + 1
-        turns.setdefault(turn, []).append(each)
-    return list(turns.values())
+        part = uses[each[1].key] = uses.get(each[1].key, -1) + 1
+        parts.setdefault(part, []).append(each)
+    return list(parts.values())

@@ -1,4 +1,4 @@
-"""How PostgreSQL makes the shared reads."""
+"""PostgreSQL's form of the shared queries."""
 
 from typing import Any
 
@@ -19,30 +19,30 @@ from sqlalchemy import (
 from fastapi_cron.stores.base import State
 from fastapi_cron.stores.common import Index
 from fastapi_cron.stores.sql.postgresql.schema import CONDITIONS, INDEXED_ID
-from fastapi_cron.stores.sql.reads import ROW, Reads, constant, here, runs
+from fastapi_cron.stores.sql.reads import ROW, Reads, constant, in_namespace, runs
 
 counts = table("fastapi_cron_counts", column("space"), column("queue"), column("state"), column("change"))
 
 
 class PostgreSQLReads(Reads):
-    """A list is one array, and an index is chosen by repeating its condition."""
+    """Passes a list as one array, and chooses a partial index by repeating that index's condition."""
 
     indexed_id = INDEXED_ID
 
-    def among(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+    def is_in(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         return value == any_(bindparam(parameter).cast(ARRAY(Text)))
 
-    def through(self, index: Index, query: Select[Any]) -> Select[Any]:
+    def use_index(self, index: Index, query: Select[Any]) -> Select[Any]:
         return query.where(text(CONDITIONS[index]))
 
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
-        return select(*ROW).where(here(runs), runs.c.id == any_(func.array(ids.scalar_subquery())))
+        return select(*ROW).where(in_namespace(runs), runs.c.id == any_(func.array(ids.scalar_subquery())))
 
     def holders(self) -> Select[Any]:
         key = runs.c.run_key
-        return select(runs.c.id, key).where(here(runs), key != constant(""), self.among(key, "keys"))
+        return select(runs.c.id, key).where(in_namespace(runs), key != constant(""), self.is_in(key, "keys"))
 
-    def tally(self, state: State) -> Select[Any]:
+    def count_state(self, state: State) -> Select[Any]:
         columns: list[ColumnElement[Any]] = [counts.c.queue, constant(state), func.sum(counts.c.change)]
         changes = select(*columns)
-        return changes.where(here(counts), counts.c.state == constant(state)).group_by(counts.c.queue)
+        return changes.where(in_namespace(counts), counts.c.state == constant(state)).group_by(counts.c.queue)

@@ -3,8 +3,9 @@
 from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.common import Index
 
-# A queue's statistics are always out of date, and PostgreSQL takes no hints. So each index has a condition that only
-# its own queries repeat, even one that is always true, and sorts ids in a collation that the primary key lacks.
+# A queue's statistics are always out of date, and PostgreSQL has no index hints. To leave the planner no choice, each
+# index is partial, with a condition (sometimes always true) that only the queries meant for that index repeat. These
+# indexes also sort ids in another collation than the primary key, so that the primary key cannot serve their queries.
 INDEXED_ID = 'id COLLATE "POSIX"'
 QUEUED = "state = 'queued' AND lane >= ''"
 CONDITIONS: dict[Index, str] = {
@@ -19,7 +20,7 @@ _REMOVED = "SELECT space, queue, state, -1 AS step FROM removed"
 
 
 def _counting(steps: str) -> str:
-    """Note how a statement changed the counts. It only appends, so no writer waits for another's transaction."""
+    """Return SQL that records a statement's effect on the counts. It only appends, so writers never wait for it."""
     return f"""INSERT INTO %1$I.fastapi_cron_counts SELECT space, sum(step), queue, state
             FROM ({steps}) AS steps
             WHERE state <> 'running' GROUP BY space, queue, state HAVING sum(step) <> 0"""
@@ -57,7 +58,7 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
         grp text COLLATE "C" NOT NULL,
         body text NOT NULL,
         args text NOT NULL,
-        -- A claim and an outcome each add an entry beside the first.
+        -- Leaves room for the entries that a run's claim and outcome add next to its first entry.
         PRIMARY KEY (id, space) WITH (fillfactor = 33)
     ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
     CREATE UNIQUE INDEX fastapi_cron_runs_key ON fastapi_cron_runs (run_key, space) WHERE run_key <> '';
@@ -86,7 +87,7 @@ IF NOT EXISTS (SELECT FROM fastapi_cron_schema WHERE version >= 1) THEN
         queue text COLLATE "C" NOT NULL,
         state text COLLATE "C" NOT NULL
     ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
-    -- Without a key or this, a database that publishes all its tables would refuse deletes.
+    -- The table has no key, so without this a database that publishes all its tables would refuse deletes.
     ALTER TABLE fastapi_cron_counts REPLICA IDENTITY FULL;
     EXECUTE format($function$ CREATE OR REPLACE FUNCTION fastapi_cron_count() RETURNS trigger LANGUAGE plpgsql AS $body$
     BEGIN

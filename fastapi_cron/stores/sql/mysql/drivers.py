@@ -10,11 +10,12 @@ from sqlalchemy.dialects.mysql.asyncmy import MySQLDialect_asyncmy
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError, needing_extra
-from fastapi_cron.stores.sql.pool import Opener, Rows, Statement, Wire, connect_like, render
+from fastapi_cron.stores.sql.pool import DriverConnection, Opener, Rows, Statement, connect_like, render
 from fastapi_cron.stores.sql.urls import options_of
 
-DEADLOCK, INSECURE_LOGIN = 1213, 2061
-GOODBYE_PATIENCE = 1
+DEADLOCK = 1213
+INSECURE_LOGIN = 2061
+CLOSE_TIMEOUT = 1
 SETTINGS = """SET NAMES utf8mb4;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', sql_notes = 0, sql_safe_updates = 0, time_zone = '+00:00',
@@ -30,13 +31,15 @@ SSL_MODES = {
 }
 
 
-class AsyncmyWire(Wire):
-    """A connection that takes several statements in one message, and returns the rows of the last that selects."""
+class AsyncmyConnection(DriverConnection):
+    """Sends several statements in one message, and returns the rows of the last statement that selects any."""
 
     _dialect = MySQLDialect_asyncmy(paramstyle="format")
 
     def __init__(self, connection: Any) -> None:
-        self._connection, self._transport = connection, connection._transport
+        self._connection = connection
+        # asyncmy has no public way to abort. Its `close` waits up to 30 seconds for the server to end a TLS session.
+        self._transport = connection._transport
 
     async def prepare(self) -> None:
         await self._connection.set_charset("utf8mb4")
@@ -46,48 +49,49 @@ class AsyncmyWire(Wire):
 
     async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         if isinstance(sql, str) and ";" in sql:
-            # A statement that fails leaves those before it holding their locks, until we or the server hang up.
+            # If a statement fails, the earlier statements keep their locks until the connection closes. The short
+            # timeout makes the server close the connection if this node freezes at that point.
             sql = f"SET wait_timeout = 2; {sql.removesuffix(';')}; SET wait_timeout = DEFAULT"
         sql, names = render(sql, self._dialect)
-        cursor, rows = self._connection.cursor(), ()
+        cursor = self._connection.cursor()
+        rows = ()
         await cursor.execute(sql, tuple(values[name] for name in names))
         while True:
             if cursor.description:
                 rows = await cursor.fetchall()
             if not await cursor.nextset():
-                return decoded(rows)
+                return _decoded(rows)
 
-    def lost_race(self, error: Exception) -> bool:
+    def is_conflict(self, error: Exception) -> bool:
         return error.args[:1] == (DEADLOCK,)
 
     def abort(self) -> None:
-        # asyncmy only closes its transport, which under TLS waits up to 30 seconds for the server to agree.
         self._transport.abort()
         self._connection.close()
 
     async def close(self) -> None:
         try:
-            async with asyncio.timeout(GOODBYE_PATIENCE):
+            async with asyncio.timeout(CLOSE_TIMEOUT):
                 await self._connection.ensure_closed()
         except TimeoutError:
             self.abort()
 
 
-def decoded(rows: Rows) -> Rows:
-    """Rows with their bytes as text."""
+def _decoded(rows: Rows) -> Rows:
+    """Return the rows with their bytes decoded as text."""
     return [
         [each.decode(errors="replace") if isinstance(each, bytes | bytearray) else each for each in row] for row in rows
     ]
 
 
 def opener(source: URL | AsyncEngine) -> Opener:
-    """A function that connects: like the engine, or through asyncmy whatever driver a URL names."""
+    """Return a function that connects as the engine does, or for a URL through asyncmy, whatever driver it names."""
     if isinstance(source, AsyncEngine):
         if source.driver != "asyncmy":
             raise ConfigurationError(f"SQLStore needs a mysql+asyncmy engine, not {source.driver}. Pass engine.url.")
 
-        async def like_engine() -> Wire:
-            return AsyncmyWire(await connect_like(source))
+        async def like_engine() -> DriverConnection:
+            return AsyncmyConnection(await connect_like(source))
 
         return like_engine
     with needing_extra("mysql"):
@@ -112,18 +116,18 @@ def opener(source: URL | AsyncEngine) -> Opener:
 
     plain = mode == "disabled"
 
-    async def from_url() -> Wire:
+    async def from_url() -> DriverConnection:
         nonlocal plain
         if not plain:
             try:
-                return AsyncmyWire(await asyncmy.connect(ssl=context, **arguments))
+                return AsyncmyConnection(await asyncmy.connect(ssl=context, **arguments))
             except asyncmy.errors.OperationalError as error:
                 # asyncmy starts a handshake without asking whether the server has TLS.
                 if mode != "preferred" or not isinstance(error.__context__, ssl.SSLError | ConnectionResetError):
                     raise
         plain = mode == "disabled"  # If this fails too, TLS gets another try.
         try:
-            wire = AsyncmyWire(await asyncmy.connect(**arguments))
+            connection = AsyncmyConnection(await asyncmy.connect(**arguments))
         except asyncmy.errors.OperationalError as error:
             if error.args[0] != INSECURE_LOGIN or mode != "disabled":
                 raise
@@ -131,13 +135,13 @@ def opener(source: URL | AsyncEngine) -> Opener:
                 "the server takes this user's password only over TLS. Remove ssl-mode=disabled from the URL."
             ) from error
         plain = True
-        return wire
+        return connection
 
     return from_url
 
 
 def _tls(options: Mapping[str, str]) -> tuple[str, ssl.SSLContext]:
-    """The TLS mode, which has the same default as in MySQL's own client, and a context for it."""
+    """Return the TLS mode that the URL's options ask for, and an SSL context for that mode."""
     default = "verify_identity" if "ssl_ca" in options else "preferred"
     given = options.get("ssl_mode") or options.get("sslmode") or options.get("ssl") or default
     if not (mode := SSL_MODES.get(given.lower().replace("-", "_"))):

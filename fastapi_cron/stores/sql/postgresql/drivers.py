@@ -14,18 +14,18 @@ from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError, needing_extra
-from fastapi_cron.stores.sql.pool import Opener, Rows, Statement, Wire, connect_like, render
+from fastapi_cron.stores.sql.pool import DriverConnection, Opener, Rows, Statement, connect_like, render
 from fastapi_cron.stores.sql.urls import options_of
 
-RACES = ("40001", "40P01", "23505")
-"""A serialization failure, a deadlock, and a key or name that was taken during the statement."""
+CONFLICTS = ("40001", "40P01", "23505")
+"""A serialization failure, a deadlock, and a unique violation caused by a concurrent insert."""
 SETTINGS = {
     "default_transaction_isolation": "read committed",
-    # A statement whose caller gave up must not wait on for ever.
+    # A statement whose caller gave up must not wait for a lock for ever.
     "lock_timeout": "5s",
-    # Nor must one keep its locks because a frozen node does not read the answer.
+    # A statement must not keep its locks because a frozen node is not reading the reply.
     "tcp_user_timeout": "10s",
-    # Plans are made once, perhaps while the tables are empty, and must stay good when they are not.
+    # Plans are made once, perhaps while the tables are empty, and must still be good when the tables are full.
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
@@ -36,15 +36,15 @@ FOREIGN_OPTIONS = (
     *("keepalives_interval", "pgbouncer", "prepare_threshold", "prepared_statement_cache_size", "statement_cache_size"),
 )
 """Options for other clients. asyncpg would send them to the server, which would refuse the connection."""
-HOST_PATIENCE = 2
+HOST_TIMEOUT = 2
 SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
-class PostgreSQLWire(Wire):
+class PostgreSQLDriverConnection(DriverConnection):
     """A connection to PostgreSQL, or to a pooler in front of it."""
 
     direct = False
-    """Whether the session is ours alone. Behind a pooler nothing may be set, prepared or listened for."""
+    """False behind a pooler. Its sessions are shared, so the store must not SET, PREPARE or LISTEN in them."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -59,22 +59,22 @@ class PostgreSQLWire(Wire):
             await self.run(f"SELECT {changes}", {})
             self.direct = True
 
-    def lost_race(self, error: Exception) -> bool:
-        return getattr(error, "sqlstate", None) in RACES
+    def is_conflict(self, error: Exception) -> bool:
+        return getattr(error, "sqlstate", None) in CONFLICTS
 
     @abstractmethod
-    def on_notice(self, channel: str, hear: Callable[[str], None]) -> Any:
-        """Awaitable: start passing the channel's payloads to `hear`."""
+    async def listen(self, channel: str, callback: Callable[[str], None]) -> None:
+        """Start passing the channel's payloads to `callback`."""
 
     @abstractmethod
     async def wait(self, seconds: float) -> None:
-        """Receive notices for so long, or until the server hangs up."""
+        """Receive notifications for this many seconds, or until the server disconnects."""
 
     @abstractmethod
     def _pid(self) -> int: ...
 
 
-class AsyncpgWire(PostgreSQLWire):
+class AsyncpgConnection(PostgreSQLDriverConnection):
     """A connection through asyncpg."""
 
     _dialect = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
@@ -98,8 +98,8 @@ class AsyncpgWire(PostgreSQLWire):
     def abort(self) -> None:
         self._connection.terminate()
 
-    async def on_notice(self, channel: str, hear: Callable[[str], None]) -> None:
-        await self._connection.add_listener(channel, lambda _connection, _pid, _channel, payload: hear(payload))
+    async def listen(self, channel: str, callback: Callable[[str], None]) -> None:
+        await self._connection.add_listener(channel, lambda _connection, _pid, _channel, payload: callback(payload))
 
     async def wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -110,7 +110,7 @@ class AsyncpgWire(PostgreSQLWire):
         return int(self._connection.get_server_pid())
 
 
-class PsycopgWire(PostgreSQLWire):
+class PsycopgConnection(PostgreSQLDriverConnection):
     """A connection through psycopg."""
 
     _dialect = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
@@ -125,7 +125,7 @@ class PsycopgWire(PostgreSQLWire):
             cursor = await self._connection.execute(render(sql, self._dialect)[0], values, prepare=self.direct)
             return await cursor.fetchall() if cursor.description else []
 
-        # Cancelled, psycopg would wait for the server to agree. `abort` ends the query instead.
+        # When cancelled, psycopg waits for the server to confirm. So the query has its own task, which `abort` ends.
         self._query = asyncio.create_task(query())
         await asyncio.wait([self._query])
         return self._query.result()
@@ -136,27 +136,27 @@ class PsycopgWire(PostgreSQLWire):
             server.finish()
             return
         self._query.add_done_callback(lambda query: (query.cancelled() or query.exception(), server.finish()))
-        with suppress(Exception), socket.socket(fileno=socket.dup(server.socket)) as line:
-            line.shutdown(socket.SHUT_RDWR)
+        with suppress(Exception), socket.socket(fileno=socket.dup(server.socket)) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
-    async def on_notice(self, channel: str, hear: Callable[[str], None]) -> None:
-        self._hear = hear
+    async def listen(self, channel: str, callback: Callable[[str], None]) -> None:
+        self._callback = callback
         await self.run(f"LISTEN {channel}", {})
 
     async def wait(self, seconds: float) -> None:
         async for notice in self._connection.notifies(timeout=seconds):
-            self._hear(notice.payload)
+            self._callback(notice.payload)
 
     def _pid(self) -> int:
         return int(self._connection.info.backend_pid)
 
 
 def opener(source: URL | AsyncEngine) -> Opener:
-    """A function that connects: like the engine, or through asyncpg whatever driver a URL names."""
+    """Return a function that connects as the engine does, or for a URL through asyncpg, whatever driver it names."""
     if isinstance(source, AsyncEngine):
-        kind = AsyncpgWire if source.driver == "asyncpg" else PsycopgWire
+        kind = AsyncpgConnection if source.driver == "asyncpg" else PsycopgConnection
 
-        async def like_engine() -> Wire:
+        async def like_engine() -> DriverConnection:
             return kind(await connect_like(source))
 
         return like_engine
@@ -168,17 +168,18 @@ def opener(source: URL | AsyncEngine) -> Opener:
         options["sslmode"] = SSL_MODES.get(mode, mode)
     login = {"user": source.username, "password": source.password, "database": source.database or None}
 
-    async def connect(query: Mapping[str, str]) -> Wire:
+    async def connect(query: Mapping[str, str]) -> DriverConnection:
         dsn = f"postgresql://?{urlencode(query)}"
-        return AsyncpgWire(await asyncpg.connect(dsn, host=source.host, port=source.port, **login))
+        return AsyncpgConnection(await asyncpg.connect(dsn, host=source.host, port=source.port, **login))
 
-    async def from_url() -> Wire:
+    async def from_url() -> DriverConnection:
         nonlocal options
         order = options
-        # asyncpg has one timeout for all hosts, so a silent one would hide those after it.
+        # asyncpg has one timeout for all hosts, so a host that does not answer would hide the later hosts.
+        # After a timeout the list is rotated, and later connections keep the new order.
         for _ in range(order.get("host", "").count(",")):
             with suppress(TimeoutError):
-                async with asyncio.timeout(HOST_PATIENCE):
+                async with asyncio.timeout(HOST_TIMEOUT):
                     return await connect(order)
             options = order = order | {
                 name: ",".join([*order[name].split(",")[1:], order[name].split(",")[0]])

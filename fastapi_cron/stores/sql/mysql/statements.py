@@ -1,0 +1,71 @@
+"""Fragments of MySQL's writes. A write reads its batch as JSON from the session variable `@batch`."""
+
+from collections.abc import Iterator, Sequence
+
+from fastapi_cron.stores.base import Record, Row
+from fastapi_cron.stores.sql.connection import COLUMN_LIST, RUNS
+from fastapi_cron.stores.sql.mysql.reads import BY_ID, IN_SPACE, KEY_IS_HELD, exists, keys
+from fastapi_cron.stores.sql.reads import ROW_COLUMNS
+
+KEYS = keys.name
+QUEUED = f"{RUNS} FORCE INDEX (by_lane) WHERE {IN_SPACE} AND state = 'queued'"
+RECORD_COLUMNS = [f"record_{field}" for field in Record._fields]
+"""The names of a record's fields in a batch that also holds a row."""
+
+_TEXT = "CHARACTER SET utf8mb4"
+TYPES = {
+    **dict.fromkeys(("id", "grp", "state", "token", "run_key", "expected", "version"), f"VARCHAR(64) {_TEXT}"),
+    **dict.fromkeys(("job", "queue", "lane", "name"), f"VARCHAR(410) {_TEXT}"),
+    **dict.fromkeys(("args", "body", "value"), f"LONGTEXT {_TEXT}"),
+    **dict.fromkeys(("priority", "due", "since", "key_is_free"), "BIGINT"),
+}
+
+
+def batch_table(*names: str) -> str:
+    """Define the table `b`, with a row for each JSON array in `@batch` and a column for each name."""
+    columns = [f"{name} {TYPES[name.removeprefix('record_')]} PATH '$[{index}]'" for index, name in enumerate(names)]
+    return f"JSON_TABLE(@batch, '$[*]' COLUMNS (ordinal FOR ORDINALITY, {', '.join(columns)})) AS b"
+
+
+def binary(name: str) -> str:
+    """Read a column of the batch as bytes, so that it compares exactly and can use an index."""
+    return f"CAST(b.{name} AS BINARY)"
+
+
+def join(table: str, alias: str, column: str, batch_column: str = "") -> str:
+    """Join the batch to a table through that table's primary key."""
+    return f"""STRAIGHT_JOIN {table} AS {alias} {BY_ID}
+        ON {alias}.{IN_SPACE} AND {alias}.{column} = {binary(batch_column or column)}"""
+
+
+IS_STORED = exists(RUNS, f"x.id = {binary('id')}")
+HAS_KEY = exists(KEYS, f"x.run_key = {binary('run_key')} AND x.id = {binary('id')}")
+
+
+def due_in_level(number: int, condition: str = "") -> str:
+    """Select, in order, from the due rows of the lane and priority in the parameters with this number."""
+    return f"""FROM {QUEUED} AND lane = :lane{number}
+        AND priority = :priority{number} AND due <= :now {condition} ORDER BY due, id"""
+
+
+def take_keys(source: str, condition: str) -> str:
+    """Give each row of `source` that meets `condition` its key, unless another run holds that key."""
+    key = binary("run_key")
+    held = f"SELECT 1 FROM {KEYS} AS k {BY_ID} WHERE k.{IN_SPACE} AND k.run_key = {key} AND {KEY_IS_HELD}"
+    return f"""INSERT INTO {KEYS} SELECT :space, b.run_key, b.id, 0 FROM {source}
+        WHERE {key} <> '' AND b.key_is_free AND {condition} AND ({held}) IS NULL
+        ORDER BY {key}, b.ordinal ON DUPLICATE KEY UPDATE space = :space"""
+
+
+def insert(source: str, condition: str, rows: Sequence[Row]) -> Iterator[str]:
+    """Yield the statements that take the keys of the rows of `source` that meet `condition`, and insert those rows."""
+    if any(row.key for row in rows):
+        yield take_keys(source, f"{condition} AND NOT {IS_STORED}")
+    if rows:
+        yield f"""INSERT INTO {RUNS} (space, {COLUMN_LIST}) SELECT :space, b.{", b.".join(ROW_COLUMNS)} FROM {source}
+            WHERE {condition} AND ({binary("run_key")} = '' OR {HAS_KEY}) ON DUPLICATE KEY UPDATE space = :space"""
+
+
+def atomic(statements: Sequence[str]) -> str:
+    """Join statements into one message that is a whole transaction."""
+    return "; ".join(["START TRANSACTION", *statements, "COMMIT"])
