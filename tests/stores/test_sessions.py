@@ -1,12 +1,14 @@
 import asyncio
 import threading
 import traceback
+from contextlib import nullcontext
 from itertools import product
 
 import pytest
 from fastapi import Depends, FastAPI
 from fastapi.testclient import TestClient
 from sqlalchemy import NullPool, create_engine, event, make_url, text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
@@ -295,3 +297,15 @@ async def test_a_key_is_free_again_after_its_savepoint_rolls_back(url, engines, 
         assert await db.insert_within(connection, [row(2, key="a")]) == [row(2).id]
         assert await db.insert_within(connection, [row(3, key="a")]) == [row(2).id]
     assert await db.find(Query(["queued"])) == [row(2, key="a")]
+
+
+@pytest.mark.parametrize("case", ["free", "taken by a rival", "read-only"])
+async def test_an_enqueue_leaves_no_named_lock_on_the_users_connection(case, url_of, engines, namespace):
+    url = url_of("mysql")
+    async with opened(url, namespace) as db, engines(url).begin() as rival, engines(url).begin() as connection:
+        await db.insert_within(rival, [row(1, key="a" if case == "taken by a rival" else "b")])
+        if case == "read-only":
+            await connection.execute(text("SET TRANSACTION READ ONLY"))
+        with pytest.raises(DBAPIError) if case == "read-only" else nullcontext():
+            await db.insert_within(connection, [row(2, key="a")])
+        assert await connection.scalar(text("SELECT RELEASE_ALL_LOCKS()")) == 0

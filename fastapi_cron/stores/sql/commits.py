@@ -9,6 +9,8 @@ from sqlalchemy import RootTransaction
 from fastapi_cron.stores.cancelling import end
 
 CHECK_INTERVAL = 0.001
+ANNOUNCE_INTERVAL = 0.005
+"""The pause after an announcement, so that a stream of commits is announced in batches."""
 ANNOUNCE_TIMEOUT = 1
 
 Heads = Mapping[str, int]
@@ -62,4 +64,5 @@ class CommitWatcher:
                 with suppress(Exception):  # Without the announcement, the next poll finds the runs.
                     async with asyncio.timeout(ANNOUNCE_TIMEOUT):
                         await self._announce(earliest)
+                await asyncio.sleep(ANNOUNCE_INTERVAL)
         self._task = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, RootTransaction, event, text
+from sqlalchemy import Connection, RootTransaction, TwoPhaseTransaction, event, text
 from sqlalchemy.exc import StatementError, UnboundExecutionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 from sqlalchemy.orm import Session
@@ -70,9 +70,10 @@ class Transaction:
                     "session= is in autocommit, so the run could not roll back with it. "
                     "Use a session with transactions, or leave session= out."
                 )
-            self.enqueued = _enqueued.setdefault(connection.get_transaction() or connection.begin(), Enqueued())
-            for name in "commit", "commit_twophase":
-                event.listen(connection, name, _before_commit)  # SQLAlchemy ignores a listener that it already has.
+            root = connection.get_transaction() or connection.begin()
+            self.enqueued = _enqueued.setdefault(root, Enqueued())
+            name = "commit_twophase" if isinstance(root, TwoPhaseTransaction) else "commit"
+            event.listen(connection, name, _before_commit)  # SQLAlchemy ignores a listener that it already has.
             return list(connection.execute(text(identity_sql)).one())
 
         return await self.call(join)

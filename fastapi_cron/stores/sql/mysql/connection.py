@@ -183,6 +183,7 @@ class MySQLConnection(SQLConnection):
         """Give the row its key in the user's transaction. Return the key's holder, or "" if that is not yet known."""
         holders = transaction.enqueued.holders
         values = {"space": self._space, "key": row.key, "id": row.id, "lock": f"fastapi_cron {self._space:x} {row.key}"}
+        released = False
         try:
             # The lock covers the check and the insert. Without it, two transactions could both find the key free.
             # The second would then wait in the server, where a deadlock rolls back all of the user's work.
@@ -196,14 +197,16 @@ class MySQLConnection(SQLConnection):
             insert = f"INSERT INTO {KEYS} VALUES (:space, :key, :id, 1) ON DUPLICATE KEY UPDATE space = space"
             await transaction.run(f"{self._ignoring_snapshot} {insert}", values)
             # An enqueue without a session may have taken the key just now.
-            select = f"SELECT CAST(id AS CHAR) FROM {KEYS} WHERE {IN_SPACE} AND run_key = :key FOR UPDATE"
-            ((holder,),) = await transaction.run(f"{self._ignoring_snapshot} {select}", values)
+            select = f"""SELECT CAST(id AS CHAR), RELEASE_LOCK(:lock) FROM {KEYS}
+                WHERE {IN_SPACE} AND run_key = :key FOR UPDATE"""
+            ((holder, released),) = await transaction.run(f"{self._ignoring_snapshot} {select}", values)
             if holder == row.id:
                 holders[self._space, row.key] = row.id
             return str(holder)
         finally:
-            with suppress(SQLAlchemyError):  # If the connection has been lost, so has the lock.
-                await transaction.run("DO RELEASE_LOCK(:lock)", values)
+            if not released:
+                with suppress(SQLAlchemyError):  # If the connection has been lost, so has the lock.
+                    await transaction.run("DO RELEASE_LOCK(:lock)", values)
 
     async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
         wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {statements.TYPES['id']} PATH '$')) AS b"

@@ -161,7 +161,7 @@ class PostgreSQLConnection(SQLConnection):
         return int((await self._run(statements.delete(condition), ids=ids, **values))[0][0])
 
     def _payload(self, heads: Heads) -> str:
-        """Return the NOTIFY payload for `heads`, or "" if there is nothing to announce. Oversized heads are left out."""
+        """Return the NOTIFY payload, or "" if there is nothing to announce. Oversized heads are left out."""
         if not heads:
             return ""
         text = as_json(heads)
