@@ -124,7 +124,7 @@ async def test_a_removal_loses_no_row_of_any_connection(connect, path, what):
 async def test_a_removal_is_noticed_in_a_folder_that_had_long_been_unchanged(connect, path, what, monkeypatch):
     monkeypatch.setattr(files, "TIMESTAMP_RESOLUTION", 0)
     db = await connect()
-    os.utime(path.parent, (0, 0))
+    os.utime(path.parent, (0.5, 0.5))
     for number in 1, 2:
         await db.insert([row(number)])
     remove(path, what)

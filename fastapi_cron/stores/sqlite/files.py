@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 DEFAULT_FOLDER = ".fastapi_cron"
 LOCK_TIMEOUT = 3.5
-TIMESTAMP_RESOLUTION = 1
-"""Seconds within which a file system may give two changes the same modification time."""
+TIMESTAMP_RESOLUTION = 0.05
+"""Seconds within which two changes may get the same modification time, if the file system keeps fractions."""
 PRAGMAS = "journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY", "cache_size = -8000"
 RETIRED = "fastapi_cron_retired"
 """An empty table, whose presence says that this file's data has already been taken to a newer file."""
@@ -105,7 +105,7 @@ class Files:
         now = time.monotonic()
         if stamp != self._latest_stamp:
             self._latest_stamp = stamp
-            self._trust_from = now + TIMESTAMP_RESOLUTION
+            self._trust_from = now + (TIMESTAMP_RESOLUTION if folder.st_mtime_ns % 10**9 else 2)
         intact = bool(self._stats) and all(map(self._unchanged, self._stats))
         self._trusted_stamp = stamp if intact and now > self._trust_from else None
         return intact
