@@ -12,7 +12,7 @@ from benchmarks.harness import Comparison, Figure, percentile
 from benchmarks.queues import serving
 from fastapi_cron import ScheduleModule, task
 from fastapi_cron._engine.runs.run import new_id
-from fastapi_cron._engine.storage.lanes import lane_name
+from fastapi_cron._engine.storage.lanes import run_lane
 from fastapi_cron._util.clock import DAY, wall_time
 from fastapi_cron.stores import Row, store_from_url
 
@@ -28,9 +28,7 @@ async def fill(url, namespace, rows):
     store, now = await store_from_url(url).connect(namespace), wall_time()
 
     def row(job, state, due):
-        return Row(
-            new_id(now), job, "default", 0, "", "{}", lane_name(job, "default"), state, due, now, "old", "", "{}"
-        )
+        return Row(new_id(now), job, "default", 0, "", "{}", run_lane(job, "default"), state, due, now, "old", "", "{}")
 
     for _ in range(rows // 1000):
         finished = [row(f"job-{n}", "succeeded", now + DAY) for n in range(1000)]

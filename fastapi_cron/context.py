@@ -3,13 +3,10 @@
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.schedules import Duration
-
-if TYPE_CHECKING:
-    from fastapi_cron._jobs.execution import BaseAttempt
 
 INJECTED: Any = object()
 """A default for an injected parameter, so that type checkers do not ask callers for it."""
@@ -72,13 +69,18 @@ class JobContext(ABC):
         """Pick the schedule's next fire, as an instant or a delay. It takes effect when the attempt ends."""
 
 
-current: ContextVar["BaseAttempt"] = ContextVar("fastapi_cron.current")
+class _Running(Protocol):
+    @property
+    def context(self) -> JobContext: ...
+
+
+current: ContextVar[_Running] = ContextVar("fastapi_cron.current")
 
 
 def current_job() -> JobContext:
     """The context of the job that this code is running under."""
     try:
-        return current.get()
+        return current.get().context
     except LookupError:
         raise NotRunningError(
             "current_job() was called outside a job. Call it from a job, or in a test use `with job_context():`."

@@ -53,6 +53,10 @@ class RunCancelledError(SchedulerError):
     """The run was cancelled. Inside a job: the attempt has been told to stop."""
 
 
+class ResultError(SchedulerError):
+    """The run succeeded, but its result could not be stored or cannot be read."""
+
+
 class StoreError(SchedulerError):
     """The store failed or did not answer, so a write may or may not have happened.
 

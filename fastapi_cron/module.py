@@ -8,8 +8,9 @@ from typing import Any, Unpack
 from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
 
+from fastapi_cron._app.blueprint import Blueprint
 from fastapi_cron._app.middleware import LifespanMiddleware
-from fastapi_cron._app.runtime import TWICE, Blueprint, Runtime
+from fastapi_cron._app.runtime import TWICE, Runtime
 from fastapi_cron._injection.lifespans import event_handlers, lifespans_of
 from fastapi_cron._jobs.options import refuse_unknown
 from fastapi_cron._jobs.propagation import Computed as Computed
@@ -68,7 +69,7 @@ class ScheduleModule:
     @asynccontextmanager
     async def run(self, app: Starlette | None = None) -> AsyncIterator[SchedulerRegistry]:
         """Be a node, without a server. `app` lends its routes' classes, its overrides and its `state`."""
-        async with self._runtime(app).node({}) as node:
+        async with self._runtime(app).node({}, served=False) as node:
             yield SchedulerRegistry._of(node)
 
     @asynccontextmanager

@@ -5,7 +5,7 @@ import pytest
 
 from fastapi_cron._app.store_choice import PLATFORMS
 from tests.servers import shared_servers
-from tests.support import a_world
+from tests.support import BREACHES, a_world
 
 collect_ignore = ["install"]  # These need a package index. `make installs` runs them.
 
@@ -20,6 +20,13 @@ def pytest_configure():
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _store_contract_is_kept():
+    BREACHES.clear()
+    yield
+    assert not BREACHES
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 import socket
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,11 +11,15 @@ from datetime import datetime
 from fastapi import FastAPI
 
 from fastapi_cron import Event, ScheduleModule
-from fastapi_cron._app.runtime import HARNESS, Harness
-from fastapi_cron._util.clock import to_datetime, to_instant
+from fastapi_cron._app.blueprint import HARNESS, VIRTUAL_TIME, Harness
+from fastapi_cron._util.clock import NEVER, to_datetime, to_instant
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores import MemoryStore, Store
+from fastapi_cron.stores.base import MAX_BATCH
 from fastapi_cron.testing.clock import VirtualClock
+
+BREACHES = []
+"""How the engine has broken the store's contract during the current test."""
 
 
 async def eventually(check, seconds=20):
@@ -45,7 +50,7 @@ def free_port():
 
 def running(*services, app=None, **options):
     """A real-time node, on its own memory store unless one is given."""
-    return ScheduleModule(services=services, **{"store": "memory://", **options}).run(app)
+    return ScheduleModule(services=services, **{"store": Switchboard(MemoryStore()), **options}).run(app)
 
 
 def heard(source, *events):
@@ -62,6 +67,7 @@ class Switchboard(Store):
     def __init__(self, store):
         self.store, self.intercept = store, None
         self.thread_safe = store.thread_safe
+        self.problems = store.problems
 
     def __str__(self):
         return str(self.store)
@@ -81,6 +87,43 @@ class Switchboard(Store):
         self.intercept = None
 
 
+def check_preconditions(operation, args):
+    """Fail the test if the engine breaks a promise that the store's contract makes to stores."""
+    try:
+        _assert_preconditions(operation, args)
+    except AssertionError as error:
+        BREACHES.append(f"{operation}: {error}")  # The engine would take the exception for an outage, and retry.
+        raise
+
+
+def _assert_preconditions(operation, args):
+    if operation == "delete":
+        assert not any("running" in query.states for query in args[0]), "running rows are deleted"
+    if operation not in ("insert", "update", "renew", "fetch", "read", "swap"):
+        return
+    items = args[0]
+    assert 1 <= len(items) <= MAX_BATCH, f"a batch of {len(items)}"
+    rows, distinct = [], []
+    if operation == "insert":
+        rows = items
+    elif operation == "update":
+        rows = [row for _, row in items]
+        distinct = [row.id for row in rows]
+    elif operation == "renew":
+        distinct = [run_id for run_id, _ in items]
+    elif operation == "swap":
+        rows = [change.row for change in items if change.row]
+        distinct = [change.record.name for change in items] + [row.key for row in rows if row.key]
+        assert all(len(change.record.version) <= 64 for change in items), "a version is too long"
+    assert len(set(distinct)) == len(distinct), f"a batch names something twice: {distinct}"
+    for row in rows:
+        assert re.fullmatch("[0-9a-f]{32}", row.id), row
+        assert 0 < len(row.token) <= 64, row
+        assert len(row.lane) <= 410, row
+        assert 0 <= row.due <= NEVER, row
+        assert row.state in ("queued", "running") or not row.key, f"a finished run holds a key: {row}"
+
+
 class _Line:
     def __init__(self, board, connection):
         self._board, self._connection = board, connection
@@ -90,6 +133,7 @@ class _Line:
             def call():
                 return getattr(self._connection, operation)(*args)
 
+            check_preconditions(operation, args)
             call.args = args
             return await (self._board.intercept(operation, call) if self._board.intercept else call())
 
@@ -100,6 +144,7 @@ class World:
     """Any number of nodes on one memory store, in virtual time."""
 
     def __init__(self, now="2027-01-04T00:00:00+00:00"):
+        self.tuning = VIRTUAL_TIME
         self.clock = VirtualClock(to_instant(datetime.fromisoformat(now)))
         self.store = MemoryStore(self.clock.now)
         self.started = self.clock.now()
@@ -117,7 +162,7 @@ class World:
     async def start(self, *services, app=None, **options):
         """Start a node, and return its registry."""
         app, line, stack = app or FastAPI(), Switchboard(self.store), AsyncExitStack()
-        setattr(app.router, HARNESS, Harness(line, self.clock))
+        setattr(app.router, HARNESS, Harness(line, self.clock, tuning=self.tuning))
         module = ScheduleModule(services=services, **{"shutdown_timeout": 0, **options})
         registry = await stack.enter_async_context(module.run(app))
         self._nodes[registry] = stack, line

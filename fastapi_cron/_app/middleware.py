@@ -8,7 +8,8 @@ from fastapi import params
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fastapi_cron._app.runtime import Blueprint, Runtime
+from fastapi_cron._app.blueprint import Blueprint
+from fastapi_cron._app.runtime import Runtime
 from fastapi_cron._injection.resolver import injector_for
 from fastapi_cron._util.log import logger
 from fastapi_cron.errors import NotRunningError

@@ -1,28 +1,28 @@
 """Assembling a node from a module's options and an app, and taking it apart again."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import params
 
+from fastapi_cron._app.blueprint import Blueprint
+from fastapi_cron._app.signals import on_stop_signal
 from fastapi_cron._app.store_choice import choose_store
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.node import Node
 from fastapi_cron._injection.audit import Audit
 from fastapi_cron._injection.lifespans import as_context
-from fastapi_cron._injection.plan import Plans, read_marker
+from fastapi_cron._injection.plan import read_marker
 from fastapi_cron._injection.resolver import STATE_KEY, Injector
-from fastapi_cron._jobs.catalog import Catalog
 from fastapi_cron._jobs.discovery import Discovery
 from fastapi_cron._processes.executor import Processes
 from fastapi_cron._processes.guard import refuse_in_child
 from fastapi_cron._processes.manifest import Manifest, Survey
-from fastapi_cron._settings import read_settings
-from fastapi_cron._util.clock import Clock
 from fastapi_cron._util.log import logger
-from fastapi_cron._util.text import printable
+from fastapi_cron._util.text import listing, printable
 from fastapi_cron.coordinators import RunCoordinator
 from fastapi_cron.errors import ConfigurationError, StoreError
 from fastapi_cron.events import Listener
@@ -30,41 +30,11 @@ from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.urls import store_from_url
 
-HARNESS = "fastapi_cron_harness"
 TWICE = "This app already has a ScheduleModule. Add one module, as the lifespan or with install(), and not both."
 
 
-@dataclass
-class Harness:
-    """Set on an app's router under `HARNESS` by `fastapi_cron.testing`, to run its nodes in virtual time."""
-
-    store: Store
-    clock: Clock
-    started: Callable[[Node], None] | None = None
-    """Told of each node as it starts."""
-
-
-class Blueprint:
-    """What a module and an app declare. Making one opens nothing and runs no dependency."""
-
-    def __init__(self, options: Mapping[str, Any], app: Any) -> None:
-        self.app = app
-        self.harness: Harness | None = getattr(app.router, HARNESS, None)
-        self.clock = self.harness.clock if self.harness else Clock()
-        self.faults: list[str] = []
-        self.settings = settings = read_settings(options, self.faults)
-        self.plans = Plans()
-        self.discovery = Discovery(settings.services, app, settings.dependencies, self.plans)
-        defaults = {"timezone": settings.timezone, "coordinator": settings.coordinator, **settings.defaults}
-        self.catalog = Catalog(defaults, self.clock.now)
-        while self.discovery.found:
-            self.catalog.declare(self.discovery.found.popleft())
-        self.catalog.declare_specs(settings.schedules)
-        self.faults += self.discovery.faults + self.catalog.faults
-
-
 class Runtime:
-    """One lifespan's worth of scheduler."""
+    """Builds the node, or the client, for one lifespan."""
 
     def __init__(
         self,
@@ -75,16 +45,21 @@ class Runtime:
         self.captured: dict[object, Any] = {}
         """Lifespan-scoped dependencies that FastAPI has built, by dependency."""
         self.out_of_reach: Collection[object] = ()
-        """Those that it has built and will not hand over."""
+        """The lifespan-scoped dependencies that FastAPI has built and does not expose."""
         self.mounted: Collection[tuple[str, Any]] = ()
         """The mounted apps that have a module of their own, with their paths."""
         self.keeps_totals = False
-        self._blueprint, self._listeners, self._hooks = blueprint, listeners, hooks
+        self._blueprint = blueprint
+        self._listeners = listeners
+        self._hooks = hooks
         self._faults = list(blueprint.faults)
 
     @asynccontextmanager
-    async def node(self, state: dict[str, Any]) -> AsyncIterator[Node]:
-        """A running node. `state` gains what the user's lifespan yields, and what routes need to find the node."""
+    async def node(self, state: dict[str, Any], *, served: bool = True) -> AsyncIterator[Node]:
+        """A running node. `state` gains what the user's lifespan yields, and what routes need to find the node.
+
+        A node that is `served` stops working as soon as the process gets a signal that stops its server.
+        """
         refuse_in_child()
         blueprint = self._blueprint
         # The state may be left over from an earlier lifespan, and the router may have another test client's node.
@@ -100,36 +75,40 @@ class Runtime:
             ]
             manifest = self._survey(injector)
             audit = self._audit(injector, has_children=manifest is not None)
-            node = await self._connect(stack, injector, client=False)
+            env = self._environment(client=False)
+            processes = Processes(env, injector, manifest) if manifest else None
+            node = await self._connect(stack, injector, env, processes)
             state[STATE_KEY] = injector
             setattr(blueprint.app.router, STATE_KEY, injector)
             stack.callback(_forget, blueprint.app.router, injector)
             for need in audit.lasting.values():
                 await injector.provide_for_node(need)
             await self._make_coordinators(node)
-            if manifest:
-                node.background = processes = Processes(node, manifest)
+            if processes:
+                processes.share_store(node.store, node.poller.announce)
                 stack.push_async_callback(processes.close)
             if self.keeps_totals:
-                node.tally.listen()
+                node.totals.start()
             await node.start()
             if blueprint.harness and blueprint.harness.started:
                 blueprint.harness.started(node)
-            # Not on the stack, where a singleton built later would be closed before it.
-            patience = blueprint.settings.shutdown_timeout / 1000
+            if served:
+                stack.enter_context(on_stop_signal(partial(env.call_soon, _begin_shutdown, node)))
+            # The node's stop is not on the stack, because a singleton that is built later would be closed before it.
+            seconds = blueprint.settings.shutdown_timeout / 1000
             try:
                 _log_startup(node)
                 for hook in self._hooks:
                     hook(SchedulerRegistry._of(node))
                 yield node
             except BaseException as error:
-                patience *= isinstance(error, Exception)  # A second Ctrl-C, or a cancellation, means now.
+                if not isinstance(error, Exception):  # A second Ctrl-C, or a cancellation, means that it stops now.
+                    seconds = 0
                 raise
             finally:
-                if patience and node.runner.active:
-                    words = "fastapi_cron is stopping. Runs have %g s to end, then they are handed back."
-                    _visible_logger().info(words, patience)
-                await node.stop(patience)
+                if seconds:
+                    _log_shutdown(node)
+                await node.stop(seconds)
 
     @asynccontextmanager
     async def client(self, *, create: bool = False) -> AsyncIterator[Node]:
@@ -137,7 +116,7 @@ class Runtime:
         async with AsyncExitStack() as stack:
             lifespan = isinstance(self._blueprint.settings.store, params.Depends)
             injector = await self._injector(stack, {}, enter_lifespan=lifespan)
-            yield await self._connect(stack, injector, client=True, create=create)
+            yield await self._connect(stack, injector, self._environment(client=True), None, create=create)
 
     async def migrate(self) -> str:
         """Connect, which migrates, and say where the store is. The default store is never created."""
@@ -176,26 +155,40 @@ class Runtime:
 
     def _audit(self, injector: Injector, *, has_children: bool) -> Audit:
         """Check every dependency. What only background jobs need is left out of `lasting`, for children to build."""
-        blueprint, audit, abroad = self._blueprint, Audit(injector, self.out_of_reach), Audit(injector)
+        blueprint = self._blueprint
+        audit = Audit(injector, self.out_of_reach)
+        in_children = Audit(injector)
         for need in blueprint.settings.dependencies:
             audit.need("dependencies", need)
         for job in blueprint.catalog.jobs.values():
-            (abroad if has_children and job.policy.background else audit).job(printable(job.name), job.code)
-        singletons = [need for need in blueprint.discovery.singletons if need.key not in abroad.lasting]
-        if abroad.lasting:
+            (in_children if has_children and job.policy.background else audit).job(printable(job.name), job.code)
+        singletons = [need for need in blueprint.discovery.singletons if need.key not in in_children.lasting]
+        if in_children.lasting:
             singletons += Discovery((), blueprint.app, (), blueprint.plans).singletons
         for need in singletons:
-            if need.key not in audit.lasting and not (audit.faults or abroad.faults):
+            if need.key not in audit.lasting and not (audit.faults or in_children.faults):
                 audit.need("A route", need)
-        self._faults += audit.faults + abroad.faults
+        self._faults += audit.faults + in_children.faults
         return audit
 
-    async def _connect(self, stack: AsyncExitStack, injector: Injector, *, client: bool, create: bool = False) -> Node:
+    def _environment(self, *, client: bool) -> Environment:
+        blueprint = self._blueprint
+        return Environment(blueprint.settings, blueprint.catalog, blueprint.clock, blueprint.tuning, client=client)
+
+    async def _connect(
+        self,
+        stack: AsyncExitStack,
+        injector: Injector,
+        env: Environment,
+        processes: Processes | None,
+        *,
+        create: bool = False,
+    ) -> Node:
         """Open the store even if other things are wrong, so that one error can list them all."""
-        blueprint, node, store = self._blueprint, None, None
+        node = store = None
         try:
             store = await self._store(injector)
-            node = Node(blueprint.settings, blueprint.catalog, store, injector, blueprint.clock, client=client)
+            node = Node(env, store, injector, processes)
             await node.open(create=create)
             stack.push_async_callback(node.close)
         except ConfigurationError as error:
@@ -206,7 +199,7 @@ class Runtime:
             raise ConfigurationError(*dict.fromkeys(self._faults))
         injector.shared[Node] = node
         for event, listener in self._listeners:
-            node.events.on(event, listener)
+            env.events.on(event, listener)
         return node
 
     async def _store(self, injector: Injector) -> Store:
@@ -219,13 +212,13 @@ class Runtime:
 
     async def _make_coordinators(self, node: Node) -> None:
         made: dict[int, object] = {}
-        for entry in node.timetable.entries.values():
-            if isinstance(marker := entry.coordinator, params.Depends):
+        for schedule in node.timetable:
+            if isinstance(marker := schedule.coordinator, params.Depends):
                 if id(marker) not in made:
                     made[id(marker)] = await self._resolve("coordinator", marker, node.injector)
-                entry.coordinator = made[id(marker)]
-                if not isinstance(entry.coordinator, RunCoordinator):
-                    kind = type(entry.coordinator).__name__
+                schedule.coordinator = made[id(marker)]
+                if not isinstance(schedule.coordinator, RunCoordinator):
+                    kind = type(schedule.coordinator).__name__
                     raise ConfigurationError(
                         f"coordinator: its dependency gave a {kind}, not a RunCoordinator. "
                         "Return an object with should_run and on_complete."
@@ -235,7 +228,8 @@ class Runtime:
         """`value`, or what it stands for if it is a `Depends`."""
         if not isinstance(value, params.Depends):
             return value
-        audit, need = Audit(injector, self.out_of_reach), read_marker(value)
+        audit = Audit(injector, self.out_of_reach)
+        need = read_marker(value)
         if need is None:
             raise ConfigurationError(f"{subject} needs a function inside Depends(...).")
         audit.need(subject, need, lasting=True)
@@ -256,16 +250,26 @@ def _visible_logger() -> logging.Logger:
 
 def _log_startup(node: Node) -> None:
     log = _visible_logger()
-    count = len(node.catalog.jobs.keys() | node.catalog.schedules.keys())
+    catalog = node.env.catalog
+    count = len(catalog.jobs.keys() | catalog.schedules.keys())
     log.info("fastapi_cron started with %d job%s on %s", count, "" if count == 1 else "s", node.store)
     if not count:
         log.warning("fastapi_cron found no jobs. List them in ScheduleModule(services=...).")
-    entries = node.timetable.entries.values()
     for words, names in (
-        ("These jobs are stopped until start()", [entry.name for entry in entries if entry.cursor.halt]),
-        ("These jobs are exhausted, with no fire left", [entry.name for entry in entries if entry.cursor.spent]),
-        ("These queues are paused", sorted(node.worker.paused)),
+        ("These jobs are stopped until start()", [each.name for each in node.timetable if each.cursor.halt]),
+        ("These jobs are exhausted, with no fire left", [each.name for each in node.timetable if each.cursor.spent]),
+        ("These queues are paused", list(node.pauses)),
     ):
         if names:
-            more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-            log.info("fastapi_cron: %s: %s%s", words, ", ".join(map(printable, names[:20])), more)
+            log.info("fastapi_cron: %s: %s", words, listing(names, 20))
+
+
+def _log_shutdown(node: Node) -> None:
+    if node.runner.attempts and not node.stopping:
+        seconds = node.env.settings.shutdown_timeout / 1000
+        _visible_logger().info("fastapi_cron is stopping. Runs have %g s to end, then they are handed back.", seconds)
+
+
+def _begin_shutdown(node: Node) -> None:
+    _log_shutdown(node)
+    node.begin_shutdown()

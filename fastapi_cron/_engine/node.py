@@ -1,224 +1,269 @@
-"""One process's scheduler: its parts, and the order in which they start and stop."""
+"""One process's scheduler: how its parts are wired together, and the order in which they start and stop."""
 
 import asyncio
-import itertools
-import os
-import re
-import secrets
-import socket
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from fastapi_cron._engine.fleet.heartbeat import Heartbeat
-from fastapi_cron._engine.fleet.members import Fleet
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.fleet.heartbeat import Heartbeat, ThreadedHeartbeat
+from fastapi_cron._engine.fleet.members import Members
+from fastapi_cron._engine.fleet.pauses import Pauses
 from fastapi_cron._engine.fleet.poller import Poller
-from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Background
+from fastapi_cron._engine.runs.capacity import Capacity
 from fastapi_cron._engine.runs.claims import Claims
-from fastapi_cron._engine.runs.memory_keeper import LocalRuns
-from fastapi_cron._engine.runs.outcomes import Ending
+from fastapi_cron._engine.runs.commit import Committer
+from fastapi_cron._engine.runs.key_waiters import KeyWaiters
+from fastapi_cron._engine.runs.limits import Limiter
+from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
 from fastapi_cron._engine.runs.reporter import Reporter
-from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.runs import Runs
+from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
+from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.runs.worker import Worker
-from fastapi_cron._engine.runs.writer import Outbox
+from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.scheduling.consequences import ScheduleConsequences
+from fastapi_cron._engine.scheduling.control import Control
+from fastapi_cron._engine.scheduling.coordination import Coordination
+from fastapi_cron._engine.scheduling.firing import Firing
+from fastapi_cron._engine.scheduling.notes import Notes
+from fastapi_cron._engine.scheduling.registration import Registrar
 from fastapi_cron._engine.scheduling.tickers import AddedTicker, DeclaredTicker, LocalTicker
 from fastapi_cron._engine.scheduling.timetable import Timetable
-from fastapi_cron._engine.service import wind_down
-from fastapi_cron._engine.storage.availability import Reach
-from fastapi_cron._engine.storage.client import Link
-from fastapi_cron._engine.upkeep import coverage, pruner
+from fastapi_cron._engine.service import Service, stop_services
+from fastapi_cron._engine.storage.availability import Availability
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import Heads
+from fastapi_cron._engine.upkeep.clock_repair import ClockRepair
 from fastapi_cron._engine.upkeep.coverage import Coverage
+from fastapi_cron._engine.upkeep.monitor import Monitor
+from fastapi_cron._engine.upkeep.pruner import Pruner
 from fastapi_cron._engine.upkeep.rescuer import Rescuer
-from fastapi_cron._engine.upkeep.totals import Tally
+from fastapi_cron._engine.upkeep.stalls import Stalls
+from fastapi_cron._engine.upkeep.store_loss import StoreLoss
+from fastapi_cron._engine.upkeep.totals import TotalsCounter
 from fastapi_cron._injection.resolver import Injector
-from fastapi_cron._jobs.catalog import Catalog
-from fastapi_cron._jobs.job import Policy
-from fastapi_cron._jobs.propagation import Propagation
-from fastapi_cron._settings import Settings
-from fastapi_cron._util.clock import Clock
 from fastapi_cron._util.log import logger
-from fastapi_cron._util.text import printable
+from fastapi_cron._util.tasks import SingleTask
 from fastapi_cron.errors import StoreError
-from fastapi_cron.events import Emitter, Event, EventInfo
+from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores.base import Store
 
 UNWIND = 1.25
 """Seconds for interrupted attempts to end at shutdown."""
-FAREWELL = 0.5
+LAST_WRITES = 5.0
+"""Seconds for their endings to be written, if the store is up."""
+BRIEFLY = 0.5
+"""Seconds for each of the smaller things that are in progress at shutdown."""
 
 
 class Node:
-    """The engine. A `client` only enqueues and inspects, and is never started."""
+    """The engine. The registry uses the parts that are public here; no part refers to the node."""
 
-    def __init__(
-        self, settings: Settings, catalog: Catalog, store: Store, injector: Injector, clock: Clock, *, client: bool
-    ) -> None:
-        host = re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname())[:24]
-        self.id = f"{host}-{os.getpid()}-{secrets.token_hex(4)}"
-        self.settings, self.catalog, self.store, self.injector = settings, catalog, store, injector
-        self.clock, self.client = clock, client
-        self.loop = asyncio.get_running_loop()
-        self.background: Background | None = None
-        """Without it, background jobs run like any other."""
-        self.running = self.stopping = False
-        self.shortest_lease = min(
-            [settings.lease, *(each.rule.lease for each in catalog.schedules.values() if each.rule.lease)]
+    def __init__(self, env: Environment, store: Store, injector: Injector, background: Background | None) -> None:
+        self.env = env
+        self.injector = injector
+        self.running = False
+        self.stopping = False
+        self.availability = Availability(env, str(store))
+        self.store = StoreClient(store, env.clock, self.availability)
+        self.pauses = Pauses(self.store)
+        self._backend = store
+        self._background = background
+        self._services: list[Service] = []
+        self._draining = SingleTask(self._drain_early, env.clock)
+        self._handed_back = False
+        self._wire_runs()
+        self._wire_scheduling()
+        self._wire_fleet()
+        self._wire_upkeep()
+
+    def _wire_runs(self) -> None:
+        env = self.env
+        store = self.store
+        limiter = Limiter(env, store)
+        reporter = Reporter(env)
+        self._capacity = Capacity(env.settings, self.pauses, has_children=self._background is not None)
+        self.runner = Runner(env, self.injector, self._capacity, limiter, reporter, self._background)
+        self.claims = Claims(env)
+        self._lanes = WaitingLanes(env)
+        self._committer = Committer(store, env.clock)
+        self._writer = Writer(env, store, self.claims, self._committer, self.runner)
+        self.stored = StoredKeeper(
+            env, store, self.claims, self._committer, self._writer, self.runner, self._capacity, self._lanes
         )
-        """Among the declared leases and those of the runs claimed so far. It sets the heartbeat's pace."""
-        self._serial = itertools.count(1)
-        self._announcing: asyncio.Task[None] | None = None
-        self._unannounced = False
+        self.memory = MemoryKeeper(env, self.runner)
+        self.stored.on_ended.add(reporter.ended)
+        self.memory.on_ended.add(reporter.ended)
+        self.runs = Runs(env, self.stored, self.memory)
+        self._worker = Worker(env, store, self._lanes, self._capacity, limiter, self.stored, self._writer)
+        self.claims.on_doubt.add(self._worker.wake)
+        self._key_waiters = KeyWaiters(env, store)
+        self.stored.on_ended.add(self._key_waiters.ended)
+        self._services += [self._worker, self._key_waiters]
 
-        self.propagation = Propagation(settings.propagate)
-        self.events = Emitter()
-        self.reporter = Reporter(self.events, self.propagation)
-        self.reach = Reach(self)
-        self.link = Link(store, clock, self.reach.observe)
-        self.claims = Claims(self)
-        self.runner = Runner(self)
-        self.outbox = Outbox(self)
-        self.local = LocalRuns(self)
-        self.runs = Runs(self)
-        self.timetable = Timetable(self)
-        self.local_ticker = LocalTicker(self)
-        self.declared_ticker = DeclaredTicker(self)
-        self.added_ticker = AddedTicker(self)
-        self.worker = Worker(self)
-        self.link.on_queued = self.worker.hint
-        self.poller = Poller(self)
-        self.fleet = Fleet(self)
-        self.coverage = Coverage(self)
-        self.pruner = pruner.Pruner(self)
-        self._rescuer = Rescuer(self)
-        self.heartbeat = Heartbeat(self)
-        self.tally = Tally(self)
+    def _wire_scheduling(self) -> None:
+        env = self.env
+        store = self.store
+        self._notes = notes = Notes(env, store)
+        self.timetable = timetable = Timetable(env, store, self.memory, notes)
+        self.members = Members(env, store, self.availability, lambda: len(self.runner.attempts))
+        self.control = Control(env, store, timetable, self.members, notes, self.stored, self.memory)
+        self._registrar = Registrar(env, store, self.members, timetable, notes)
+        self.members.subscribe(self._registrar.follow)
+        self._consequences = ScheduleConsequences(env, store, timetable)
+        self._committer.subscribe(self._consequences.plan)
+        self.stored.on_ended.add(self._consequences.ended)
+        self.memory.on_ended.add(self._consequences.ended)
+        self._coordination = Coordination(env, self.memory, notes)
+        firing = Firing(env, store, self.stored, self._writer, timetable, notes)
+        self._added_ticker = AddedTicker(env, store, timetable, firing)
+        local_ticker = LocalTicker(env, timetable, self.memory, self._coordination, notes)
+        self._services[:0] = [local_ticker, DeclaredTicker(env, timetable, firing), self._added_ticker]
+
+    def _wire_fleet(self) -> None:
+        env = self.env
+        loss = StoreLoss(env, self.store, self.members, self.pauses, self.timetable, self._registrar, self.control)
+
+        async def follow(heads: Heads) -> None:
+            await self.timetable.follow(heads)
+            loss.remember_halts()
+
+        interval = env.settings.poll_interval or to_milliseconds(self._backend.poll_interval)
+        self.poller = poller = Poller(env, self.store, self.pauses, interval, repair=loss.repair, follow=follow)
+        poller.on_queued.add(self._lanes.hint, self._key_waiters.hint)
+        poller.on_polled.add(lambda heads: self._lanes.hint(heads, new=False))
+        poller.on_polled.add(self._key_waiters.hint, self._added_ticker.hint)
+        self._worker.on_emptied.add(poller.wake)
+        self._added_ticker.on_emptied.add(poller.wake)
+        self.timetable.on_edited.add(poller.announce)
+        parts = env, self.store, self.availability, self.claims, self.members
+        threaded = self._backend.thread_safe and env.tuning.heartbeat_thread
+        self._heartbeat = ThreadedHeartbeat(*parts, self._connect_again) if threaded else Heartbeat(*parts)
+        self._services += [poller, self.members]
+
+    def _wire_upkeep(self) -> None:
+        env = self.env
+        store = self.store
+        self._rescuer = Rescuer(env, store, self.availability, self.claims, self.stored)
+        pruner = Pruner(env, store, self.availability, self.memory)
+        self.stored.on_ended.add(pruner.watch)
+        self._notes.on_stored.add(pruner.watch)
+        self._clock_repair = ClockRepair(env, store, self.members, self.timetable)
+        self._heartbeat.on_set_back.add(self._clock_repair.clock_was_set_back)
+        self.members.subscribe(self._clock_repair.follow)
+        self._clock_repair.on_repaired.add(self.poller.announce)
+        self.coverage = Coverage(env, store, self.members, self.timetable)
+        self.totals = TotalsCounter(env, store)
+        stalls = Stalls(env, self.runner, self.runs, self._lanes, self.timetable, children=self._background is not None)
+        self.monitor = Monitor(env, stalls.check, self._outside_problems)
+        self._services += [self._rescuer, pruner, self._clock_repair, self.coverage, self.monitor]
 
     async def open(self, *, create: bool = False) -> None:
-        """Connect to the store, and take up its clock. A client makes no missing file, unless told to `create` it."""
-        link = self.link
-        await link.open(self.settings.namespace, create=create or not self.client)
+        """Connect to the store, and adopt its clock. A client creates no missing file, unless told to `create` it."""
+        await self.store.open(self.env.settings.namespace, create=create or not self.env.client)
         try:
-            await self.clock.follow(link.now())
+            await self.env.clock.follow(self.store.now())
         except BaseException:
             await self.close()
             raise
 
     async def close(self) -> None:
         """Disconnect from the store."""
-        if self._announcing:
-            await asyncio.wait([self._announcing], timeout=FAREWELL)
+        await self.poller.close(BRIEFLY)
         with suppress(StoreError):
-            await self.link.close()
-        self.runs.abandon_waiters()
+            await self.store.close()
+        self.runs.close()
 
     async def start(self) -> None:
-        """Join the fleet and begin to work. It does not wait for any run."""
-        await self.fleet.join()
-        if self.settings.work:  # Otherwise only a stop or a start concerns it, and a poll is soon enough for those.
-            await self.link.listen(self.poller.hear)
-        next_poll, now = await self.poller.step(), self.clock.now()
-        self.timetable.start(now)
+        """Join the fleet and begin to work. This does not wait for any run."""
+        await self.members.join()
+        await self._registrar.register_at_boot()
+        if self.env.settings.work:  # Otherwise only stops and starts concern it, and polls are soon enough for those.
+            await self.store.listen(self.poller.hear)
+        await self.poller.step()
         self.running = True
-        self.heartbeat.begin()
-        self.loop.call_soon(self.events.emit, EventInfo(Event.SCHEDULER_STARTED))
-        for duty in (
-            self.local_ticker,
-            self.declared_ticker,
-            self.added_ticker,
-            self.worker,
-            self.claims,
-            self._rescuer,
-        ):
-            duty.start()
-        self.poller.start(next_poll)
-        self.fleet.start(now + self.settings.lease // 4)
-        self.pruner.start(now + pruner.INTERVAL)
-        self.coverage.start(now + coverage.INTERVAL)
+        self.timetable.start()
+        self.runner.open()
+        self._capacity.set_open(True)
+        self._heartbeat.begin()
+        self.env.loop.call_soon(self.env.events.emit, EventInfo(Event.SCHEDULER_STARTED))
+        self._clock_repair.check_schedules()
+        for service in self._services:
+            service.start()
+        for service in (self._worker, self._rescuer, self.monitor):
+            service.wake()
 
-    async def stop(self, patience: float) -> None:
-        """Stop firing, give runs `patience` seconds, and hand back the rest."""
-        self.stopping = True
-        deadline = self.loop.time() + patience
-        tickers = self.local_ticker, self.declared_ticker, self.added_ticker
-        duties = *tickers, self.worker, self.poller, self.fleet, self.coverage, self.pruner, self._rescuer
-        self.local.cancel_waiting()
+    def begin_shutdown(self) -> None:
+        """Stop working, because the server has been told to stop. The registry stays usable until `close`."""
+        if self.running and not self.stopping:
+            self._stop_taking_runs()
+            self._draining.start()
+            # A request that waits for a run would otherwise keep the server from ever stopping.
+            self.env.loop.call_later(self.env.settings.shutdown_timeout / 1000 + UNWIND, self.runs.close)
+
+    async def stop(self, seconds: float) -> None:
+        """Stop firing, give runs some seconds to end, hand back the rest, and leave the fleet."""
+        began_early = self.stopping
+        self._stop_taking_runs()
         try:
-            await wind_down(duties, max(patience, FAREWELL))
-            await self.local.close(FAREWELL)
-            await self.runner.wait(max(deadline - self.loop.time(), 0))
+            await (self._draining.close(None if seconds else 0) if began_early else self._drain(seconds))
         finally:
-            await self._wind_up()
+            await self._hand_back()
+            await self._leave()
 
-    async def _wind_up(self) -> None:
+    def _stop_taking_runs(self) -> None:
+        self.stopping = True
+        self.runner.expect_stop()
+        self._capacity.set_open(False)
+        self.memory.close()
+        for service in self._services:
+            service.stop()
+
+    async def _drain_early(self) -> None:
+        await self._drain(self.env.settings.shutdown_timeout / 1000)
+        await self._hand_back()
+
+    async def _drain(self, seconds: float) -> None:
+        deadline = self.env.loop.time() + seconds
+        await stop_services(self._services, max(seconds, BRIEFLY))
+        await self._coordination.close(BRIEFLY)
+        await self.runner.wait(max(deadline - self.env.loop.time(), 0))
+
+    async def _hand_back(self) -> None:
+        if self._handed_back:
+            return
         self.runner.interrupt_all()
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(BRIEFLY):
+                await self.stored.recover()
         await self.runner.wait(UNWIND)
-        for attempt in self.runner.active:
-            fate = "It ends with the process" if attempt.run.home else "Another node runs it again once its lease ends"
-            logger.warning("%s: run %s did not stop when told to. %s.", printable(attempt.job), attempt.run_id, fate)
-        if unwritten := await self.outbox.close(FAREWELL if self.reach.error else 5):
+        await self.runner.close()
+        self._handed_back = True
+
+    async def _leave(self) -> None:
+        if unwritten := await self._writer.close(BRIEFLY if self.availability.error else LAST_WRITES):
             logger.error(
                 "%d outcomes could not be written. Another node runs each again once its lease ends.", unwritten
             )
-        await self.local.close(FAREWELL)
-        await self.heartbeat.end()
-        await wind_down([self.claims], 0)
+        await self._consequences.close()
+        await self._coordination.close(BRIEFLY)
+        await self._heartbeat.end()
         self.running = False
-        if not self.reach.error:
+        self.availability.stop_reporting()
+        if not self.availability.error:
             with suppress(StoreError):
-                await self.fleet.leave()
-        self.events.emit(EventInfo(Event.SCHEDULER_STOPPED))
-        await self.events.close(FAREWELL)
+                await self.members.leave()
+        self.env.events.emit(EventInfo(Event.SCHEDULER_STOPPED))
+        await self.env.events.close(BRIEFLY)
 
-    def token(self) -> str:
-        """Text that no other write in the fleet has used."""
-        return f"{self.id}:{next(self._serial)}"
+    async def _connect_again(self) -> StoreClient:
+        store = StoreClient(self._backend, self.env.clock, self.availability)
+        await store.open(self.env.settings.namespace, create=False)
+        return store
 
-    def lease_of(self, run: RunData) -> int:
-        """How long each renewal of this run's claim lasts."""
-        return run.lease or self.settings.lease
-
-    def policy_of(self, run: RunData) -> Policy:
-        """The options of a run's job, or the defaults if this node does not have it."""
-        job = self.catalog.jobs.get(run.target)
-        return job.policy if job else Policy()
-
-    def report_ending(self, run: RunData, ending: Ending, attempt: Attempt | None) -> None:
-        """Tell whoever cares about an outcome, once it is kept: in the store, or in a local schedule's history."""
-        if self.events.heard:
-            self.reporter.ending(run, ending, attempt)
-        if run.state == "queued":
-            return
-        if not run.home:
-            self.pruner.watch(run)
-            if attempt.pokes if attempt else run.follows:
-                self.timetable.poke(run)
-        if self.runs.waiters and run.known_id:  # Nobody waits for a local run that was never asked for its id.
-            self.runs.tell(run, attempt)
-
-    def announce(self) -> None:
-        """Have every node look at the store again soon. Their polls make up for it if this fails."""
-        self.poller.wake()
-        self._unannounced = True
-        self._announcing = self._announcing or self.clock.spawn(self._notify())
-
-    async def _notify(self) -> None:
-        try:
-            with suppress(StoreError):
-                while self._unannounced and not self.link.closed:
-                    self._unannounced = False
-                    await self.link.notify()
-        finally:
-            self._announcing = None
-
-    def call_soon(self, callback: Callable[..., object], *args: Any) -> None:
-        """Call back on the node's loop, from any thread."""
-        with suppress(RuntimeError):  # The loop has closed.
-            self.loop.call_soon_threadsafe(callback, *args)
-
-    def report_error(self, error: Exception, message: str) -> None:
-        """Log and emit a fault that belongs to no run."""
-        logger.error(message, exc_info=error)
-        self.call_soon(self.events.emit, EventInfo(Event.SCHEDULER_ERROR, error=error, reason=message))
+    async def _outside_problems(self) -> dict[str, str]:
+        """The problems that the store and the child processes know of."""
+        found = {sentence: sentence for sentence in self._backend.problems()}
+        return {**found, **(self._background.problems() if self._background else {})}

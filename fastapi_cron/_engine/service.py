@@ -1,81 +1,96 @@
-"""Something that a node does again and again."""
+"""The base of the parts that work in the background."""
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._util.clock import NEVER, SECOND, Timer
 from fastapi_cron._util.tasks import finish_within
 from fastapi_cron.errors import StoreError
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
-
-RETRY = 500
-"""Milliseconds until a step that met a store error is tried again."""
+RETRY_DELAY = 500
+"""Milliseconds until work that met a store error is tried again."""
 
 
-async def wind_down(duties: Iterable["Duty"], patience: float) -> None:
-    """Stop duties. A step under way may have claimed runs, so it is cancelled only after `patience` seconds."""
-    await finish_within([step for duty in duties if (step := duty.stop())], patience)
+async def stop_services(services: Iterable["Service"], seconds: float) -> None:
+    """Stop services. A step in progress may have claimed runs, so it gets some seconds to end."""
+    await finish_within([step for service in services if (step := service.stop())], seconds)
 
 
-class Duty(ABC):
-    """Runs `step` when it is due, one at a time, and outlives its errors."""
+class Service(ABC):
+    """Calls `step` whenever it is woken, and after each `interval`. Steps never overlap. A failed step is retried."""
 
-    doing: str
-    """What it does, for the log."""
-    chore = False
-    """Whether the instants that `step` returns are mere upkeep; see `Clock.call_at`."""
+    activity: str
+    """What the service does, for the log."""
+    interval: int | None = None
+    """Milliseconds from the end of one step to the next, if the service is periodic."""
 
-    def __init__(self, node: "Node") -> None:
-        self.node, self.clock = node, node.clock
-        self._due = NEVER
-        self._on = False
-        self._timer: Timer | None = None
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._clock = env.clock
+        self._active = False
+        self._wake_at = NEVER
+        self._alarm: Timer | None = None
+        self._pause: Timer | None = None
         self._task: asyncio.Task[None] | None = None
 
     @abstractmethod
-    async def step(self) -> int:
-        """Do what is due, and return the instant at which to be called again."""
+    async def step(self) -> None:
+        """Do the work that is due."""
 
-    def start(self, at: int = 0) -> None:
-        """Begin, with a first step at `at`."""
-        self._on, self._due = True, min(at, self._due)
-        self._arm(self.chore)
+    def start(self) -> None:
+        """Begin. The first step is taken when the service is woken, or after its interval."""
+        self._active = True
+        self._set_timers(self.interval)
 
     def wake(self, at: int = 0) -> None:
-        """Make sure that a step begins no later than `at`. One that is under way does not count."""
-        if at < self._due:
-            self._due = at
-            self._arm(False)
+        """Make sure that a step begins no later than `at`. A step that is in progress does not count."""
+        if at < self._wake_at:
+            self._wake_at = at
+            if self._active and not self._task:
+                self._set_alarm()
 
     def stop(self) -> "asyncio.Task[None] | None":
-        """Start no more steps, and return the one under way."""
-        self._on = False
-        self._arm(False)
+        """Start no more steps, and return the task of the step in progress."""
+        self._active = False
+        self._cancel_timers()
         return self._task
 
-    def _arm(self, chore: bool) -> None:
-        if self._timer:
-            self._timer.cancel()
-        waiting = self._on and not self._task and self._due < NEVER
-        self._timer = self.clock.call_at(self._due, self._begin, chore=chore) if waiting else None
+    def _set_timers(self, pause: int | None) -> None:
+        if pause is not None:
+            self._pause = self._clock.call_later(pause, self._begin_step, upkeep=self.interval is not None)
+        if self._wake_at < NEVER:
+            self._set_alarm()
 
-    def _begin(self) -> None:
-        self._timer, self._due = None, NEVER
-        self._task = self.clock.spawn(self._run())
+    def _set_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = self._clock.call_at(self._wake_at, self._begin_step)
 
-    async def _run(self) -> None:
+    def _cancel_timers(self) -> None:
+        for timer in (self._alarm, self._pause):
+            if timer:
+                timer.cancel()
+        self._alarm = self._pause = None
+
+    def _begin_step(self) -> None:
+        self._cancel_timers()
+        self._wake_at = NEVER
+        self._task = self._clock.spawn(self._run_step())
+
+    async def _run_step(self) -> None:
         try:
-            due = await self.step()
+            await self.step()
+            pause = self.interval
         except StoreError:
-            self._due, due = NEVER, self.clock.now() + RETRY
+            self._wake_at = NEVER
+            pause = RETRY_DELAY
         except Exception as error:
-            self.node.report_error(error, f"{self.doing} failed, and will be tried again.")
-            self._due, due = NEVER, self.clock.now() + SECOND
+            self._env.report_error(error, f"{self.activity} failed, and will be tried again.")
+            self._wake_at = NEVER
+            pause = SECOND
         finally:
             self._task = None
-        woken, self._due = self._due <= due, min(self._due, due)
-        self._arm(self.chore and not woken)
+        if self._active:
+            self._set_timers(pause)

@@ -20,17 +20,26 @@ from starlette.requests import HTTPConnection
 
 from fastapi_cron._injection.plan import Need, Plan, Plans, is_singleton
 from fastapi_cron._injection.threads import Threads
-from fastapi_cron._jobs.execution import BaseAttempt
+from fastapi_cron._util.cancellation import Cancellation
+from fastapi_cron.context import JobContext
 from fastapi_cron.errors import NotRunningError
 
 STATE_KEY = "fastapi_cron"
 
 
 class Scope:
-    """What a request is to routes: the lifetime, the cache and the request object of one run's dependencies."""
+    """Does for one run what a request does for a route: it caches dependencies, and closes them at the end."""
 
-    def __init__(self, injector: "Injector", stack: AsyncExitStack, context: BaseAttempt | None = None) -> None:
-        self.stack, self.context = stack, context
+    def __init__(
+        self,
+        injector: "Injector",
+        stack: AsyncExitStack,
+        cancellation: Cancellation | None = None,
+        context: JobContext | None = None,
+    ) -> None:
+        self.stack = stack
+        self.cancellation = cancellation
+        self.context = context
         self.cache: dict[tuple[object, bool], Any] = {}
         self._injector = injector
 
@@ -58,7 +67,9 @@ class Injector:
     def __init__(
         self, app: Any, state: Mapping[str, Any], plans: Plans, stack: AsyncExitStack, around: Sequence[Need] = ()
     ) -> None:
-        self.app, self.state, self.plans = app, state, plans
+        self.app = app
+        self.state = state
+        self.plans = plans
         self.around = around
         """The module's dependencies, which are entered around every run."""
         self.threads = Threads()
@@ -121,10 +132,10 @@ class Injector:
         return self.shared[key]
 
     async def _call(self, plan: Plan, values: dict[str, Any], scope: Scope) -> Any:
-        if scope.context:
-            scope.context.raise_if_cancelled()
+        if scope.cancellation:
+            scope.cancellation.raise_if_interrupted()
         if plan.style == "sync":
-            return await self.threads.run(partial(plan.call, **values), scope.context)
+            return await self.threads.run(partial(plan.call, **values), scope.cancellation)
         value = plan.call(**values)
         if plan.style == "inline":
             return value
@@ -136,15 +147,15 @@ class Injector:
 
     async def _enter(self, manager: Any, scope: Scope) -> Any:
         if not isinstance(manager, AbstractAsyncContextManager):
-            manager = self._on_threads(manager, scope.context)
+            manager = self._on_threads(manager, scope.cancellation)
         return await scope.stack.enter_async_context(manager)
 
     @asynccontextmanager
     async def _on_threads(
-        self, manager: AbstractContextManager[Any], attempt: BaseAttempt | None
+        self, manager: AbstractContextManager[Any], cancellation: Cancellation | None
     ) -> AsyncIterator[Any]:
         # Both halves share one context, so that `variable.reset(token)` works in the teardown.
-        run = partial(self.threads.run, attempt=attempt, context=copy_context())
+        run = partial(self.threads.run, cancellation=cancellation, context=copy_context())
         value = await run(manager.__enter__)
         try:
             yield value

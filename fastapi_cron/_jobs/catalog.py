@@ -11,7 +11,7 @@ from fastapi_cron._injection.code import Code
 from fastapi_cron._injection.plan import Plan, Plans
 from fastapi_cron._jobs.arguments import Arguments, explain
 from fastapi_cron._jobs.discovery import Found
-from fastapi_cron._jobs.job import Definition, Job, Policy, default_name
+from fastapi_cron._jobs.job import Job, Policy, ScheduleDefinition, default_name
 from fastapi_cron._jobs.marks import Mark, marks_of, underlying
 from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, check_options, refuse_unknown
 from fastapi_cron._jobs.rule import Kind, Rule, contradictions, make_rule
@@ -39,7 +39,7 @@ class Catalog:
     def __init__(self, defaults: Mapping[str, Any], now: Callable[[], int]) -> None:
         """`defaults` are checked options, and include the module's time zone and coordinator."""
         self.jobs: dict[str, Job] = {}
-        self.schedules: dict[str, Definition] = {}
+        self.schedules: dict[str, ScheduleDefinition] = {}
         self.faults: list[str] = []
         self.exclude: Callable[[datetime], bool] | None = defaults.get("exclude")
         """The default `exclude`, for the schedules that are added to the store."""
@@ -98,7 +98,7 @@ class Catalog:
 
     def define(
         self, name: str, kind: Kind, expression: str, job: Job, args: str, options: Mapping[str, Any], *, added: bool
-    ) -> Definition:
+    ) -> ScheduleDefinition:
         """A schedule that is not on a decorator. Raises `ConfigurationError`."""
         faults: list[str] = []
         check_options({"name": name}, faults)
@@ -234,13 +234,13 @@ class Catalog:
 
     def _definition(
         self, name: str, job: Job, rule: Rule, own: Mapping[str, Any], inherited: Mapping[str, Any]
-    ) -> Definition:
+    ) -> ScheduleDefinition:
         # A timer on each node cannot keep the promise of once ever, so timeouts do not inherit a coordinator.
         inherits = rule.distributed and rule.kind != "timeout"
         coordinator = own.get("coordinator", inherited.get("coordinator") if inherits else None)
-        return Definition(name, job, rule, own.get("exclude", inherited.get("exclude")), coordinator)
+        return ScheduleDefinition(name, job, rule, own.get("exclude", inherited.get("exclude")), coordinator)
 
-    def _fleet_faults(self, definition: Definition, own: Mapping[str, Any]) -> list[str]:
+    def _fleet_faults(self, definition: ScheduleDefinition, own: Mapping[str, Any]) -> list[str]:
         """What a schedule asks for that only the store can give, if it fires from local timers."""
         rule, policy = definition.rule, definition.job.policy
         if rule.distributed and definition.coordinator is None:

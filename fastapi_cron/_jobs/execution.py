@@ -1,113 +1,93 @@
-"""What every attempt has, wherever it executes: being told to stop, its saved data, and its reports."""
+"""One call of a job, in the node's process or in a child, and the `JobContext` that the job sees of it."""
 
-import asyncio
 import json
-from abc import abstractmethod
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
+from fastapi_cron._util.cancellation import Cancellation, SoftStop
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, printable
-from fastapi_cron.context import JobContext
+from fastapi_cron.context import JobContext, current
 from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.schedules import Duration
-from fastapi_cron.schedules.milliseconds import resolve_when
+from fastapi_cron.schedules.milliseconds import in_zone, resolve_when
 
 MAX_DATA = 64 * 1024
-TEARDOWN_GRACE = 5.0
+
+Progress = tuple[float, str | None]
+"""A percentage and a message."""
 
 
-class Shutdown(RunCancelledError):
+class Shutdown(RunCancelledError, SoftStop):
     """The node is shutting down."""
 
 
 class ClaimLost(RunCancelledError):
-    """The run's lease ran out, and the fleet has taken the run back."""
+    """The run no longer belongs to this node."""
 
 
-class BaseAttempt(JobContext):
-    """The part of a context that is the same wherever the job executes. Subclasses say where reports go."""
+class Details(NamedTuple):
+    """The facts about an attempt that do not change while it executes."""
 
-    def __init__(self, saved: str = "") -> None:
-        self.interruption: Exception | None = None
-        """Why the attempt has been told to stop."""
-        self.task: asyncio.Task[Any] | None = None
-        self.shielded = True
-        """True while cancelling the task would do harm: before it starts, on a thread, and once it has finished."""
-        self.returned = False
-        """True once the job's own code has ended, so that an interruption comes too late to stop it."""
-        self.saved = saved
-        """`data` as JSON, as it was when last saved."""
-        self.next_fire: int | None = None
-        """The instant given to `reschedule`."""
-        self._data: dict[str, Any] | None = None
-        self._finished = False
-        self._noticed = False
-        """Whether the job's own code may have learnt of the interruption."""
+    name: str
+    run_id: str
+    number: int
+    is_last: bool
+    has_schedule: bool
+    first_due: int
+    schedule_zone: str | None
+    module_zone: str
+    keys: tuple[str, ...]
+    """The keys that cannot be freed before this attempt ends: its run's own, and those of runs that wait for it."""
 
-    @property
+
+class Execution(Cancellation, ABC):
+    """The state of one call. Subclasses decide where its reports go."""
+
+    saved = ""
+    """`ctx.data` as JSON, as it was when last saved."""
+    data: dict[str, Any] | None = None
+    """`ctx.data`, once the job has asked for it."""
+    next_fire: int | None = None
+    """The instant given to `ctx.reschedule`."""
+
+    @cached_property
+    def context(self) -> JobContext:
+        """What the job sees."""
+        return ExecutionContext(self)
+
     @abstractmethod
-    def scheduled(self) -> bool:
-        """Whether the job has a schedule for `reschedule` to move."""
+    def describe(self) -> Details:
+        """The facts about this attempt."""
 
     @abstractmethod
-    def report(self, progress: tuple[float, str | None] | None) -> None:
-        """Pass on `saved`, with a percentage and a message unless this is a checkpoint. Called from any thread."""
+    def now(self) -> int:
+        """The present instant, on the store's clock."""
 
-    def interrupt(self, cause: Exception) -> None:
-        """Tell the attempt to stop. Call it on the task's loop."""
-        if self.returned:
-            self._bound_teardown(cause)
-        elif self.interruption is None:
-            self.interruption = cause
-            if self.task and not self.shielded:
-                self._noticed = True
-                self.task.cancel()
+    @abstractmethod
+    def report(self, progress: Progress | None) -> None:
+        """Pass on `saved`, with the progress unless this is a checkpoint. It may be called from any thread."""
 
-    def cancel(self) -> None:
-        """Tell the attempt to stop, as `run.cancel()` does."""
-        self.interrupt(RunCancelledError("The run was cancelled."))
+    def reschedule(self, instant: int) -> None:
+        """Record the job's choice of its next fire."""
+        self.next_fire = instant
 
-    def accept_return(self) -> None:
-        """Raise the interruption of a job that has returned; but not a shutdown that it never noticed.
-
-        Such a job has done all its work, which would be done twice if the run were handed back.
-        """
-        if (cause := self.interruption) is not None:
-            if self._noticed or not isinstance(cause, Shutdown):
-                raise cause
-            self.interruption, self.returned = None, True
-            self._bound_teardown(cause)
-
-    def tear_down(self) -> None:
-        """Note that the job's own code has ended, and that its dependencies are about to close."""
-        self.returned = True
-        if self.interruption:
-            self._bound_teardown(self.interruption)
-
-    def finish(self) -> None:
-        """Note that nothing is left to interrupt."""
-        self.shielded = self.returned = self._finished = True
-
-    def _bound_teardown(self, cause: Exception, *, overdue: bool = False) -> None:
-        """A commit or a rollback gets a few seconds more, but cannot hang the run for ever."""
-        if self._finished or not self.task:
-            return
-        if overdue and not self.shielded:
-            self.interruption = self.interruption or cause
-            self.task.cancel()
-        asyncio.get_running_loop().call_later(TEARDOWN_GRACE, partial(self._bound_teardown, cause, overdue=True))
+    def set_waiting(self, run_id: str, waiting: bool) -> None:
+        """Record that the job has begun, or stopped, waiting for another run."""
 
     def save_data(self) -> None:
         """Bring `saved` up to date, or raise `ValueError`."""
-        if self._data is None:
+        if self.data is None:
             return
         try:
             text = json.dumps(self.data, separators=(",", ":"))
             if text != self.saved and json.loads(text) != self.data:
                 raise ValueError("it would come back changed")
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(
                 f"ctx.data cannot be saved: {error}. Keep to text keys, and to text, numbers, lists and dicts."
             ) from None
@@ -116,49 +96,97 @@ class BaseAttempt(JobContext):
         self.saved = text
 
     def save_last_data(self) -> None:
-        """Like `save_data`, once the job has ended: it is too late to raise, so a problem is logged."""
+        """Like `save_data`, after the job has ended. It is too late to raise then, so a problem is logged."""
         try:
-            if self._data is not None:
-                self.save_data()
+            self.save_data()
         except ValueError as error:
-            logger.warning("%s: run %s: %s", printable(self.job), self.run_id, error)
+            logger.warning("%s: run %s: %s", printable(self.context.job), self.context.run_id, error)
+
+
+def current_execution() -> Execution | None:
+    """The unfinished execution that the calling code runs under, if there is one."""
+    execution = cast("Execution | None", current.get(None))
+    return execution if execution and not execution.finished else None
+
+
+@contextmanager
+def waiting_for(run_id: str) -> Iterator[None]:
+    """Wrap a wait for a run in this. If the caller is a job, its node lends out the job's slot meanwhile."""
+    execution = current_execution()
+    if execution:
+        execution.set_waiting(run_id, True)
+    try:
+        yield
+    finally:
+        if execution:
+            execution.set_waiting(run_id, False)
+
+
+class ExecutionContext(JobContext):
+    """The `JobContext` of an execution."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    @cached_property
+    def _details(self) -> Details:
+        return self._execution.describe()
 
     @property
-    def data(self) -> dict[str, Any]:
-        """See `JobContext.data`. It is read from `saved` when first asked for."""
-        if self._data is None:
-            self._data = json.loads(self.saved) if self.saved else {}
-        return self._data
+    def job(self) -> str:
+        return self._details.name
 
-    @data.setter
-    def data(self, value: dict[str, Any]) -> None:
-        self._data = dict(value)
+    @property
+    def run_id(self) -> str:
+        return self._details.run_id
+
+    @property
+    def attempt(self) -> int:
+        return self._details.number
+
+    @property
+    def last_attempt(self) -> bool:
+        return self._details.is_last
+
+    @property
+    def scheduled_at(self) -> datetime:
+        return in_zone(self._details.first_due, self._details.schedule_zone)
 
     @property
     def cancelled(self) -> bool:
-        if self.interruption is None:
-            return False
-        self._noticed = True
-        return True
+        return self._execution.is_interrupted()
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """See `JobContext.data`."""
+        execution = self._execution
+        if execution.data is None:
+            execution.data = json.loads(execution.saved) if execution.saved else {}
+        return execution.data
+
+    @data.setter
+    def data(self, value: dict[str, Any]) -> None:
+        self._execution.data = dict(value)
+
+    def now(self) -> datetime:
+        return in_zone(self._execution.now(), self._details.schedule_zone or self._details.module_zone)
 
     def raise_if_cancelled(self) -> None:
-        if self.interruption is not None:
-            self._noticed = True
-            raise self.interruption
+        self._execution.raise_if_interrupted()
 
     def progress(self, percent: float, message: str | None = None) -> None:
-        # Rounding forgives the last bit of a sum that should be 100.
+        # Rounding accepts a floating-point sum that should be exactly 100.
         if not 0 <= (rounded := round(float(percent), 6)) <= 100:
             raise ValueError(f"Progress is a percentage from 0 to 100, not {percent!r}.")
-        self.save_data()
-        self.report((rounded, None if message is None else clip(str(message), 1000)))
+        self._execution.save_data()
+        self._execution.report((rounded, None if message is None else clip(str(message), 1000)))
 
     def checkpoint(self) -> None:
-        self.save_data()
-        self.report(None)
+        self._execution.save_data()
+        self._execution.report(None)
 
     def reschedule(self, when: datetime | Duration) -> None:
-        if not self.scheduled:
+        if not self._details.has_schedule:
             raise ValueError(f"{printable(self.job)} has no schedule to move. Raise Retry(after=...) to run again.")
         now = self.now()
-        self.next_fire = resolve_when(when, now, now.tzinfo or "UTC")
+        self._execution.reschedule(resolve_when(when, now, now.tzinfo or "UTC"))

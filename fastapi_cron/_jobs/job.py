@@ -72,8 +72,8 @@ class Job:
 
 
 @dataclass(slots=True, eq=False)
-class Definition:
-    """A schedule, with the code that goes with it on this node."""
+class ScheduleDefinition:
+    """A schedule as this node's code or settings define it: its rule, and the code that goes with it."""
 
     name: str
     job: Job

@@ -14,12 +14,12 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from fastapi_cron._engine.environment import Environment, Tuning
 from fastapi_cron._engine.node import Node
 from fastapi_cron._injection.lifespans import as_context
 from fastapi_cron._injection.resolver import STATE_KEY, Injector
 from fastapi_cron._processes import guard
-from fastapi_cron._processes.child_execution import Surroundings
-from fastapi_cron._processes.child_runner import Performer
+from fastapi_cron._processes.child_runner import ChildRunner
 from fastapi_cron._processes.logs import Forwarder
 from fastapi_cron._processes.manifest import Manifest
 from fastapi_cron._processes.parent_store import ParentStore
@@ -57,22 +57,25 @@ def main(for_loop: socket.socket, for_thread: socket.socket, back: socket.socket
         messages = iter(BlockingPipe(for_thread))
         match next(messages, None):
             case "welcome", welcome:
-                _Life(welcome, for_loop, messages, BlockingPipe(back)).live()
+                _ChildProcess(welcome, for_loop, messages, BlockingPipe(back)).run()
 
 
-class _Life:
+class _ChildProcess:
     def __init__(
         self, welcome: Welcome, for_loop: socket.socket, for_thread: Iterator[Message], pipe: BlockingPipe
     ) -> None:
-        self._welcome, self._for_loop, self._for_thread, self._pipe = welcome, for_loop, for_thread, pipe
+        self._welcome = welcome
+        self._for_loop = for_loop
+        self._for_thread = for_thread
+        self._pipe = pipe
         self._clock = Clock()
-        self._performer: Performer | None = None
-        self._forwarder = Forwarder(pipe.send, lambda: self._performer.attempt if self._performer else None)
+        self._runner: ChildRunner | None = None
+        self._forwarder = Forwarder(pipe.send, lambda: self._runner.execution if self._runner else None)
         self._tasks = TaskSet()
         self._ready = False
 
-    def live(self) -> None:
-        self._resemble_parent()
+    def run(self) -> None:
+        self._copy_parents_state()
         try:
             # Before the loop starts, as in the parent: a module may call `asyncio.run` as it is imported.
             replica = Replica(self._welcome.manifest, self._clock)
@@ -80,8 +83,8 @@ class _Life:
                 raise guard.refusal
             self._forwarder.install(self._welcome.levels)
             factory = resolve_name("uvloop:new_event_loop") if self._welcome.uvloop else None
-            with asyncio.Runner(loop_factory=factory) as runner:
-                runner.run(self._serve(replica))
+            with asyncio.Runner(loop_factory=factory) as loop:
+                loop.run(self._serve(replica))
         except BaseException as error:
             if self._ready:
                 logger.exception("The background process %d failed as it was closing.", os.getpid())
@@ -89,7 +92,7 @@ class _Life:
                 self._pipe.send(("answer", Failure.of(guard.refusal or error)))
             sys.exit(1)
 
-    def _resemble_parent(self) -> None:
+    def _copy_parents_state(self) -> None:
         welcome = self._welcome
         sys.path[:], sys.argv[:] = welcome.path, welcome.argv
         os.chdir(welcome.folder)
@@ -104,12 +107,14 @@ class _Life:
             os.register_at_fork(after_in_child=self._disown)
 
     def _disown(self) -> None:
-        """In a fork that the job has made, whose messages would be mixed up with this process's."""
+        """Called in a fork that the job has made. Its messages would be mixed up with this process's."""
         self._pipe.disown()
         logging.root.removeHandler(self._forwarder)
 
     async def _serve(self, replica: Replica) -> None:
-        loop, send, settings, app = asyncio.get_running_loop(), self._pipe.send, replica.settings, replica.app
+        send = self._pipe.send
+        settings = replica.settings
+        app = replica.app
         self._store = ParentStore(send, self._welcome.store, str(settings.store or "") or None)
         self._quit = asyncio.Event()
         pipe = await Pipe.open(self._for_loop, self._hear)
@@ -121,41 +126,42 @@ class _Life:
             if settings.child_lifespan:
                 state.update(await stack.enter_async_context(as_context(settings.child_lifespan)(app)) or {})
             injector = Injector(app, state, replica.plans, stack, settings.dependencies)
-            node = injector.shared[Node] = Node(settings, replica, self._store, injector, self._clock, client=True)
+            env = Environment(settings, replica, self._clock, Tuning(), client=True)
+            node = injector.shared[Node] = Node(env, self._store, injector, None)
             await node.open()
             stack.push_async_callback(node.close)
             setattr(app.router, STATE_KEY, injector)
             for event in Event:
-                node.events.on(event, lambda info: send(("event", info)))
-            surroundings = Surroundings(send, loop, self._clock, settings.timezone)
-            self._performer = Performer(node, replica, surroundings, self._welcome.state)
+                env.events.on(event, lambda info: send(("event", info)))
+            self._runner = ChildRunner(env, injector, replica, send, self._welcome.state)
             self._ready = True
             send(("answer", None))
-            await injector.threads.run(partial(self._serve_thread, self._performer), None)
+            await injector.threads.run(partial(self._serve_thread, self._runner), None)
             await self._quit.wait()
             await self._tasks.close(None)
 
-    def _serve_thread(self, performer: Performer) -> None:
+    def _serve_thread(self, runner: ChildRunner) -> None:
         for kind, order in self._for_thread:
             if kind == "quit":
                 return
-            Context().run(performer.perform_here, order)
+            Context().run(runner.execute_on_thread, order)
 
     def _hear(self, message: Message) -> None:
-        kind, performer = message[0], self._performer
-        if kind == "run" and performer:
-            self._tasks.add(self._clock.spawn(performer.perform(message[1])))
-        elif kind == "load" and performer:
-            self._tasks.add(self._clock.spawn(performer.load(*message[1:])))
+        kind = message[0]
+        runner = self._runner
+        if kind == "run" and runner:
+            self._tasks.add(self._clock.spawn(runner.execute(message[1])))
+        elif kind == "load" and runner:
+            self._tasks.add(self._clock.spawn(runner.load(*message[1:])))
         elif kind == "store":
             _, number, result, failure = message
             self._store.hear(number, result, failure and failure.rebuild())
         elif kind == "quit":
             self._quit.set()
-            if performer:
-                performer.interrupt(message[1] or RunCancelledError("The background process is closing."))
+            if runner:
+                runner.interrupt(message[1] or RunCancelledError("The background process is closing."))
 
 
 def _die(_: object) -> None:
-    """The parent has gone."""
+    """Kill this process and its group, because the parent has gone."""
     signal_group(os.getpid(), force=True)

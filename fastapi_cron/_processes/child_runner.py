@@ -6,19 +6,21 @@ import os
 import pickle
 import sys
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from starlette.datastructures import State
 
-from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._injection.audit import Audit
-from fastapi_cron._injection.call import call
+from fastapi_cron._injection.resolver import Injector
+from fastapi_cron._jobs.call import call
 from fastapi_cron._jobs.job import Job
-from fastapi_cron._processes.child_execution import ChildAttempt, Order, Surroundings
+from fastapi_cron._processes.child_execution import ChildExecution, Order
 from fastapi_cron._processes.manifest import Override
 from fastapi_cron._processes.pickling import PART, Failure
+from fastapi_cron._processes.pipe import Message
 from fastapi_cron._processes.replica import Replica
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import describe_error, printable
@@ -26,19 +28,34 @@ from fastapi_cron.context import current
 from fastapi_cron.errors import ConfigurationError
 
 
-class Performer:
-    """Answers an order with `(failure, result, outgrown)`. A result is its JSON, why it has none, and its pickle."""
+class ChildRunner:
+    """Executes the parent's orders, and answers each with `(failure, result, outgrown)`.
 
-    def __init__(self, node: Node, replica: Replica, surroundings: Surroundings, parents_state: frozenset[str]) -> None:
-        self.attempt: ChildAttempt | None = None
-        self._node, self._replica, self._around = node, replica, surroundings
+    A result travels as its JSON, the reason why it has none, and its pickle. `outgrown` says that the child uses too
+    much memory.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        injector: Injector,
+        replica: Replica,
+        send: Callable[[Message], None],
+        parents_state: frozenset[str],
+    ) -> None:
+        self.execution: ChildExecution | None = None
+        self._env = env
+        self._injector = injector
+        self._replica = replica
+        self._send = send
         self._parents_state = parents_state
         self._cause: Exception | None = None
         self._overrides: dict[str, dict[Any, Any]] = {}
 
     async def load(self, name: str, overrides: list[Override]) -> None:
         """Build a job's singletons, outside its time limit. Answers whether it can do without the event loop."""
-        injector, code = self._node.injector, self._replica.jobs[name].code
+        injector = self._injector
+        code = self._replica.jobs[name].code
         try:
             if name in self._replica.unloaded:
                 raise self._replica.unloaded[name]
@@ -50,86 +67,90 @@ class Performer:
             for need in audit.lasting.values():
                 await injector.provide_for_node(need)
         except BaseException as error:
-            self._around.send(("answer", self._failure(error)))
+            self._send(("answer", self._failure(error)))
         else:
-            self._around.send(("answer", code.bare and not injector.around and code.plan.style == "sync"))
+            self._send(("answer", code.bare and not injector.around and code.plan.style == "sync"))
 
-    async def perform(self, order: tuple[Any, ...]) -> None:
+    async def execute(self, order: tuple[Any, ...]) -> None:
         """Execute an attempt on the event loop, as the parent would."""
-        attempt, job = self._begin(order)
-        await self._await(attempt, job, self._call(attempt, job))
+        execution, job = self._begin(order)
+        await self._await(execution, job, self._call(execution, job))
 
-    def perform_here(self, order: tuple[Any, ...]) -> None:
+    def execute_on_thread(self, order: tuple[Any, ...]) -> None:
         """Execute an attempt at a plain function on the thread that read its order, which saves two wake-ups."""
-        attempt, job = self._begin(order)
+        execution, job = self._begin(order)
         try:
-            kwargs = self._arguments(attempt, job)
+            kwargs = self._arguments(execution, job)
             for name, _ in job.code.plan.given:
-                kwargs[name] = attempt
+                kwargs[name] = execution.context
             result = job.code.function(**kwargs)
         except BaseException as error:
-            self._answer(attempt, job, None, error)
+            self._answer(execution, job, None, error)
             return
         if result is not None and inspect.isawaitable(result):
-            asyncio.run_coroutine_threadsafe(self._await(attempt, job, result), self._around.loop).result()
+            asyncio.run_coroutine_threadsafe(self._await(execution, job, result), self._env.loop).result()
         else:
-            self._answer(attempt, job, result, None)
+            self._answer(execution, job, result, None)
 
     def interrupt(self, cause: Exception) -> None:
         """Tell the attempt to stop, even if its order has yet to be read."""
         self._cause = cause
-        if attempt := self.attempt:
-            attempt.interrupt(cause)
+        if execution := self.execution:
+            execution.interrupt(cause)
 
-    def _begin(self, fields: tuple[Any, ...]) -> tuple[ChildAttempt, Job]:
+    def _begin(self, fields: tuple[Any, ...]) -> tuple[ChildExecution, Job]:
         order = Order._make(fields)
-        self._around.clock.offset = order.clock_offset
-        self._node.injector.app.dependency_overrides = self._overrides[order.target]
+        self._env.clock.offset = order.clock_offset
+        self._injector.app.dependency_overrides = self._overrides[order.target]
         # In this order, so that `interrupt`, on another thread, either finds the attempt or is found by it.
-        attempt = self.attempt = ChildAttempt(order, self._around)
+        execution = self.execution = ChildExecution(order, self._send, self._env.loop, self._env.clock)
         if self._cause:
-            attempt.interruption = self._cause
-        current.set(attempt)
-        return attempt, self._replica.jobs[order.target]
+            execution.cause = self._cause
+        current.set(execution)
+        return execution, self._replica.jobs[order.target]
 
-    def _arguments(self, attempt: ChildAttempt, job: Job) -> dict[str, Any]:
-        attempt.raise_if_cancelled()
-        if attempt.order.context:
-            self._node.propagation.restore(attempt.order.context)
-        return job.arguments.decode(attempt.order.args)
+    def _arguments(self, execution: ChildExecution, job: Job) -> dict[str, Any]:
+        execution.raise_if_interrupted()
+        if execution.order.context:
+            self._env.propagation.restore(execution.order.context)
+        return job.arguments.decode(execution.order.args)
 
-    async def _call(self, attempt: ChildAttempt, job: Job) -> Any:
-        return await call(job.code, self._node.injector, attempt, self._arguments(attempt, job))
+    async def _call(self, execution: ChildExecution, job: Job) -> Any:
+        return await call(job.code, self._injector, execution, self._arguments(execution, job))
 
-    async def _await(self, attempt: ChildAttempt, job: Job, work: Awaitable[Any]) -> None:
-        attempt.task, attempt.shielded = asyncio.current_task(), False
+    async def _await(self, execution: ChildExecution, job: Job, work: Awaitable[Any]) -> None:
+        execution.task = asyncio.current_task()
+        execution.shielded = False
         try:
             result = await work
         except BaseException as error:
-            self._answer(attempt, job, None, error)
+            self._answer(execution, job, None, error)
         else:
-            self._answer(attempt, job, result, None)
+            self._answer(execution, job, result, None)
 
-    def _answer(self, attempt: ChildAttempt, job: Job, result: Any, error: BaseException | None) -> None:
-        attempt.conclude()
-        if error is None and attempt.interruption:
+    def _answer(self, execution: ChildExecution, job: Job, result: Any, error: BaseException | None) -> None:
+        execution.conclude()
+        if error is None and execution.cause:
             try:
-                attempt.accept_return()
+                execution.accept_return()
             except Exception as cause:
-                result, error = None, cause
+                result = None
+                error = cause
         failure = None if error is None else self._failure(error)
-        packed = None if result is None else self._pack(attempt, job, result)
-        most = self._node.settings.max_process_memory
-        self.attempt = attempt.task = None
-        self._around.send(("answer", (failure, packed, most is not None and _resident_memory() > most)))
+        packed = None if result is None else self._pack(execution, job, result)
+        most = self._env.settings.max_process_memory
+        self.execution = execution.task = None
+        self._send(("answer", (failure, packed, most is not None and _resident_memory() > most)))
 
-    def _pack(self, attempt: ChildAttempt, job: Job, result: Any) -> tuple[str | None, str, bytes]:
-        text, problem, data = None, "", b""
+    def _pack(self, execution: ChildExecution, job: Job, result: Any) -> tuple[str | None, str, bytes]:
+        text = None
+        problem = ""
+        data = b""
         try:
             data = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             words = "%s: run %s succeeded, but its result cannot be pickled: %s"
-            logger.warning(words, printable(attempt.job), attempt.run_id, describe_error(error))
+            logger.warning(words, printable(execution.context.job), execution.context.run_id, describe_error(error))
         try:
             text = job.arguments.encode_result(result)
         except Exception as error:
@@ -137,7 +158,7 @@ class Performer:
         if len(data) <= PART:
             return text, problem, data
         for start in range(0, len(data), PART):
-            self._around.send(("part", data[start : start + PART]))
+            self._send(("part", data[start : start + PART]))
         return text, problem, b""
 
     def _failure(self, error: BaseException) -> Failure:
@@ -146,16 +167,14 @@ class Performer:
             name = error.name
         elif type(error) is KeyError and _raised_by_state(error):
             name = error.args[0]
-        if name in self._parents_state:
-            cause, error = (
-                error,
-                ConfigurationError(
-                    f"The state {name!r} was made in the parent process, and a background process does not share it. "
-                    "Make it in ScheduleModule(child_lifespan=...) too."
-                ),
-            )
-            error.__cause__ = cause
-        return Failure.of(error)
+        if name not in self._parents_state:
+            return Failure.of(error)
+        explained = ConfigurationError(
+            f"The state {name!r} was made in the parent process, and a background process does not share it. "
+            "Make it in ScheduleModule(child_lifespan=...) too."
+        )
+        explained.__cause__ = error
+        return Failure.of(explained)
 
 
 def _raised_by_state(error: BaseException) -> bool:

@@ -4,20 +4,21 @@ import asyncio
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
-from fastapi_cron._engine.node import FAREWELL, Node
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Encoded
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.execution import Shutdown
 from fastapi_cron._processes import logs
 from fastapi_cron._processes.child import Welcome
 from fastapi_cron._processes.handle import HURRY, INTERRUPT, RETIRE, Child
 from fastapi_cron._processes.manifest import Manifest, overrides_for
-from fastapi_cron._processes.parent_store import operate
 from fastapi_cron._processes.pickling import Failure, unpickle_parts
 from fastapi_cron._processes.pipe import Message
 from fastapi_cron._processes.pool import Pool
@@ -27,31 +28,37 @@ from fastapi_cron._util.text import describe_error, printable
 from fastapi_cron.errors import ArgumentError, StoreError
 from fastapi_cron.events import Event, EventInfo
 
+LAST_EVENTS = 0.5
+"""Seconds for async listeners to hear of the children's exits."""
 START_LIMIT = 600.0
 """Seconds for a child to import the app and enter its lifespan, and again to build a job's singletons."""
+
+Operate = Callable[[str, Sequence[Any]], Awaitable[Any]]
+"""Makes a store operation for a child, given its name and its arguments."""
 
 
 class JobChild(Child):
     """A child, and the attempt that it is executing."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, env: Environment, operate: Operate) -> None:
         super().__init__()
         self.runs = 0
         self.loaded: dict[str, bool] = {}
         """The jobs that it is ready for, and whether their orders go to its thread."""
         self.overrides: dict[Any, Any] = {}
-        """The app's overrides when those were loaded."""
+        """The app's overrides at the time when those were loaded."""
         self.attempt: Attempt | None = None
         self.context: Context | None = None
         self.parts: list[bytes] = []
-        self._node = node
+        self._env = env
+        self._operate = operate
         self._operations = TaskSet()
 
     def hear(self, message: Message) -> None:
         try:
             self._act(message)
         except Exception as error:  # A log filter has raised, say. The messages behind this one still count.
-            self._node.report_error(error, f"A message from the background process {self.pid} could not be handled.")
+            self._env.report_error(error, f"A message from the background process {self.pid} could not be handled.")
 
     def _act(self, message: Message) -> None:
         attempt = self.attempt
@@ -62,20 +69,22 @@ class JobChild(Child):
             case "part", data:
                 self.parts.append(data)
             case "event", event:
-                self._node.events.emit(event)
+                self._env.events.emit(event)
             case "store", number, operation, args:
-                self._operations.add(self._node.clock.spawn(self._operate(number, operation, args)))
+                self._operations.add(self._env.clock.spawn(self._answer(number, operation, args)))
             case "report", saved, progress if attempt:
                 attempt.saved = saved
                 attempt.report(progress)
             case "saved", saved if attempt:
                 attempt.saved = saved
             case "reschedule", instant if attempt:
-                attempt.next_fire = instant
+                attempt.reschedule(instant)
+            case "waiting", run_id, waiting if attempt:
+                attempt.set_waiting(run_id, waiting)
 
-    async def _operate(self, number: int, operation: str, args: Sequence[Any]) -> None:
+    async def _answer(self, number: int, operation: str, args: Sequence[Any]) -> None:
         try:
-            self.tell(("store", number, await operate(self._node, operation, args), None))
+            self.tell(("store", number, await self._operate(operation, args), None))
         except Exception as error:
             cause = error.__cause__ if isinstance(error, StoreError) else None  # The child words it for itself.
             self.tell(("store", number, None, Failure.of(cause or error)))
@@ -84,20 +93,40 @@ class JobChild(Child):
 class Processes(Pool[JobChild]):
     """Executes attempts in a pool of children. See `Background`."""
 
-    def __init__(self, node: Node, manifest: Manifest) -> None:
-        super().__init__(node.settings.processes, "fastapi_cron._processes.child:main")
-        self._node, self._manifest = node, manifest
+    _store: StoreClient
+    _announce: Callable[[], None]
+
+    def __init__(self, env: Environment, injector: Injector, manifest: Manifest) -> None:
+        super().__init__(env.settings.processes, "fastapi_cron._processes.child:main")
+        self._env = env
+        self._injector = injector
+        self._manifest = manifest
+
+    def share_store(self, store: StoreClient, announce: Callable[[], None]) -> None:
+        """Say which connection the children's registries use, and how to have every node poll."""
+        self._store = store
+        self._announce = announce
+
+    def problems(self) -> dict[str, str]:
+        """See `Background.problems`."""
+        if self._start_error is None:
+            return {}
+        cause = printable(describe_error(self._start_error)).removesuffix(".")
+        return {
+            "children/start": f"Background processes cannot start on node {self._env.node_id}: {cause}. "
+            "Mend the app's imports or its child_lifespan; the log has the traceback."
+        }
 
     def create(self) -> JobChild:
-        return JobChild(self._node)
+        return JobChild(self._env, self._operate)
 
     async def prepare(self, child: JobChild) -> None:
-        injector = self._node.injector
-        self._node.events.emit(EventInfo(Event.PROCESS_STARTED, result=child.pid))
+        injector = self._injector
+        self._env.events.emit(EventInfo(Event.PROCESS_STARTED, result=child.pid))
         child.gone.add_done_callback(partial(self._exited, child))
         welcome = Welcome(
             self._manifest,
-            str(self._node.store),
+            str(self._store),
             sys.path,
             sys.argv,
             os.getcwd(),
@@ -110,27 +139,26 @@ class Processes(Pool[JobChild]):
 
     async def close(self) -> None:
         await super().close()
-        await self._node.events.close(FAREWELL)
+        await self._env.events.close(LAST_EVENTS)
 
-    async def execute(self, attempt: Attempt, context: str, begin: Callable[[], None]) -> tuple[Any, Encoded]:
+    async def execute(self, attempt: Attempt, begin: Callable[[], Awaitable[None]]) -> tuple[Any, Encoded]:
         """See `Background.execute`."""
-        node, run, job, child = self._node, attempt.run, attempt.target_job, await self.acquire()
-        child.attempt, child.context = attempt, copy_context()
+        env = self._env
+        job = attempt.job
+        context = env.propagation.capture()
+        child = await self.acquire()
+        child.attempt = attempt
+        child.context = copy_context()
         try:
-            if child.overrides != (overrides := getattr(node.injector.app, "dependency_overrides", child.overrides)):
+            if child.overrides != (overrides := getattr(self._injector.app, "dependency_overrides", child.overrides)):
                 child.overrides, child.loaded = dict(overrides), {}
             if job.name not in child.loaded:
                 child.loaded[job.name] = await self._set_up(
-                    child, ("load", job.name, overrides_for(job, node.injector))
+                    child, ("load", job.name, overrides_for(job, self._injector))
                 )
-            # The fields of an `Order`. A plain tuple is pickled several times faster.
-            order = (
-                *(job.name, run.job, run.id, attempt.attempt, attempt.last_attempt, attempt.scheduled),
-                *(run.ready, run.zone, attempt.saved, run.args, context, node.clock.offset),
-            )
-            answer = child.ask(("run", order), thread=child.loaded[job.name])
-            begin()
-            failure, packed, outgrown = await answer
+            await begin()
+            order = job.name, tuple(attempt.describe()), attempt.saved, attempt.run.args, context, env.clock.offset
+            failure, packed, outgrown = await child.ask(("run", order), thread=child.loaded[job.name])
         except asyncio.CancelledError as error:
             if not await self._interrupt(child, attempt, error):
                 raise
@@ -142,7 +170,7 @@ class Processes(Pool[JobChild]):
         else:
             attempt.finish()
             child.runs += 1
-            if outgrown or child.runs == node.settings.max_runs_per_process:
+            if outgrown or child.runs == env.settings.max_runs_per_process:
                 child.stop(RETIRE)
         finally:
             parts, child.parts = child.parts, []
@@ -153,9 +181,16 @@ class Processes(Pool[JobChild]):
             raise self._explain(failure.rebuild())
         return await self._unpack(attempt, parts, *packed) if packed else (None, None)
 
+    async def _operate(self, operation: str, args: Sequence[Any]) -> Any:
+        if operation == "now":  # A child has to be able to start while the store is down.
+            return self._env.clock.now()
+        if operation == "notify":  # The store would wake every node but this one.
+            return self._announce()
+        return await getattr(self._store, operation)(*args)
+
     def _explain(self, error: BaseException) -> BaseException:
         """Name a possible cause of the errors that come of using a global which the app's lifespan fills in."""
-        settings = self._node.settings
+        settings = self._env.settings
         unset = type(error) in (KeyError, NameError) or (type(error) is AttributeError and "'NoneType'" in str(error))
         if unset and settings.lifespan and not settings.child_lifespan:
             error.add_note(
@@ -188,7 +223,8 @@ class Processes(Pool[JobChild]):
 
         The child exits even if the job stops when told, as nothing else would end what the job has started.
         """
-        cause = attempt.interruption
+        cause = attempt.cause
+        attempt.shielded = True  # The child is killed in time, so there is no need to cancel this task again.
         child.stop(HURRY if cause is None or isinstance(cause, Shutdown) else INTERRUPT, cause)
         await asyncio.wait([child.gone])
         match child.answer:
@@ -198,7 +234,7 @@ class Processes(Pool[JobChild]):
                 error.__cause__ = ChildProcessError(child.gone.result())
             case None, _, _ if isinstance(cause, Shutdown) and attempt.task:
                 attempt.task.uncancel()
-                attempt.interruption = None
+                attempt.cause = None
                 attempt.finish()
                 return True
         return False
@@ -207,22 +243,23 @@ class Processes(Pool[JobChild]):
         self, attempt: Attempt, parts: list[bytes], text: str | None, problem: str, data: bytes
     ) -> tuple[Any, Encoded]:
         """The result itself, for callers and listeners here, and its JSON, for the store."""
-        run, result = attempt.run, None
+        run = attempt.run
+        result = None
         try:
             if parts:
-                result = await self._node.injector.threads.run(partial(unpickle_parts, parts), attempt)
+                result = await self._injector.threads.run(partial(unpickle_parts, parts), attempt)
             elif data:
                 result = pickle.loads(data)
             elif text:
-                result = attempt.target_job.arguments.decode_result(text)
+                result = attempt.job.arguments.decode_result(text)
         except Exception as error:
             words = "%s: run %s succeeded, but its result cannot be unpickled: %s"
-            logger.warning(words, printable(run.job), run.id, describe_error(error))
+            logger.warning(words, printable(run.name), run.id, describe_error(error))
         return result, text or ArgumentError(problem)
 
     def _exited(self, child: JobChild, gone: "asyncio.Future[str]") -> None:
         run = child.attempt and child.attempt.run
         if not run and not child.dismissed:
             logger.warning("%s It had no job.", gone.result())
-        job, run_id = (run.job, run.id) if run else (None, None)
-        self._node.events.emit(EventInfo(Event.PROCESS_EXITED, job, run_id, result=child.pid, reason=gone.result()))
+        job, run_id = (run.name, run.id) if run else (None, None)
+        self._env.events.emit(EventInfo(Event.PROCESS_EXITED, job, run_id, result=child.pid, reason=gone.result()))

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from fastapi_cron._jobs.execution import BaseAttempt
+from fastapi_cron._jobs.execution import Execution
 from fastapi_cron._processes.pipe import Message
 from fastapi_cron.context import current
 
@@ -29,9 +29,10 @@ def replay(fields: Mapping[str, Any]) -> None:
 class Forwarder(logging.Handler):
     """Sends a child's records to its parent, each with `job` and `run_id`."""
 
-    def __init__(self, send: Callable[[Message], None], running: Callable[[], BaseAttempt | None]) -> None:
+    def __init__(self, send: Callable[[Message], None], running: Callable[[], Execution | None]) -> None:
         super().__init__()
-        self._send, self._running = send, running
+        self._send = send
+        self._running = running
 
     def install(self, parents: Mapping[str, int]) -> None:
         """Take over from the handlers that importing the app has set up, as the parent has those too."""
@@ -47,8 +48,8 @@ class Forwarder(logging.Handler):
             if record.exc_info and not record.exc_text:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
             # A thread that the job has started has no context, but a child executes one job at a time.
-            if attempt := current.get(None) or self._running():
-                fields = {"job": attempt.job, "run_id": attempt.run_id, **fields}
+            if execution := current.get(None) or self._running():
+                fields = {"job": execution.context.job, "run_id": execution.context.run_id, **fields}
             self._send(
                 ("log", {key: value if type(value) in _PLAIN else _data(value) for key, value in fields.items()})
             )

@@ -41,7 +41,7 @@ class Listed(NamedTuple):
     """Whether its function stands for it, and not for another job of the same function."""
 
 
-class Scheduled(NamedTuple):
+class PortableSchedule(NamedTuple):
     """A declared schedule."""
 
     name: str
@@ -71,7 +71,7 @@ class Manifest:
     propagate: list[Reference]
     lifespan: Reference | None
     jobs: list[Listed]
-    schedules: list[Scheduled]
+    schedules: list[PortableSchedule]
     exclude: Reference | None
     """The default one."""
 
@@ -102,7 +102,7 @@ class Survey:
             settings.child_lifespan and self._require("child_lifespan", settings.child_lifespan),
             [self._list(job, catalog) for job in catalog.jobs.values()],
             [
-                Scheduled(
+                PortableSchedule(
                     name,
                     each.job.name,
                     each.rule.json,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-from fastapi_cron._engine.node import Node
 from fastapi_cron._processes.pipe import Message
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Row, Store
@@ -17,7 +16,9 @@ class ParentStore(Store):
     """Both the store and its one connection: an operation that is not defined here is made by the parent."""
 
     def __init__(self, send: Callable[[Message], None], description: str, url: str | None) -> None:
-        self._send, self._description, self._url = send, description, url
+        self._send = send
+        self._description = description
+        self._url = url
         self._numbers = itertools.count()
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._own: Connection | None = None
@@ -64,24 +65,3 @@ class ParentStore(Store):
             return await self._calls[number]
         finally:
             del self._calls[number]
-
-
-async def operate(node: Node, operation: str, args: Sequence[Any]) -> Any:
-    """In the parent, make an operation for a child, just as if the parent had wanted it."""
-    link = node.link
-    match operation:
-        case "now":  # A child has to be able to start while the store is down.
-            return node.clock.now()
-        case "notify":
-            return node.announce()
-        case "find":
-            return await link.find(args[0], args[0].limit)
-        case "fetch" | "read":
-            return list((await getattr(link, f"{operation}_many")(*args)).values())
-        case "insert" | "swap":
-            return await getattr(link, f"{operation}_many")(*args)
-        case "update":
-            done, held = await link.update_many(*args), node.claims.held
-            node.claims.doubt([held[row.id] for _, row in args[0] if row.id in held])  # It may have cancelled them.
-            return done
-    return await getattr(link, operation)(*args)

@@ -13,6 +13,7 @@ from fastapi_cron._processes.forking import ForkServer
 from fastapi_cron._processes.handle import HURRY, RETIRE, Child
 from fastapi_cron._processes.spawning import Spawner
 from fastapi_cron._util.log import logger
+from fastapi_cron._util.tasks import finish_within
 from fastapi_cron._util.text import describe_error, printable
 
 C = TypeVar("C", bound=Child)
@@ -36,10 +37,12 @@ class Pool(ABC, Generic[C]):
         self._idle: list[C] = []
         self._waiting: deque[asyncio.Future[C]] = deque()
         self._starting: dict[C, asyncio.Task[None]] = {}
+        self._start_error: Exception | None = None
+        """Why the last child could not start, unless one has started since."""
         self._pause = 0.0
         self._pausing: asyncio.TimerHandle | None = None
         self._closed = False
-        self._sweeper = self._loop.create_task(self._sweep(), context=Context())
+        self._sweeper: asyncio.Task[None] | None = None
 
     @abstractmethod
     def create(self) -> C:
@@ -78,7 +81,9 @@ class Pool(ABC, Generic[C]):
     async def close(self) -> None:
         """Stop every child, and wait until they have all been reaped."""
         self._closed = True
-        self._sweeper.cancel()
+        sweepers = [self._sweeper] if self._sweeper else []
+        for sweeper in sweepers:
+            sweeper.cancel()
         for child in self._children:
             child.stop(RETIRE if child in self._idle else HURRY)
         try:
@@ -87,7 +92,7 @@ class Pool(ABC, Generic[C]):
         finally:
             if self._launcher:
                 await self._launcher.close()
-        await asyncio.wait([self._sweeper, *self._starting.values()])
+        await finish_within([*sweepers, *self._starting.values()], None)
 
     def _next_turn(self) -> "asyncio.Future[C] | None":
         while self._waiting:
@@ -99,6 +104,7 @@ class Pool(ABC, Generic[C]):
         # After a failure, one child at a time is tried.
         wanted = 0 if self._closed or self._pausing else min(len(self._waiting), 1 if self._pause else self._size)
         while len(self._starting) < wanted and len(self._children | self._starting.keys()) < self._size:
+            self._sweeper = self._sweeper or self._loop.create_task(self._sweep(), context=Context())
             child = self.create()
             self._starting[child] = self._loop.create_task(self._start(child), context=Context())
 
@@ -123,12 +129,14 @@ class Pool(ABC, Generic[C]):
                 self._back_off(error)
         else:
             self._pause = 0
+            self._start_error = None
             self.release(child)
         finally:
             del self._starting[child]
             self._grow()
 
     def _back_off(self, error: Exception) -> None:
+        self._start_error = error
         if not self._pausing:
             self._pause = min(self._pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
             self._pausing = self._loop.call_later(self._pause, self._resume)

@@ -11,7 +11,7 @@ from fastapi_cron._injection.code import Code
 from fastapi_cron._injection.plan import Need, Plan, Plans
 from fastapi_cron._jobs.catalog import Catalog
 from fastapi_cron._jobs.discovery import Discovery
-from fastapi_cron._jobs.job import Definition
+from fastapi_cron._jobs.job import ScheduleDefinition
 from fastapi_cron._jobs.rule import load_rule
 from fastapi_cron._processes.manifest import REMEDY, Listed, Location, Manifest, Override, sketch
 from fastapi_cron._processes.references import Reference
@@ -38,7 +38,9 @@ class Replica(Catalog):
         for listed in manifest.jobs:
             self._load_job(listed)
         for name, job, rule, exclude, coordinated in manifest.schedules:
-            self.schedules[name] = Definition(name, self.jobs[job], load_rule(rule), coordinator=coordinated or None)
+            self.schedules[name] = ScheduleDefinition(
+                name, self.jobs[job], load_rule(rule), coordinator=coordinated or None
+            )
             self.schedules[name].exclude = _load_exclude(exclude)
         self.exclude = _load_exclude(manifest.exclude)
         self._at_import = dict(self._overrides)

@@ -5,7 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
@@ -30,7 +32,7 @@ def to_datetime(instant: int, zone: tzinfo = UTC) -> datetime:
 
 
 def wall_time() -> int:
-    """This host's idea of the present instant."""
+    """The present instant, by this host's own clock."""
     return time.time_ns() // 1_000_000
 
 
@@ -44,12 +46,9 @@ class Timer(Protocol):
 class Clock:
     """The store's time, as last learnt, carried forward on the monotonic clock."""
 
-    real = True
-    """False for virtual time, which has no jitter and needs no heartbeat thread."""
-
     def __init__(self) -> None:
         self.offset = time.time_ns() - time.monotonic_ns()
-        """Nanoseconds ahead of the monotonic clock. Processes share that, so a child needs only this to agree."""
+        """Nanoseconds ahead of the monotonic clock. Processes share that clock, so this is all that a child needs."""
 
     def now(self) -> int:
         """The present instant."""
@@ -61,20 +60,26 @@ class Clock:
         store = await reading * 1_000_000
         self.offset = min(max(self.offset, store - time.monotonic_ns()), store + 1_000_000 - asked)
 
-    def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
-        """Call back on the running loop at `instant`.
+    def skew(self) -> int:
+        """Milliseconds by which this host's own clock is ahead."""
+        return wall_time() - self.now()
 
-        A `chore` is upkeep that recurs for ever: it may be a little early, and virtual time does not stop for it.
-        """
-        if chore:  # By its delay, so that upkeep goes on even if the store's clock is set back.
-            return asyncio.get_running_loop().call_later(max(instant - self.now(), 0) / 1000, callback)
+    def call_at(self, instant: int, callback: Callable[[], object]) -> Timer:
+        """Call back on the running loop at `instant`, and never before it."""
         return _Alarm(self, instant, callback)
+
+    def call_later(self, milliseconds: int, callback: Callable[[], object], *, upkeep: bool = False) -> Timer:
+        """Call back on the running loop after a delay, even if the store's clock jumps meanwhile.
+
+        `upkeep` marks work that recurs for ever. Virtual time does not stop for such calls.
+        """
+        return asyncio.get_running_loop().call_later(milliseconds / 1000, callback)
 
     async def sleep(self, milliseconds: int) -> None:
         """Wait on this clock."""
         await asyncio.sleep(milliseconds / 1000)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Start a task that inherits no context variables. The caller keeps a reference to it."""
         # Not through the loop's task factory: an eager one would run it before the caller has that reference.
         return asyncio.Task(work, loop=asyncio.get_running_loop(), name="fastapi_cron", context=Context())
@@ -82,12 +87,15 @@ class Clock:
 
 class _Alarm:
     def __init__(self, clock: Clock, instant: int, callback: Callable[[], object]) -> None:
-        self._clock, self._instant, self._callback = clock, instant, callback
+        self._clock = clock
+        self._instant = instant
+        self._callback = callback
         self._arm()
 
     def _arm(self) -> None:
-        loop, delay = asyncio.get_running_loop(), self._instant - self._clock.now()
-        # Loop timers wake early and stop during suspend, so sleep briefly and look again.
+        loop = asyncio.get_running_loop()
+        delay = self._instant - self._clock.now()
+        # Loop timers wake early and stop during suspend, so sleep for a second at most and check again.
         self._handle = loop.call_later(min(delay / 1000, 1), self._ring) if delay > 0 else loop.call_soon(self._ring)
 
     def _ring(self) -> None:

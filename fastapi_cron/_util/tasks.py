@@ -1,21 +1,32 @@
-"""Asyncio tasks that nothing awaits, kept until they end or their owner closes."""
+"""Helpers for asyncio tasks that nothing awaits."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Coroutine
+from typing import Any
+
+from fastapi_cron._util.clock import Clock
 
 
-async def finish_within(tasks: Collection["asyncio.Task[None]"], patience: float | None) -> None:
-    """Give tasks `patience` seconds to end, then cancel them."""
+async def finish_within(tasks: Collection["asyncio.Task[None]"], seconds: float | None) -> None:
+    """Give tasks some seconds to end, then cancel them."""
     try:
         if tasks := list(tasks):
-            await asyncio.wait(tasks, timeout=patience)
+            await asyncio.wait(tasks, timeout=seconds)
     finally:
         for task in tasks:
             task.cancel()
 
 
+def is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether the caller is on this loop, and so must not block while waiting for it."""
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
+
+
 class TaskSet:
-    """Holds on to tasks, as the loop does not."""
+    """Keeps a reference to each task until it ends, because the event loop does not."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
@@ -25,6 +36,24 @@ class TaskSet:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def close(self, patience: float | None) -> None:
-        """See `finish_within`."""
-        await finish_within(self._tasks, patience)
+    async def close(self, seconds: float | None) -> None:
+        """Give the tasks some seconds to end, then cancel them."""
+        await finish_within(self._tasks, seconds)
+
+
+class SingleTask:
+    """Runs a coroutine function on demand, in at most one task at a time."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, None]], clock: Clock) -> None:
+        self._work = work
+        self._clock = clock
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        """Start the task, unless it is running."""
+        if self._task is None or self._task.done():
+            self._task = self._clock.spawn(self._work())
+
+    async def close(self, seconds: float | None) -> None:
+        """Give the task some seconds to end, then cancel it."""
+        await finish_within([self._task] if self._task and not self._task.done() else [], seconds)

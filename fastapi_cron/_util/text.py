@@ -89,3 +89,10 @@ def describe_error(error: BaseException) -> str:
     except Exception:
         message = "(its __str__ raised)"
     return clip(f"{type(error).__name__}: {message}" if message else type(error).__name__, 2000)
+
+
+def listing(texts: Iterable[str], most: int = 10) -> str:
+    """Texts separated by commas and made printable. Beyond the first few, they are only counted."""
+    texts = list(texts)
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(printable, texts[:most])) + more

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.dataclasses import dataclass
 from pydantic_core import from_json, to_json
 
+from fastapi_cron.errors import ResultError
 from fastapi_cron.events import Event
 from fastapi_cron.registry import (
     FINISHED,
@@ -92,9 +93,12 @@ class RunDetail(RunSummary):
         attempts = [replace(each, error=None, traceback=None) if public else each for each in run.attempts]
         detail = cls(**dict(RunSummary.of(run, public=public)), attempts=attempts)
         if not public:
-            detail.kwargs, detail.data = _plain(run.kwargs), _plain(run.data)
-            detail.result = _plain(await run.result()) if run.state == "succeeded" else None
-            detail.result_error = run.result_error
+            detail.kwargs = _plain(run.kwargs)
+            detail.data = _plain(run.data)
+            try:
+                detail.result = _plain(await run.result()) if run.state == "succeeded" else None
+            except ResultError as error:
+                detail.result_error = run.result_error or str(error)
         return detail
 
 

@@ -160,19 +160,15 @@ async def purge(
 
 @_connected
 async def health(registry: SchedulerRegistry) -> Output:
-    """Report on the whole fleet. Any problem makes the command fail."""
+    """Report on the whole fleet. The command fails if the store is down, or if there is work that no node can take."""
     probe = await registry.health()
     nodes = await registry.nodes()
     queues = await registry.queues()
-    problems = [probe.error] if probe.error else []
-    if not nodes:
-        problems.append("No node is running.")
-    elif probe.unknown_jobs:
-        problems.append(f"No live node can take the runs of: {', '.join(probe.unknown_jobs)}.")
-    problems += probe.problems
+    problems = probe.problems if nodes else ["No node is running.", *probe.problems]
+    ok = bool(nodes) and not probe.error and not probe.unknown_jobs
     data = {key: value for key, value in asdict(probe).items() if key not in ("alive", "node", "running", "error")}
-    data |= {"ok": not problems, "problems": problems, "nodes": nodes, "queues": queues}
-    return Output(data, views.health(probe, problems, nodes, queues), Exit.FAILED if problems else 0)
+    data |= {"ok": ok, "problems": problems, "nodes": nodes, "queues": queues}
+    return Output(data, views.health(probe, problems, nodes, queues), 0 if ok else Exit.FAILED)
 
 
 async def _each(

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.storage.tokens import NEW
 from fastapi_cron._jobs import options
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._jobs.options import check_options, expected
@@ -20,7 +21,6 @@ from fastapi_cron.registry.calls import JobRef, Method, P
 from fastapi_cron.registry.run import Run
 from fastapi_cron.schedules import Duration, parse_instant
 from fastapi_cron.schedules.milliseconds import to_milliseconds
-from fastapi_cron.stores.base import Row
 
 R = TypeVar("R")
 
@@ -62,7 +62,8 @@ class Enqueuer(Bound):
         faults: list[str] = []
         checked = check_options({name: value for name, value in given.items() if value is not None}, faults, _CHECKS)
         enqueuer = Enqueuer()
-        enqueuer._owner, enqueuer._using = self._owner, replace(self._using, **checked)
+        enqueuer._owner = self._owner
+        enqueuer._using = replace(self._using, **checked)
         if enqueuer._using.delay is not None and enqueuer._using.at is not None:
             faults.append("give delay or at, not both.")
         if faults:
@@ -82,8 +83,8 @@ class Enqueuer(Bound):
     async def enqueue(self, job: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Store a call of `job`. Once this returns, the run will be executed."""
         node = self._node
-        row = self._row(node, node.catalog.find(job), args, kwargs, node.propagation.capture())
-        return Run(node, (await node.runs.enqueue([row], self._using.session))[0])
+        run = self._new_run(node, node.env.catalog.find(job), args, kwargs, node.env.propagation.capture())
+        return Run(node, await node.stored.enqueue(run, self._using.session))
 
     @overload
     async def enqueue_many(self, job: str, calls: Iterable[Mapping[str, Any]], /) -> list[Run[Any]]: ...
@@ -96,7 +97,9 @@ class Enqueuer(Bound):
     async def enqueue_many(self, job: JobRef, calls: Iterable[Mapping[str, Any]], /) -> list[Run[Any]]:
         """Store a call for each dict of arguments. If any is wrong, none is stored."""
         node = self._node
-        found, context, rows = node.catalog.find(job), node.propagation.capture(), []
+        found = node.env.catalog.find(job)
+        context = node.env.propagation.capture()
+        rows = []
         for index, kwargs in enumerate(calls):
             if not isinstance(kwargs, Mapping):
                 raise ArgumentError(
@@ -105,30 +108,33 @@ class Enqueuer(Bound):
             if index and self._using.unique is not None:
                 raise ConfigurationError("using: one unique key would merge all these calls. Enqueue each by itself.")
             try:
-                rows.append(self._row(node, found, (), kwargs, context))
+                rows.append(self._new_run(node, found, (), kwargs, context).row(NEW))
             except ArgumentError as error:
                 raise ArgumentError(f"Item {index}: {error}") from None
             if len(rows) % BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-        return [Run(node, row) for row in await node.runs.enqueue(rows, self._using.session)]
+        return [Run(node, row) for row in await node.stored.enqueue_rows(rows, self._using.session)]
 
-    def _row(self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str) -> Row:
-        now = node.clock.now()
-        run, using = RunData.new(job.name, job, now, job.encode(kwargs, args), context), self._using
+    def _new_run(
+        self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str
+    ) -> RunData:
+        env = node.env
+        using = self._using
+        now = env.clock.now()
+        run = RunData.new(job.name, job, now, job.encode(kwargs, args), context)
         if using.delay:
-            # One more, since `now` is rounded down and a run must never be early.
-            run.due = run.ready = now + using.delay + node.clock.real
+            # `now` is rounded down, and a run must never be early.
+            run.due = run.ready = now + using.delay + env.tuning.resolution
         if using.at is not None:
-            run.due = run.ready = to_instant(
-                parse_instant(using.at, now=to_datetime(now), timezone=node.settings.timezone)
-            )
+            moment = parse_instant(using.at, now=to_datetime(now), timezone=env.settings.timezone)
+            run.due = run.ready = to_instant(moment)
         if using.priority is not None:
             run.priority = using.priority
         if using.queue is not None:
             run.queue = using.queue
         if using.unique is not None:
             run.key = run.unique = digest("unique", job.name, using.unique)
-        return run.row(run.token)
+        return run
 
 
 def _key(value: object) -> str:

@@ -45,17 +45,20 @@ async def find_runs(
         )
     if job is not None and not is_name(job):
         return []
-    entry = node.timetable.entries.get(job or "")
-    history = [run for run in entry.history if run.state in states] if entry else []
-    runs: list[Run[Any]] = [Run(node, run.snapshot()) for run in history if run.id < (before or "g")]
+    query = Query(states, job, before=before)
+    runs = await node.memory.find(query, limit)
     # A local schedule's job may also be enqueued, but reading its history should not depend on the store being up.
-    if not (entry and entry.local and node.reach.error):
-        runs += [Run(node, row) for row in await node.link.find(Query(states, job, before=before), limit)]
-    return sorted(runs, key=lambda run: run.id, reverse=True)[:limit]
+    schedule = node.timetable.get(job or "")
+    if not (schedule and schedule.local and node.availability.error):
+        runs += await node.stored.find(query, limit)
+    return [Run(node, run) for run in sorted(runs, key=lambda run: run.id, reverse=True)[:limit]]
 
 
 async def purge(node: Node, job: str | None, states: Sequence[State], since_by: int | None) -> int:
     """Delete runs, and return how many."""
     if "running" in states:
         raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
-    return await node.runs.purge(job, states, since_by) if job is None or is_name(job) else 0
+    if job is not None and not is_name(job):
+        return 0
+    query = Query(states, job, since_by=since_by)
+    return await node.stored.delete(query) + await node.memory.delete(query)

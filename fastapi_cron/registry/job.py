@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.scheduling import control, fires
-from fastapi_cron._engine.scheduling.entry import Entry
-from fastapi_cron._engine.scheduling.firing import make_run
+from fastapi_cron._engine.scheduling import fires
+from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._jobs.rule import Kind
@@ -38,8 +37,10 @@ class Skip:
 class JobSnapshot(Listening):
     """What can be said about a job without asking the store."""
 
-    def __init__(self, node: Node, name: str, entry: Entry | None) -> None:
-        self._owner, self._hears, self._entry = node, name, entry
+    def __init__(self, node: Node, name: str, state: ScheduleState | None) -> None:
+        self._owner = node
+        self._hears = name
+        self._state = state
         self.name = name
 
     def __repr__(self) -> str:
@@ -53,43 +54,43 @@ class JobSnapshot(Listening):
     @property
     def kind(self) -> JobKind:
         """Which decorator or `add_` call made it."""
-        return self._entry.rule.kind if self._entry else "task"
+        return self._state.rule.kind if self._state else "task"
 
     @property
     def schedule(self) -> str | None:
         """The schedule in force, as text. A task has none."""
-        return self._entry.rule.expression if self._entry else None
+        return self._state.rule.expression if self._state else None
 
     @property
     def timezone(self) -> str | None:
         """The schedule's time zone."""
-        return self._entry.rule.timezone if self._entry else None
+        return self._state.rule.timezone if self._state else None
 
     @property
     def distributed(self) -> bool:
         """Whether each fire runs once in the fleet, not once in every process."""
-        return self._entry is None or self._entry.rule.distributed
+        return self._state is None or self._state.rule.distributed
 
     @property
     def added(self) -> bool:
         """Whether it was made at run time."""
-        return self._entry is not None and self._entry.rule.added
+        return self._state is not None and self._state.rule.added
 
     @property
     def target(self) -> str:
         """The job whose code it runs: itself, unless it was added or came from settings."""
-        return (self._entry and self._entry.rule.target) or self.name
+        return (self._state and self._state.rule.target) or self.name
 
     @property
     def queue(self) -> str | None:
         """The queue of its runs; `None` if its target is not a job on this node."""
-        job = self._entry.job if self._entry else self._owner.catalog.jobs[self.name]
+        job = self._state.job if self._state else self._owner.env.catalog.jobs[self.name]
         return job.policy.queue if job else None
 
     @property
     def kwargs(self) -> dict[str, Any]:
         """The arguments that the schedule passes, in their JSON form."""
-        return (self._entry and json_object(self._entry.rule.args)) or {}
+        return (self._state and json_object(self._state.rule.args)) or {}
 
     def parse_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Lay arguments that came as text or JSON over the schedule's own, in the types that the job takes.
@@ -105,17 +106,17 @@ class JobSnapshot(Listening):
 
     def next_runs(self, count: int) -> list[datetime]:
         """The next `count` fires, or as many as are left."""
-        if (entry := self._entry) is None or count == 0:
+        if (state := self._state) is None or count == 0:
             return []
-        upcoming = fires.upcoming(entry.rule, entry.cursor, self._owner.clock.now(), entry.exclude)
-        return [to_datetime(fire, entry.rule.zone) for fire in islice(upcoming, check_limit(count, "count"))]
+        upcoming = fires.upcoming(state.rule, state.cursor, self._owner.env.clock.now(), state.exclude)
+        return [to_datetime(fire, state.rule.zone) for fire in islice(upcoming, check_limit(count, "count"))]
 
     def _job(self) -> Job:
-        return (self._entry and self._entry.job) or self._owner.catalog.find(self.target)
+        return (self._state and self._state.job) or self._owner.env.catalog.find(self.target)
 
     def _laid_over(self, job: Job, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._entry and self.kwargs.keys() - kwargs.keys():
-            return {**job.arguments.decode(self._entry.rule.args), **kwargs}
+        if self._state and self.kwargs.keys() - kwargs.keys():
+            return {**job.arguments.decode(self._state.rule.args), **kwargs}
         return kwargs
 
 
@@ -124,14 +125,14 @@ class JobHandle(JobSnapshot):
 
     async def status(self) -> JobStatus:
         """`stopped` also covers a schedule that has no fire left. `destroyed` means that it has been removed."""
-        entry = self._entry
-        if entry and not (entry := await self._fresh()):
+        state = self._state
+        if state and not (state := await self._fresh()):
             return "destroyed"
-        if entry and entry.cursor.halt:
+        if state and state.cursor.halt:
             return "stopped"
         if await find_runs(self._node, self.name, ["running"], 1):
             return "running"
-        return "stopped" if entry and entry.cursor.spent else "idle"
+        return "stopped" if state and state.cursor.spent else "idle"
 
     async def last_run(self) -> Run[Any] | None:
         """The newest run that has finished."""
@@ -139,64 +140,72 @@ class JobHandle(JobSnapshot):
 
     async def skips(self, limit: int = 100) -> list[Skip]:
         """The latest fires that were skipped or missed, newest first. Local schedules only log and emit theirs."""
-        rows = await self._node.link.find(Query(["skipped"], self.name), check_limit(limit))
-        return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in map(RunData.load, rows)]
+        notes = await self._node.stored.find(Query(["skipped"], self.name), check_limit(limit))
+        return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in notes]
 
     async def runs_left(self) -> int | None:
         """How many scheduled runs remain; `None` if there is no cap."""
-        if self._entry is None:
+        if self._state is None:
             return None
-        if (entry := await self._fresh()) is None or entry.cursor.spent:
+        if (state := await self._fresh()) is None or state.cursor.spent:
             return 0
-        if entry.rule.max_executions:
-            return entry.rule.max_executions - entry.cursor.runs
-        return None if entry.rule.schedule else 1
+        if state.rule.max_executions:
+            return state.rule.max_executions - state.cursor.runs
+        return None if state.rule.schedule else 1
 
     async def stop(self) -> None:
         """Stop the schedule until `start`, across restarts. A run in progress goes on."""
-        await control.set_stopped(self._node, await self._schedule(), True)
+        await self._node.control.set_stopped(await self._require_schedule(), True)
 
     async def start(self) -> None:
         """Start a stopped schedule. It catches nothing up."""
-        await control.set_stopped(self._node, await self._schedule(), False)
+        await self._node.control.set_stopped(await self._require_schedule(), False)
 
     async def trigger(self, /, **kwargs: Any) -> Run[Any]:
-        """Make a run that is due now, off schedule, without waiting for it. `kwargs` override the schedule's own."""
+        """Make a run that is due now, off schedule, without waiting for it. `kwargs` override the schedule's own.
+
+        Unless the schedule has `overlap="allow"`, the run starts only when the job's earlier runs have finished.
+        """
         node = self._node
-        run, job = await self._new_run(kwargs)
-        await node.runs.trigger(run, job, self._entry)
+        run = await self._new_run(kwargs)
+        await node.control.keeper_for(self._state).submit(run)
         return Run(node, run.snapshot())
 
     async def execute(self) -> Any:
-        """Run the job now, off schedule, and return its result.
+        """Like `trigger`, but wait for the run and return its result.
 
         Raises the job's own exception; or `RunFailedError`, if the last attempt was on another node.
         """
         node = self._node
-        run, job = await self._new_run({})
-        run.bypass = run.bypass or "execute"  # The caller may be a job that holds the last slot.
-        run, attempt = await node.runs.wait(run.id, None, node.runs.trigger(run, job, self._entry))
-        if attempt and run.state == "succeeded":
-            return attempt.result
-        if attempt and attempt.ending and attempt.ending.error:
-            raise attempt.ending.error
-        return result_of(node, run)
+        new = await self._new_run({})
+        run, ending = await node.runs.execute(new, node.control.keeper_for(self._state))
+        if ending and ending.error:
+            raise ending.error
+        return ending.result if ending and ending.result is not None else result_of(run)
 
-    async def _fresh(self) -> Entry | None:
-        entry = self._entry and await self._node.timetable.recheck(self._entry)
-        self._entry = entry or self._entry
-        return entry
+    async def _fresh(self) -> ScheduleState | None:
+        """Look the schedule up again. An added one that has gone is marked as removed, so it shows no next fire."""
+        fresh = self._state and await self._node.timetable.lookup(self.name)
+        if fresh:
+            self._state = fresh
+        elif self._state and self._state.rule.added:
+            self._state.cursor = self._state.cursor._replace(halt="removed")
+        return fresh
 
-    async def _schedule(self) -> Entry:
-        if self._entry is None:
+    async def _require_schedule(self) -> ScheduleState:
+        if self._state is None:
             raise ConfigurationError(f"{printable(self.name)} is a task, with no schedule. Pause its queue instead.")
-        if (entry := await self._fresh()) is None:
-            raise self._owner.catalog.removed(self.name)
-        return entry
+        if (state := await self._fresh()) is None:
+            raise self._owner.env.catalog.removed(self.name)
+        return state
 
-    async def _new_run(self, kwargs: Mapping[str, Any]) -> tuple[RunData, Job]:
-        node, entry = self._node, self._entry and await self._schedule()
-        job, now, context = self._job(), node.clock.now(), node.propagation.capture()
-        if entry is None:
-            return RunData.new(self.name, job, now, job.encode(kwargs), context), job
-        return make_run(entry, job, None, now, job.encode(self._laid_over(job, kwargs)) if kwargs else "", context), job
+    async def _new_run(self, kwargs: Mapping[str, Any]) -> RunData:
+        env = self._node.env
+        state = self._state and await self._require_schedule()
+        job = self._job()
+        now = env.clock.now()
+        context = env.propagation.capture()
+        if state is None:
+            return RunData.new(self.name, job, now, job.encode(kwargs), context)
+        args = job.encode(self._laid_over(job, kwargs)) if kwargs else ""
+        return state.new_run(job, None, now, exclusive=state.rule.overlap != "allow", args=args, context=context)

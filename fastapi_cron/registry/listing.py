@@ -3,7 +3,7 @@
 from typing import get_args
 
 from fastapi_cron._engine.node import Node
-from fastapi_cron._engine.scheduling.entry import Entry
+from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._util.text import clip, is_name
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.job import JobHandle, JobKind
@@ -22,22 +22,23 @@ async def list_jobs(
     if not all(is_name(text) for text in (prefix, after) if text):
         return []
     timetable = node.timetable
-    known: dict[str, Entry | None] = {**dict.fromkeys(node.catalog.jobs), **timetable.entries}
+    known: dict[str, ScheduleState | None] = dict.fromkeys(node.env.catalog.jobs)
+    known.update((schedule.name, schedule) for schedule in timetable)
     found = {
-        name: entry
-        for name, entry in known.items()
+        name: schedule
+        for name, schedule in known.items()
         if name > after
         and name.startswith(prefix)
-        and (entry.rule.kind if entry else "task") in kinds
-        and added in (None, entry is not None and entry.rule.added)
+        and (schedule.rule.kind if schedule else "task") in kinds
+        and added in (None, schedule is not None and schedule.rule.added)
     }
-    await timetable.refresh([entry for entry in found.values() if entry and node.client])
-    found = {name: entry for name, entry in found.items() if not entry or entry.cursor.halt != "removed"}
+    await timetable.refresh([schedule for schedule in found.values() if schedule and node.env.client])
+    found = {name: schedule for name, schedule in found.items() if not schedule or schedule.cursor.halt != "removed"}
     position = None if kinds == ("task",) or added is False else after
     size = min(max(limit, 100), MAX_BATCH)
     while position is not None:
-        entries, position = await timetable.added_page(prefix, position, size)
-        found.update((each.name, each) for each in entries if each.name not in known and each.rule.kind in kinds)
+        schedules, position = await timetable.added_page(prefix, position, size)
+        found.update((each.name, each) for each in schedules if each.name not in known and each.rule.kind in kinds)
         if position is not None and len(found) >= limit and sorted(found)[limit - 1] <= position:
             break
         size = MAX_BATCH

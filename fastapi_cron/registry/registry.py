@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from starlette.requests import HTTPConnection
 
 from fastapi_cron._engine.node import Node
-from fastapi_cron._engine.scheduling import control
 from fastapi_cron._injection.audit import Audit
 from fastapi_cron._injection.plan import Ambient
 from fastapi_cron._injection.resolver import injector_for
@@ -75,11 +74,12 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def get(self, name: Named) -> JobHandle:
         """The job with this name or this function. Raises `JobNotFoundError`."""
-        node, name = self._node, self._name(name)
-        entry = await node.timetable.lookup(name)
-        if entry is None and not node.catalog.is_task(name):
-            raise node.catalog.missing(name)
-        return JobHandle(node, name, entry)
+        node = self._node
+        name = self._name(name)
+        schedule = await node.timetable.lookup(name)
+        if schedule is None and not node.env.catalog.is_task(name):
+            raise node.env.catalog.missing(name)
+        return JobHandle(node, name, schedule)
 
     async def exists(self, name: Named) -> bool:
         """Whether a job has this name."""
@@ -88,7 +88,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
             name = self._name(name)
         except JobNotFoundError:
             return False
-        return node.catalog.is_task(name) or await node.timetable.lookup(name) is not None
+        return node.env.catalog.is_task(name) or await node.timetable.lookup(name) is not None
 
     async def jobs(
         self,
@@ -124,13 +124,14 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def remove(self, name: Named, missing_ok: bool = False) -> None:
         """Remove a schedule, cancelling its queued runs. Running ones finish. A declared one is back at startup."""
-        node, name = self._node, self._name(name)
-        if node.catalog.is_task(name):
+        node = self._node
+        name = self._name(name)
+        if node.env.catalog.is_task(name):
             raise ConfigurationError(
                 f"{printable(name)} is a task, with no schedule to remove. Delete its decorator, or pause its queue."
             )
-        if not await control.remove(node, name) and not missing_ok:
-            raise node.catalog.missing(name)
+        if not await node.control.remove(name) and not missing_ok:
+            raise node.env.catalog.missing(name)
 
     async def get_run(self, run_id: str) -> Run[Any]:
         """A snapshot of a run. Raises `RunNotFoundError`."""
@@ -150,7 +151,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def counts(self) -> dict[str, int]:
         """The number of stored runs in each state."""
-        counts = await self._node.link.count()
+        counts = await self._node.store.count()
         return {state: sum(total for (_, each), total in counts.items() if each == state) for state in RUN_STATES}
 
     async def totals(self) -> dict[str, JobTotals]:
@@ -162,18 +163,18 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     ) -> int:
         """Delete finished runs, or queued ones if `state` says so, and return how many."""
         node = self._node
-        since_by = None if older_than is None else node.clock.now() - to_milliseconds(older_than)
+        since_by = None if older_than is None else node.env.clock.now() - to_milliseconds(older_than)
         return await history.purge(
             node, None if job is None else self._name(job), check_states(state, FINISHED), since_by
         )
 
     async def pause_queue(self, queue: str) -> None:
         """Start no more of this queue's runs until `resume_queue`, across restarts. Enqueuing still works."""
-        await control.set_paused(self._node, _check_queue(queue), True)
+        await self._node.pauses.set_paused(_check_queue(queue), True)
 
     async def resume_queue(self, queue: str) -> None:
         """Undo `pause_queue`."""
-        await control.set_paused(self._node, _check_queue(queue), False)
+        await self._node.pauses.set_paused(_check_queue(queue), False)
 
     async def queues(self) -> list[status.QueueInfo]:
         """The queues, with their counts."""
@@ -185,7 +186,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def health(self) -> status.Health:
         """How the scheduler is doing. It does not raise when the store is down."""
-        return await status.health(self._owner if self._owner.link.closed else self._node)
+        return await status.health(self._owner if self._owner.store.closed else self._node)
 
     def _name(self, job: Named) -> str:
         if isinstance(job, str):
@@ -193,12 +194,14 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         if isinstance(job, JobSnapshot):
             return job.name
         if callable(job):
-            return self._owner.catalog.find(job).name
+            return self._owner.env.catalog.find(job).name
         raise ConfigurationError(f"Expected a job's name, function or handle, got {clip(repr(job), 60)}.")
 
     async def _add(self, name: str, kind: Kind, when: Any, target: JobRef, given: AddOptions) -> JobHandle:
-        node, options = self._node, dict[str, Any](given)
-        kwargs, replace = options.pop("kwargs", None) or {}, options.pop("replace", False)
+        node = self._node
+        options = dict[str, Any](given)
+        kwargs = options.pop("kwargs", None) or {}
+        replace = options.pop("replace", False)
         subject = label(name)
         refuse_unknown(
             subject, options, SCHEDULE_OPTIONS, otherwise="Pass the job's arguments as kwargs={{{0!r}: ...}}."
@@ -208,19 +211,20 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         except ValueError as error:
             raise ScheduleError(f"{subject}: {error}") from None
         job = self._target(name, target, local=options.get("distributed") is False)
-        definition = node.catalog.define(name, kind, expression, job, job.encode(kwargs), options, added=True)
-        return JobHandle(node, definition.name, await control.add(node, definition, replace))
+        definition = node.env.catalog.define(name, kind, expression, job, job.encode(kwargs), options, added=True)
+        return JobHandle(node, definition.name, await node.control.add(definition, replace))
 
     def _target(self, name: str, target: JobRef, *, local: bool) -> Job:
         node = self._owner
         try:
-            return node.catalog.find(target)
+            return node.env.catalog.find(target)
         except JobNotFoundError as error:
             if not callable(target):
                 raise
             if not local:
                 raise JobNotFoundError(f"{error} Or pass distributed=False, for this process only.") from None
-        job, audit = node.catalog.improvise(name, target), Audit(node.injector)
+        job = node.env.catalog.improvise(name, target)
+        audit = Audit(node.injector)
         audit.job(label(name), job.code)
         if audit.faults:
             raise ConfigurationError(*audit.faults)

@@ -1,6 +1,7 @@
 """A handle on one run."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -13,7 +14,7 @@ from fastapi_cron._engine.runs.run import Outcome, RunData
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable
-from fastapi_cron.errors import ArgumentError, RunCancelledError, RunFailedError
+from fastapi_cron.errors import ArgumentError, ResultError, RunCancelledError, RunFailedError
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.registry.records import documented
 from fastapi_cron.schedules import Duration, parse_duration
@@ -41,9 +42,10 @@ class RunSnapshot(Bound):
     """A run as it was when it was read."""
 
     def __init__(self, node: Node, run: RunData | Row) -> None:
-        self._owner, self._source = node, run
+        self._owner = node
+        self._source = run
         self.id: str = run.id
-        self.job: str = run.job
+        self.job: str = run.job if isinstance(run, Row) else run.name
         self.queue: str = run.queue
         self.priority: int = run.priority
         self.state = cast(RunState, run.state)
@@ -58,20 +60,21 @@ class RunSnapshot(Bound):
 
     @cached_property
     def _run(self) -> RunData:
-        return RunData.load(self._source) if isinstance(self._source, Row) else self._source
+        return self._owner.stored.load(self._source) if isinstance(self._source, Row) else self._source
 
     @property
     def kwargs(self) -> dict[str, Any]:
         """The arguments. Where this node cannot rebuild them, they are in their JSON form."""
-        try:
-            return self._owner.catalog.jobs[self._run.target].arguments.decode(self._run.args)
-        except (KeyError, ArgumentError):
-            return json_object(self._run.args) or {}
+        run = self._run
+        with suppress(ArgumentError):
+            if run.job:
+                return run.job.arguments.decode(run.args)
+        return json_object(run.args) or {}
 
     @property
     def attempt(self) -> int:
         """The number of the current or the last attempt; 0 before the first."""
-        return self._run.spent + 1 if self.state == "running" else self._run.log[-1].number if self._run.log else 0
+        return self._run.spent + 1 if self._run.executing else self._run.log[-1].number if self._run.log else 0
 
     @property
     def attempts(self) -> list[AttemptInfo]:
@@ -81,14 +84,16 @@ class RunSnapshot(Bound):
             AttemptInfo(number, node, to_datetime(started), to_datetime(ended), *rest)
             for number, node, started, ended, *rest in cast(Any, run.log)
         ]
-        if self.state == "running":
-            attempts.append(AttemptInfo(self.attempt, run.node, to_datetime(run.since), None, "running", None, None))
+        if run.executing:
+            started = to_datetime(run.since)
+            attempts.append(AttemptInfo(self.attempt, run.token.node_id, started, None, "running", None, None))
         return attempts
 
     @property
     def node(self) -> str | None:
         """The node of the current or the last attempt."""
-        return self._run.node if self.state == "running" else self._run.log[-1].node if self._run.log else None
+        run = self._run
+        return run.token.node_id if run.executing else run.log[-1].node if run.log else None
 
     @property
     def progress(self) -> float | None:
@@ -133,7 +138,7 @@ class RunSnapshot(Bound):
     @property
     def started_at(self) -> datetime | None:
         """When the current or the last attempt began."""
-        if self.state == "running":
+        if self._run.executing:
             return to_datetime(self._source.since)
         return to_datetime(log[-1].started) if (log := self._run.log) else None
 
@@ -151,35 +156,42 @@ class Run(RunSnapshot, Generic[R]):
         return Run(self._owner, await self._node.runs.get(self.id))
 
     async def result(self, timeout: Duration | None = None) -> R:
-        """Wait for the run, and return what the job returned; or `None`, with a `result_error`, if it was not stored.
+        """Wait for the run, and return what the job returned.
 
-        Raises `RunFailedError`, `RunCancelledError`, or `TimeoutError`, after which the run goes on.
+        Raises `RunFailedError`, `RunCancelledError`, `ResultError` if the result was not stored, or `TimeoutError`,
+        after which the run goes on.
         """
-        if self.state == "succeeded":  # The one state that `retry` cannot change.
-            return cast(R, result_of(self._owner, self._run))
-        node = self._node
-        ended = await node.runs.wait(self.id, None if timeout is None else parse_duration(timeout).total_seconds())
-        return cast(R, result_of(node, ended[0]))
+        run = self._run
+        if self.state != "succeeded":  # That is the one state which `retry` cannot change.
+            seconds = None if timeout is None else parse_duration(timeout).total_seconds()
+            run, _ = await self._node.runs.wait(run, seconds)
+        return cast(R, result_of(run))
 
     async def cancel(self) -> bool:
         """Cancel the run, and say whether it was unfinished. A running one is `cancelled` once its attempt ends."""
-        return await self._node.runs.cancel(self.id)
+        return await self._node.runs.keeper_of(self.id).cancel(self.id)
 
     async def retry(self) -> "Run[R]":
         """Queue a failed or cancelled run again, or make a queued one due now. Returns a new snapshot."""
-        await self._node.runs.retry(self.id)
+        await self._node.runs.keeper_of(self.id).retry(self.id)
         return await self.refresh()
 
 
-def result_of(node: Node, run: RunData) -> Any:
-    """The stored result of a finished run, or the error that stands for its end."""
+def result_of(run: RunData) -> Any:
+    """The stored result of a finished run. If it has none, this raises the reason."""
+    subject = f"{printable(run.name)}: run {run.id}"
     if run.state == "failed":
-        raise RunFailedError(f"{printable(run.job)}: run {run.id} failed: {run.error}")
+        raise RunFailedError(f"{subject} failed: {run.error}")
     if run.state == "cancelled":
-        raise RunCancelledError(f"{printable(run.job)}: run {run.id} was cancelled.")
-    if run.result is None:
+        raise RunCancelledError(f"{subject} was cancelled.")
+    if run.result_error is not None:
+        raise ResultError(f"{subject} succeeded, but its result was not stored: {run.result_error}")
+    if run.result is None and not run.damaged:
         return None
-    try:
-        return node.catalog.jobs[run.target].arguments.decode_result(run.result)
-    except (KeyError, ValidationError):
-        return (json_object(run.result) or {}).get("result")
+    with suppress(ValidationError, ArgumentError):
+        if run.job and run.result:
+            return run.job.arguments.decode_result(run.result)
+    # This node lacks the job, or has another return annotation, so the result is given in its JSON form.
+    if (stored := json_object(run.result or "")) is None:
+        raise ResultError(f"{subject} succeeded, but its stored result cannot be read. Enqueue it again.")
+    return stored.get("result")

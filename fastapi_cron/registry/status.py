@@ -6,10 +6,12 @@ from typing import cast
 
 from typing_extensions import TypedDict
 
+from fastapi_cron._engine.fleet.members import Member
 from fastapi_cron._engine.node import Node
-from fastapi_cron._engine.storage.lanes import paused_queues, queue_heads
+from fastapi_cron._engine.storage.lanes import PAUSED, queue_heads, with_prefix
+from fastapi_cron._engine.upkeep.coverage import describe_unknown
 from fastapi_cron._settings import Workplace
-from fastapi_cron._util.clock import to_datetime, wall_time
+from fastapi_cron._util.clock import to_datetime
 from fastapi_cron.errors import StoreError
 from fastapi_cron.registry.records import documented
 from fastapi_cron.stores.base import RUN_STATES
@@ -78,20 +80,41 @@ class QueueInfo:
 
 
 async def health(node: Node) -> Health:
-    """Probe the store. This does not raise when the store is down."""
-    link, unknown, error = node.link, list[str](), None
-    alive = not link.closed and not node.stopping
-    if not link.closed:
+    """Probe the store, and gather the problems of every live node. This does not raise when the store is down."""
+    env = node.env
+    closed = node.store.closed
+    members: list[Member] = []
+    unknown: list[str] = []
+    error = None
+    if not closed:
         try:
-            unknown = await node.coverage.unknown_jobs()
+            await node.monitor.step()
+            members = await node.members.live()
+            unknown = await node.coverage.unknown_jobs(members)
             # A locked or full store can still be read. A node's heartbeat finds out whether it can be written.
-            error = node.reach.error if node.running else None
+            error = node.availability.error if node.running else None
         except StoreError as failure:
             error = failure
-    reachable, skew = not link.closed and not error, (wall_time() - node.clock.now()) / 1000 * node.clock.real
-    now, running, cause = to_datetime(node.clock.now()), len(node.runner.active), str(error) if error else None
+    problems = env.problems.current() + [
+        each for member in members if member.id != env.node_id for each in member.problems
+    ]
+    if unknown:
+        problems.append(describe_unknown(unknown))
+    if error:
+        problems.insert(0, f"{str(error).removesuffix('.')}. Nothing is fired or enqueued until it is back.")
+    alive = not closed and not node.stopping
+    reachable = not closed and not error
     return Health(
-        alive and reachable, alive, reachable, now, skew, node.id, running, unknown, cause, node.store.problems()
+        ok=alive and reachable,
+        alive=alive,
+        store_reachable=reachable,
+        now=to_datetime(env.clock.now()),
+        clock_skew=env.clock.skew() / 1000,
+        node=env.node_id,
+        running=len(node.runner.attempts),
+        unknown_jobs=unknown,
+        error=str(error) if error else None,
+        problems=list(dict.fromkeys(problems)),
     )
 
 
@@ -99,16 +122,17 @@ async def nodes(node: Node) -> list[NodeInfo]:
     """The live nodes, most recently started first."""
     return [
         NodeInfo(m.id, m.host, m.pid, to_datetime(m.started), to_datetime(m.seen), m.work, m.queues, m.running)
-        for m in await node.fleet.live()
+        for m in await node.members.live()
     ]
 
 
 async def queues(node: Node) -> list[QueueInfo]:
     """The queues, by name."""
-    link = node.link
-    counts, heads = await link.count(), await link.heads()
-    paused, due = paused_queues(heads), queue_heads(heads)
-    names = {job.policy.queue for job in node.catalog.jobs.values()} | {queue for queue, _ in counts} | paused
+    counts = await node.store.count()
+    heads = await node.store.heads()
+    paused = set(with_prefix(heads, PAUSED))
+    due = queue_heads(heads)
+    names = {job.policy.queue for job in node.env.catalog.jobs.values()} | {queue for queue, _ in counts} | paused
     return [
         QueueInfo(
             name,

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, Generic, TypeVar, cast, overload
 
-from fastapi_cron._injection.threads import is_running_here
+from fastapi_cron._util.tasks import is_running_here
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.registry.base import Bound, Listening
 from fastapi_cron.registry.calls import Method, P
@@ -24,12 +24,13 @@ class _Twin(Bound):
         self.__dict__.update(vars(original), _original=original)
 
     def _call(self, method: Callable[..., Coroutine[Any, Any, Any]], /, *args: Any, **kwargs: Any) -> Any:
-        node, original = self._owner, vars(self)["_original"]
-        if is_running_here(node.loop):
+        node = self._owner
+        original = vars(self)["_original"]
+        if is_running_here(node.env.loop):
             raise NotRunningError("registry.sync would block the event loop. In async code, await the registry itself.")
-        if node.link.closed or node.loop.is_closed():
-            node.link.check()
-        result = asyncio.run_coroutine_threadsafe(method(original, *args, **kwargs), node.loop).result()
+        if node.store.closed or node.env.loop.is_closed():
+            node.store.check()
+        result = asyncio.run_coroutine_threadsafe(method(original, *args, **kwargs), node.env.loop).result()
         self.__dict__.update(vars(original))
         return result
 

@@ -41,7 +41,7 @@ class JobTotals:
 
 async def read_totals(node: Node) -> dict[str, JobTotals]:
     """The totals of each declared job, by name."""
-    if not node.client and not node.tally.listening:
+    if not node.env.client and not node.totals.counting:
         raise ConfigurationError(
             "This node keeps no totals. Call metrics_endpoint(module), or module.keep_totals(), before the app starts."
         )
@@ -55,7 +55,7 @@ async def read_totals(node: Node) -> dict[str, JobTotals]:
             duration=_histogram(stored, "duration"),
             lateness=_histogram(stored, "lateness"),
         )
-        for name, stored in (await node.tally.read()).items()
+        for name, stored in (await node.totals.read()).items()
     }
 
 

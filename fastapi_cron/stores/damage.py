@@ -2,8 +2,6 @@
 
 import time
 
-from fastapi_cron._util.log import logger
-
 SHOWN_FOR = 3600
 """Seconds for which damage stays among a store's problems after it was last seen."""
 
@@ -15,9 +13,7 @@ class DamageLog:
         self._shown_until: dict[str, float] = {}
 
     def report(self, problem: str) -> None:
-        """Remember a problem, and log it unless it is already being shown."""
-        if problem not in self.problems():
-            logger.error("%s", problem)
+        """Remember a problem. The node logs it when it next asks for the store's problems."""
         self._shown_until[problem] = time.monotonic() + SHOWN_FOR
 
     def problems(self) -> list[str]:

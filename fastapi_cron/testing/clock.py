@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi_cron._util.clock import Clock, Timer
+from fastapi_cron._util.clock import Clock, T, Timer
 
 
 @dataclass(eq=False)
 class _Call:
     instant: int
     delay: int
-    chore: bool
+    upkeep: bool
     callback: Callable[[], object]
     pending: "dict[_Call, None]"
 
@@ -22,8 +22,6 @@ class _Call:
 
 class VirtualClock(Clock):
     """Holds every timer until `advance`, which visits each due instant and lets the work there finish."""
-
-    real = False
 
     def __init__(self, now: int) -> None:
         self._now = now
@@ -39,10 +37,16 @@ class VirtualClock(Clock):
     async def follow(self, reading: Awaitable[int]) -> None:
         await reading
 
-    def call_at(self, instant: int, callback: Callable[[], object], *, chore: bool = False) -> Timer:
-        call = _Call(instant, instant - self._now, chore, callback, self._calls)
+    def skew(self) -> int:
+        return 0
+
+    def call_at(self, instant: int, callback: Callable[[], object]) -> Timer:
+        return self.call_later(instant - self._now, callback)
+
+    def call_later(self, milliseconds: int, callback: Callable[[], object], *, upkeep: bool = False) -> Timer:
+        call = _Call(self._now + milliseconds, milliseconds, upkeep, callback, self._calls)
         self._calls[call] = None
-        self._stir()
+        self._signal_change()
         return call
 
     async def sleep(self, milliseconds: int) -> None:
@@ -66,7 +70,7 @@ class VirtualClock(Clock):
             future.remove_done_callback(wake)
             self.asleep.discard(task)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         task = super().spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
@@ -87,19 +91,22 @@ class VirtualClock(Clock):
             await self._settle()
             if self._now >= until or stop():
                 return
-            stops = (call.instant for call in self._calls if self.asleep or not call.chore)
+            stops = (call.instant for call in self._calls if self.asleep or not call.upkeep)
             self._now = min(until, min(stops, default=until))
 
     async def _settle(self) -> None:
         """Run until nothing is due and every task has ended or is asleep."""
-        self._changed, quiet = asyncio.Event(), 0
+        self._changed = asyncio.Event()
+        quiet = 0
         try:
             # Three quiet turns of the loop let a wake-up from the store, or a cancellation, arrive.
             while quiet < 3:
                 self._changed.clear()
                 due = [call for call in self._calls if call.instant <= self._now]
-                # Had time flowed, the most frequent chore would be the one done last, so it goes first.
-                for call in sorted(due, key=lambda call: (not call.chore, call.delay if call.chore else call.instant)):
+                # Had time flowed, the most frequent upkeep would have been done most recently, so it goes first.
+                for call in sorted(
+                    due, key=lambda call: (not call.upkeep, call.delay if call.upkeep else call.instant)
+                ):
                     if call in self._calls:
                         call.cancel()
                         call.callback()
@@ -109,10 +116,10 @@ class VirtualClock(Clock):
         finally:
             self._changed = None
 
-    def _forget(self, task: "asyncio.Task[None]") -> None:
+    def _forget(self, task: "asyncio.Task[Any]") -> None:
         self._tasks.discard(task)
-        self._stir()
+        self._signal_change()
 
-    def _stir(self) -> None:
+    def _signal_change(self) -> None:
         if self._changed:
             self._changed.set()

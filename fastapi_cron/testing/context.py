@@ -7,40 +7,61 @@ from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from fastapi_cron._engine.runs.run import new_id
-from fastapi_cron._jobs.execution import BaseAttempt
-from fastapi_cron._util.clock import to_datetime, wall_time
+from fastapi_cron._jobs.execution import Details, Execution, ExecutionContext, Progress
+from fastapi_cron._util.clock import to_datetime, to_instant, wall_time
 from fastapi_cron.context import current
+from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.schedules import parse_instant, parse_zone
 
 
-class FakeJobContext(BaseAttempt):
+class _FakeExecution(Execution):
+    def __init__(self, details: Details) -> None:
+        self.reports: list[Progress] = []
+        self._details = details
+
+    def describe(self) -> Details:
+        return self._details
+
+    def now(self) -> int:
+        return self._details.first_due
+
+    def report(self, progress: Progress | None) -> None:
+        if progress:
+            self.reports.append(progress)
+
+
+class FakeJobContext(ExecutionContext):
     """Checks what a job reports as a real context does, and keeps it. Inside `with`, it is `current_job()` too."""
 
-    job = run_id = ""
-    attempt = 1
-    last_attempt = scheduled = True
-    scheduled_at = to_datetime(0)
-    _token: Token[BaseAttempt]
+    _token: Token[Any]
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.reports: list[tuple[float, str | None]] = []
+    def __init__(self, details: Details, scheduled_at: datetime) -> None:
+        execution = _FakeExecution(details)
+        super().__init__(execution)
+        execution.context = self
+        self.reports = execution.reports
         """The percentage and message of each call of `progress`."""
+        self._scheduled_at = scheduled_at
+
+    @property
+    def scheduled_at(self) -> datetime:
+        return self._scheduled_at
 
     @property
     def rescheduled_to(self) -> datetime | None:
         """The instant last given to `reschedule`."""
-        return None if self.next_fire is None else to_datetime(self.next_fire)
+        instant = self._execution.next_fire
+        return None if instant is None else to_datetime(instant)
 
     def now(self) -> datetime:
-        return self.scheduled_at
+        return self._scheduled_at
 
-    def report(self, progress: tuple[float, str | None] | None) -> None:
-        if progress:
-            self.reports.append(progress)
+    def cancel(self) -> None:
+        """Tell the job to stop, as `run.cancel()` does."""
+        self._execution.interrupt(RunCancelledError("The run was cancelled."))
 
     def __enter__(self) -> Self:
-        self._token = current.set(self)
+        self._token = current.set(self._execution)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,10 +81,10 @@ def job_context(
 
     Its zone is `timezone`, or else the `ZoneInfo` of a datetime, or else UTC.
     """
-    context = FakeJobContext()
-    context.job, context.run_id = job, new_id(wall_time())
     own = getattr(scheduled_at, "tzinfo", None)
     zone = parse_zone(timezone or (own if isinstance(own, ZoneInfo) else "UTC"))
-    context.scheduled_at = parse_instant(scheduled_at, timezone=zone).astimezone(zone)
-    context.attempt, context.last_attempt, context.data = attempt, last_attempt, dict(data or {})
+    moment = parse_instant(scheduled_at, timezone=zone).astimezone(zone)
+    details = Details(job, new_id(wall_time()), attempt, last_attempt, True, to_instant(moment), zone.key, zone.key, ())
+    context = FakeJobContext(details, moment)
+    context.data = dict(data or {})
     return context

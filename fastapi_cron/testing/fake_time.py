@@ -9,9 +9,9 @@ from typing import Any, Self
 from starlette.applications import Starlette
 
 from fastapi_cron._app.lifespan import lifespan_of
-from fastapi_cron._injection.threads import is_running_here
+from fastapi_cron._jobs.execution import current_execution
 from fastapi_cron._util.clock import to_datetime, to_instant
-from fastapi_cron.context import current
+from fastapi_cron._util.tasks import is_running_here
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.registry import Run, SchedulerRegistry, SyncRegistry, SyncRun
 from fastapi_cron.schedules import Duration, parse_instant
@@ -36,7 +36,7 @@ class _Time:
 
     async def sleep(self, duration: Duration) -> None:
         """Take virtual time. Await it in a job, or in a fake that a job calls."""
-        if (job := current.get(None)) is None:
+        if (job := current_execution()) is None:
             raise NotRunningError("sleep() is for jobs. In the test itself, call advance().")
         await self._stage.clock.wait(asyncio.Future(), to_milliseconds(duration), job.task)
 
@@ -74,7 +74,7 @@ class FakeTime(_Time):
         self._call(self._stage.restart, to_milliseconds(down), crash)
 
     def _call(self, step: Callable[..., Coroutine[Any, Any, None]], *args: object) -> None:
-        loop = self._stage.node.loop
+        loop = self._stage.node.env.loop
         if is_running_here(loop):
             raise NotRunningError("FakeTime would block the app's event loop. In an async test, use AsyncFakeTime.")
         asyncio.run_coroutine_threadsafe(step(*args), loop).result()

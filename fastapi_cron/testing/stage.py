@@ -4,28 +4,29 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from fastapi_cron._app.blueprint import HARNESS, Harness
 from fastapi_cron._app.lifespan import lifespan_of
-from fastapi_cron._app.runtime import HARNESS, Harness
 from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.outcomes import Ending
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._injection.resolver import STATE_KEY
+from fastapi_cron._jobs.execution import current_execution
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import describe_error, printable
-from fastapi_cron.context import current
 from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError
-from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.registry import Run
 from fastapi_cron.schedules import Duration, ScheduleError
 from fastapi_cron.schedules.milliseconds import resolve_when
-from fastapi_cron.stores import MemoryStore
 from fastapi_cron.stores.base import FINISHED
 from fastapi_cron.testing.clock import VirtualClock
 from fastapi_cron.testing.store import StageStore
-from fastapi_cron.testing.waiting import VirtualRuns
+from fastapi_cron.testing.waiting import VirtualWaiting
 from fastapi_cron.testing.watchdog import Watchdog
 
 LOOK_EVERY = 0.02
@@ -38,8 +39,12 @@ class Stage:
 
     def __init__(self, app: Starlette, now: int, patience: int, raise_failures: bool) -> None:
         self.clock = VirtualClock(now)
-        self._app, self._patience, self._raise_failures = app, patience, raise_failures
+        self._app = app
+        self._patience = patience
+        self._raise_failures = raise_failures
+        self._store = StageStore(self.clock.now)
         self._node: Node | None = None
+        self._crashed: Node | None = None
         self._scope: Scope = {"state": {}}
         self._lifespan = AsyncExitStack()
         self._turn = asyncio.Lock()
@@ -67,7 +72,7 @@ class Stage:
                 "`with FakeTime(app) as time, TestClient(app) as client`."
             )
         self._inner, app.middleware_stack = stack or app.build_middleware_stack(), self._serve
-        setattr(app.router, HARNESS, Harness(StageStore(self.clock.now), self.clock, started=self._attach))
+        setattr(app.router, HARNESS, Harness(self._store, self.clock, started=self._attach))
         try:
             yield
         finally:
@@ -88,13 +93,14 @@ class Stage:
 
     async def restart(self, down: int, crash: bool) -> None:
         """End the lifespan, let time pass unseen, and begin another."""
-        node, now = self.node, self.clock.now()
+        node = self.node
         if crash:
-            # The node winds up against an empty store, so the real one hears nothing more from it.
-            await node.link.divert(MemoryStore(self.clock.now), node.settings.namespace)
-            for attempt in node.claims.held.values():
-                self.clock.call_at(now + node.lease_of(attempt.run) + 1, bool)  # A stop, for the rescue.
-            node.events.heard.clear()
+            self._store.cut_connections()
+            for attempt in node.runner.attempts:
+                if attempt.keeper.shared:  # Time must stop when its lease ends, so that the run is rescued then.
+                    self.clock.call_later(node.claims.lease_of(attempt.run) + 1, bool)
+            self._crashed = node
+            node.env.events.heard.clear()
             node.runner.interrupt_all()
         await self._stop()
         self.clock.jump(down)
@@ -131,42 +137,40 @@ class Stage:
     async def _stop(self) -> None:
         node, self._node = self._node, None
         # Shutdown waits in real time, in which a run that is asleep gets nowhere.
-        if node and any(attempt.task in self.clock.asleep for attempt in node.runner.active):
+        if node and any(attempt.task in self.clock.asleep for attempt in node.runner.attempts):
             node.runner.interrupt_all()
         await self._lifespan.aclose()
 
     def _attach(self, node: Node) -> None:
         self._node = node
-        node.runs = runs = VirtualRuns(node, self._pass_time)
+        node.runs.follow = VirtualWaiting(node.runs, self.clock, self._pass_time)
+        for keeper in (node.stored, node.memory):
+            keeper.on_ended.add(partial(self._record, node))
 
-        def hear(event: EventInfo) -> None:
-            # Between the test's calls, whoever cancels or awaits a run has its ending already.
-            if self._advancing or not (event.type is Event.EXECUTION_CANCELLED or event.run_id in runs.waiters):
-                self.clock.spawn(self._note(node, event))
-
-        for event in (Event.EXECUTION_FINISHED, Event.EXECUTION_FAILED, Event.EXECUTION_CANCELLED):
-            node.events.on(event, hear)
-
-    async def _note(self, node: Node, event: EventInfo) -> None:
-        run = Run[Any](node, await node.runs.get(str(event.run_id)))
-        if run.state in FINISHED:
-            self._finished.append(run)
-        if event.type is Event.EXECUTION_FAILED and self._raise_failures:
-            error = event.error if isinstance(event.error, Exception) else RunFailedError(event.reason)
+    def _record(self, node: Node, run: RunData, ending: Ending) -> None:
+        if run.state not in FINISHED or ending.lost or self._crashed is node:
+            return
+        # Between the test's calls to `advance`, whoever cancels or awaits a run has its ending already.
+        if not self._advancing and (run.state == "cancelled" or node.runs.is_awaited(run.id)):
+            return
+        snapshot = Run[Any](node, run.snapshot())
+        self._finished.append(snapshot)
+        if run.state == "failed" and self._raise_failures:
+            error = ending.error if isinstance(ending.error, Exception) else RunFailedError(ending.reason)
             when = to_datetime(self.clock.now()).isoformat()
-            error.add_note(f"The job {printable(run.job)} failed at {when}, on attempt {run.attempt}.")
+            error.add_note(f"The job {printable(run.name)} failed at {when}, on attempt {snapshot.attempt}.")
             self._failures.append(error)
 
     async def _pass_time(self, ended: "asyncio.Future[Any]", milliseconds: int) -> None:
         """A job sleeps while it waits. Anyone else has to move the clock, as the test is waiting for them."""
-        if (job := current.get(None)) and not job.returned:
+        if job := current_execution():
             await self.clock.wait(ended, milliseconds, job.task)
         else:
             await self._move(milliseconds, ended.done)
 
     async def _move(self, milliseconds: int, stop: Callable[[], object]) -> None:
         async with self._turn:
-            watchdog = Watchdog(self.node, self.clock, self._patience)
+            watchdog = Watchdog(self.node.runner, self.clock, self._patience)
             moving = asyncio.create_task(self.clock.advance(milliseconds, stop=stop))
             try:
                 while not moving.done():

@@ -1,6 +1,6 @@
 """The memory store, made to follow a user's transaction as the SQL store does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from fastapi_cron.stores.base import Connection, Row
@@ -13,8 +13,18 @@ if TYPE_CHECKING:
 class StageStore(MemoryStore):
     """A run enqueued with `session=` is stored when that session commits, whichever database it is on."""
 
+    def __init__(self, now: Callable[[], int]) -> None:
+        super().__init__(now)
+        self._open: list[_StageConnection] = []
+
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
-        return _StageConnection(self, namespace)
+        self._open.append(_StageConnection(self, namespace))
+        return self._open[-1]
+
+    def cut_connections(self) -> None:
+        """Hear nothing more from the connections that are open, as if their process had died."""
+        while self._open:
+            self._open.pop().cut()
 
 
 class _StageConnection(MemoryConnection):
@@ -22,13 +32,18 @@ class _StageConnection(MemoryConnection):
         super().__init__(store, namespace)
         self._outside = MemoryConnection(store, namespace)  # What another connection stores wakes this one.
 
+    def cut(self) -> None:
+        self._space.listeners.pop(self, None)
+        self._space = MemoryConnection(MemoryStore(), "")._space
+
     async def insert_within(self, session: object, rows: Sequence[Row]) -> list[str]:
         from sqlalchemy import event
 
         from fastapi_cron.stores.sql.sessions import Transaction
 
         def follow(connection: "sqlalchemy.Connection") -> None:
-            held, savepoint = list(rows), connection.get_nested_transaction()
+            held = list(rows)
+            savepoint = connection.get_nested_transaction()
 
             def commit(*_: object) -> None:
                 self._outside.put(held)

@@ -3,29 +3,29 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from fastapi_cron._engine.node import Node
-from fastapi_cron._engine.runs.runs import Ended, Runs
-from fastapi_cron._util.clock import HOUR
+from fastapi_cron._engine.runs.runs import Finished, Runs
+from fastapi_cron._util.clock import HOUR, Clock
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import RunStateError
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 
-PassTime = Callable[[asyncio.Future[Ended], int], Awaitable[None]]
+PassTime = Callable[[asyncio.Future[Finished], int], Awaitable[None]]
 """Lets so many milliseconds pass, or fewer if the future is done first."""
 
 MOST_ROUNDS = 200
 """How often a wait with no timeout goes on to an hour past the run's next due time."""
 
 
-class VirtualRuns(Runs):
+class VirtualWaiting:
     """Makes `run.result()` and `job.execute()` pass virtual time, where real waiting would never end."""
 
-    def __init__(self, node: Node, pass_time: PassTime) -> None:
-        super().__init__(node)
+    def __init__(self, runs: Runs, clock: Clock, pass_time: PassTime) -> None:
+        self._runs = runs
+        self._clock = clock
         self._pass_time = pass_time
 
-    async def _see_to_end(self, run_id: str, future: asyncio.Future[Ended], seconds: float | None) -> Ended:
-        if self._ended_unheard(run := await self.get(run_id), future):
+    async def __call__(self, run_id: str, future: asyncio.Future[Finished], seconds: float | None) -> Finished:
+        if run := await self._runs.check(run_id, future):
             return run, None
         if seconds is None:
             await self._see_through(run_id, future)
@@ -35,16 +35,19 @@ class VirtualRuns(Runs):
             raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s of virtual time. It goes on.")
         return future.result()
 
-    async def _see_through(self, run_id: str, ended: asyncio.Future[Ended]) -> None:
+    async def _see_through(self, run_id: str, ended: asyncio.Future[Finished]) -> None:
         for _ in range(MOST_ROUNDS):
-            run, now = await self.get(run_id), self._node.clock.now()
-            if run.state == "queued" and run.due + HOUR <= now:
-                break
-            if not ended.done():
-                await self._pass_time(ended, max(run.due - now, 0) + HOUR)
             if ended.done():
                 return
+            run = await self._runs.get(run_id)
+            now = self._clock.now()
+            if run.state == "queued" and not run.next_lane and run.due + HOUR <= now:
+                break
+            if not ended.done():
+                await self._pass_time(ended, (max(run.due - now, 0) if run.state == "queued" else 0) + HOUR)
+        if ended.done():
+            return
         raise RunStateError(
-            f"{printable(run.job)}: run {run_id} is being waited for, but does not come to an end in virtual time. "
+            f"{printable(run.name)}: run {run_id} is being waited for, but does not come to an end in virtual time. "
             "Check that its queue is worked on and not paused, or wait with a timeout."
         )

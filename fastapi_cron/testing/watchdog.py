@@ -2,8 +2,8 @@
 
 import time
 
-from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.attempt import Attempt
+from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.testing.clock import VirtualClock
 
@@ -16,17 +16,21 @@ LONGEST_GAP = 100
 class Watchdog:
     """Call `look` often while time is being advanced. `patience` is in real milliseconds."""
 
-    def __init__(self, node: Node, clock: VirtualClock, patience: int) -> None:
-        self._node, self._clock, self._patience = node, clock, patience
+    def __init__(self, runner: Runner, clock: VirtualClock, patience: int) -> None:
+        self._runner = runner
+        self._clock = clock
+        self._patience = patience
         self._began: dict[Attempt, float] = {}
-        self._instant, self._reached = clock.now(), 0.0
-        self._watched, self._last_look = 0.0, time.monotonic()
+        self._instant = clock.now()
+        self._reached = 0.0
+        self._watched = 0.0
+        self._last_look = time.monotonic()
 
     def look(self) -> None:
         """Hold each attempt to its time limit in real time. Raises `TimeoutError` if one instant's work never ends."""
         before, self._last_look = self._last_look, time.monotonic()
         now = self._watched = self._watched + min((self._last_look - before) * 1000, LONGEST_GAP)
-        awake = (attempt for attempt in self._node.runner.active if attempt.task not in self._clock.asleep)
+        awake = (attempt for attempt in self._runner.attempts if attempt.task not in self._clock.asleep)
         self._began = {attempt: self._began.get(attempt, now) for attempt in awake}
         for attempt, began in self._began.items():
             self._limit(attempt, now - began)
@@ -39,7 +43,7 @@ class Watchdog:
             )
 
     def _limit(self, attempt: Attempt, spent: float) -> None:
-        own = attempt.target_job.policy.time_limit
+        own = attempt.job.policy.time_limit
         limit = min(own or self._patience, self._patience)
         if spent > limit:
             what = "its time limit" if limit == own else "FakeTime's patience"

@@ -238,7 +238,7 @@ def work():
 def outlast(folder: Path, looks: bool, ctx: JobContext = INJECTED):
     """Returns once it has been told to stop, which it learns through its context only if it `looks`."""
     leave_pid(folder, "child")
-    while not (ctx.cancelled if looks else ctx.interruption):
+    while not (ctx.cancelled if looks else ctx._execution.cause):
         time.sleep(0.01)
     return "done"
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from fastapi_cron import Retry, RunFailedError, StoreError
+from fastapi_cron import ResultError, Retry, RunFailedError, StoreError
 from fastapi_cron._processes.pickling import Failure, unpickle_parts
 from fastapi_cron._util.text import describe_error
 from tests.background import jobs
@@ -101,9 +101,11 @@ async def test_no_exception_harms_the_parent_or_costs_the_child():
 
 async def test_a_result_that_cannot_travel_does_not_fail_its_run(caplog):
     async with running(jobs.give_lock, jobs.give_object, jobs.give_local_model) as registry:
-        assert await execute(registry, jobs.give_lock) is None
+        with pytest.raises(ResultError, match="cannot travel as JSON"):
+            await execute(registry, jobs.give_lock)
         assert "cannot be pickled" in caplog.text
         assert (await execute(registry, jobs.give_object)).code == 7
-        assert await result(registry, jobs.give_object) is None
+        with pytest.raises(ResultError, match="cannot travel as JSON"):
+            await result(registry, jobs.give_object)
         assert "its result is not kept" in caplog.text
         assert await execute(registry, jobs.give_local_model) == {"total": 3}

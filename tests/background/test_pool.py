@@ -149,7 +149,7 @@ async def test_descriptors_children_and_memory_stay_flat_under_random_kills(monk
                     outcomes[type(outcome)] += 1
 
         async def measure():
-            await eventually(lambda: not node.background._starting)
+            await eventually(lambda: not node._background._starting)
             for pid in list(live):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)

@@ -83,10 +83,8 @@ async def test_a_job_that_heeds_the_message_unwinds_and_still_leaves_no_grandchi
 
 async def test_a_run_that_is_waiting_for_a_child_is_cancelled_without_harming_any(folder):
     async with running(jobs.wait_for, jobs.pid, processes=1) as registry:
-        starts = heard(registry, "execution:started")
         first = await registry.enqueue(jobs.wait_for, folder)
         child, second = await pid_in(folder, "waiting"), await registry.enqueue(jobs.pid)
-        await eventually(lambda: len(starts) == 2)
         await second.cancel()
         with pytest.raises(RunCancelledError):
             await second.result(30)

@@ -46,7 +46,7 @@ def test_it_works_on_the_named_queues_only_and_keeps_touching_its_probe(store, t
         process.probe.unlink()
         cli("run", APP, "hold", f"until={tmp_path}", "--wait")
         assert data("runs", APP, waiting)["state"] == "queued"
-        assert "yearly" in data("health", APP, code=1)["problems"][0]
+        assert "yearly" in data("health", APP, code=1)["problems"][-1]
         wait_until(process.probe.exists)
     assert "the queue 'slwo' so far. Did you mean 'slow'?" in process.log()
 

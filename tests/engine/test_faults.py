@@ -241,7 +241,7 @@ async def test_a_claim_that_hangs_does_not_outlive_shutdown():
 
     line.intercept, before = hang, asyncio.all_tasks()
     async with running(job := task(name="job")(lambda: ran.append(1)), store=line, shutdown_timeout=0) as registry:
-        await registry.enqueue(job)
+        await registry.using(delay=0.01).enqueue(job)
         await claiming.wait()
     assert (asyncio.all_tasks() - before, ran) == (set(), [])
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fastapi_cron import JobContext, interval
 from fastapi_cron._engine.scheduling import fires
-from fastapi_cron._engine.scheduling.entry import next_look
+from fastapi_cron._engine.scheduling.fires import next_look
 from fastapi_cron._jobs.rule import Rule
 from fastapi_cron._util.clock import HOUR, to_instant
 from tests.support import eventually, running

@@ -454,6 +454,6 @@ async def test_a_teardown_that_hangs_does_not_escape_the_time_limit(body_hangs, 
         if body_hangs:
             await asyncio.Event().wait()
 
-    monkeypatch.setattr("fastapi_cron._jobs.execution.TEARDOWN_GRACE", 0.02)
+    monkeypatch.setattr("fastapi_cron._util.cancellation.GRACE", 0.02)
     with pytest.raises(TimeoutError, match="time limit"):
         await result_of(job)

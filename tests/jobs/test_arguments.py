@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr, computed_field
 
-from fastapi_cron import ArgumentError, JobContext, JobNotFoundError, task
+from fastapi_cron import ArgumentError, JobContext, JobNotFoundError, ResultError, task
 from fastapi_cron._injection.plan import Plans
 from fastapi_cron._jobs.arguments import Arguments
 from tests.support import running
@@ -220,7 +220,9 @@ async def test_any_name_can_be_an_argument():
 async def test_a_result_that_cannot_be_stored_does_not_fail_its_run(result, caplog):
     async with running(job := task(name="job")(lambda: result)) as registry:
         run = await registry.enqueue(job)
-        assert (await run.result(), (await run.refresh()).state) == (None, "succeeded")
+        with pytest.raises(ResultError, match="succeeded, but its result was not stored"):
+            await run.result()
+        assert (await run.refresh()).state == "succeeded"
         assert (await run.refresh()).result_error.endswith(("pydantic model.", "pass its id."))
         assert await (await registry.get(job)).execute() is result
     assert "its result is not kept" in caplog.text
@@ -259,5 +261,6 @@ async def test_a_result_that_does_not_fit_the_return_annotation_is_dropped_with_
 
     async with running(job) as registry:
         run = await registry.enqueue(job)
-        assert await run.result() is None
+        with pytest.raises(ResultError, match=words):
+            await run.result()
         assert words in (await run.refresh()).result_error

@@ -173,7 +173,7 @@ async def test_a_client_stops_and_executes_jobs_through_a_worker():
             await client.add_interval("local", 1, job, distributed=False)
 
 
-async def test_a_fire_does_not_overlap_a_triggered_run_but_a_trigger_never_waits(world):
+async def test_triggered_runs_and_fires_never_overlap(world):
     starts = []
 
     @interval(10)
@@ -183,8 +183,9 @@ async def test_a_fire_does_not_overlap_a_triggered_run_but_a_trigger_never_waits
 
     handle = await (await world.start(job)).get("job")
     runs = [await handle.trigger(), await handle.trigger()]
-    await world.advance(21)
-    assert (starts, [(await run.refresh()).state for run in runs]) == ([0, 0, 20], ["succeeded"] * 2)
+    await world.advance(31)
+    assert starts == [0, 12, 30]
+    assert [(await run.refresh()).state for run in runs] == ["succeeded"] * 2
 
 
 async def test_an_added_schedule_is_seen_at_once_fires_once_and_survives_restarts(world, remind):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from fastapi_cron._app.runtime import HARNESS, Harness
+from fastapi_cron._app.blueprint import HARNESS, Harness
 from fastapi_cron._util.clock import to_instant
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores import store_from_url

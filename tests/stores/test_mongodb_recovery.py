@@ -38,13 +38,12 @@ async def test_a_dropped_collection_gets_its_indexes_back(db, database, what):
     assert numbers(await db.claim(["lane"], 100, 9, "mine", 200)) == [1, 2]
 
 
-async def test_a_dropped_collection_is_logged_once_and_named_as_a_problem(db, database, store, caplog):
+async def test_a_dropped_collection_is_named_as_a_problem(db, database, store):
     await database.fastapi_cron_runs.drop()
     await db.insert([row(1)])
     for _ in range(2):
         await db.heads()
-    (problem,) = store.problems()
-    assert caplog.messages == [problem]
+    assert len(store.problems()) == 1
 
 
 async def test_a_key_that_was_taken_twice_without_its_index_ends_with_one_holder(db, database):

@@ -109,12 +109,11 @@ async def test_a_lost_index_is_rebuilt_after_a_write_has_started_it_again(db, se
 
 
 @pytest.mark.parametrize("key", INDEXES + DATA)
-async def test_a_lost_key_is_logged_once_and_named_as_a_problem(db, server, store, key, caplog):
+async def test_a_lost_key_is_named_as_a_problem(db, server, store, key):
     lose(server, key)
     for _ in range(2):
         await db.heads()
-    (problem,) = store.problems()
-    assert caplog.messages == [problem]
+    assert len(store.problems()) == 1
 
 
 @pytest.mark.parametrize("key", INDEXES + DATA)

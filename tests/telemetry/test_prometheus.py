@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
 
 from fastapi_cron import ConfigurationError, ScheduleModule, cron, interval, task
-from fastapi_cron._app.runtime import HARNESS, Harness
+from fastapi_cron._app.blueprint import HARNESS, Harness
 from fastapi_cron.telemetry.prometheus import metrics_endpoint
 from tests.support import Switchboard
 

@@ -1,132 +1,147 @@
-"""Renewing this node's claims, from a thread where the store allows it."""
+"""Renewing this node's claims and its presence, from a thread where the store allows that."""
 
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
 
-from fastapi_cron._engine.runs.attempt import Attempt
-from fastapi_cron._engine.runs.claims import renew_by_token
-from fastapi_cron._engine.service import Duty, wind_down
-from fastapi_cron._engine.storage.client import Link
+from anyio import CapacityLimiter, to_thread
+
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.fleet.members import Members
+from fastapi_cron._engine.runs.claims import Claims
+from fastapi_cron._engine.service import Service, stop_services
+from fastapi_cron._engine.storage.availability import Availability
+from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import SECOND
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron.errors import StoreError
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
-
 LAST_BEAT = 0.5
+"""Seconds for a beat that is in progress at shutdown."""
 LONGEST_BLOCK = 600
 """Seconds for which the node's loop may be blocked before the node counts as dead."""
 
 
-class Heartbeat(Duty):
-    """Follows the store's clock, renews claims, and says that the node is alive."""
+class Heartbeat(Service):
+    """Follows the store's clock, renews the claims, and says that the node is alive. It runs on the node's loop."""
 
-    doing = "Renewing claims"
-    chore = True
+    activity = "Renewing claims"
 
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self._link: Link | None = node.link
-        self._present = self.clock.now()
-        self._loop_seen = time.monotonic()
-        self._thread: threading.Thread | None = None
-        self._quit = threading.Event()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._ended = asyncio.Event()
-
-    @property
-    def _interval(self) -> int:
-        return min(SECOND, self.node.shortest_lease // 4)
+    def __init__(
+        self, env: Environment, store: StoreClient, availability: Availability, claims: Claims, members: Members
+    ) -> None:
+        super().__init__(env)
+        self.on_set_back = Hook[[int]]()
+        """Called on the node's loop when the store's clock has been set back, with the milliseconds."""
+        self._store = store
+        self._availability = availability
+        self._claims = claims
+        self._members = members
+        self._announced = 0
+        claims.on_odd_lease.add(self.hurry)
 
     def begin(self) -> None:
         """Start beating."""
-        self._present = self.clock.now()
-        self.node.reach.beat(self._present)
-        if self.node.store.thread_safe and self.clock.real:
-            self._link = None
-            self._thread = threading.Thread(target=self._run_thread, name="fastapi_cron heartbeat", daemon=True)
-            self._thread.start()
-        else:
-            self.start(self._present + self._interval)
+        self._announced = self._clock.now()
+        self._availability.record_beat(self._announced)
+        self._start_beating()
 
     async def end(self) -> None:
-        """Stop beating. A beat that is under way ends first, unless the store keeps it waiting."""
-        if self._thread is None:
-            await wind_down([self], LAST_BEAT)
-            return
-        self._quit.set()
+        """Stop beating."""
+        await stop_services([self], LAST_BEAT)
+
+    def hurry(self) -> None:
+        """Beat now."""
+        self.wake()
+
+    async def step(self) -> None:
+        pace = self._set_pace()
+        lease = self._env.settings.lease
+        before = self._clock.now()
+        await self._clock.follow(self._store.now())
+        now = self._clock.now()
+        if now < before - SECOND:
+            self._env.call_soon(self.on_set_back, before - now)
+        await self._claims.renew(self._store, slow_after=pace)
+        silence = abs(now - self._announced)
+        if self._availability.error or silence >= lease // 4 - pace // 2:
+            # After a long silence, the other nodes may have deleted this node's records.
+            await self._members.announce(self._store, introduce=silence > lease)
+            self._announced = now
+        self._availability.record_beat(self._clock.now())
+
+    def _start_beating(self) -> None:
+        self._set_pace()
+        self.start()
+
+    def _set_pace(self) -> int:
+        self.interval = min(SECOND, self._claims.shortest_lease // 4)
+        return self.interval
+
+
+class ThreadedHeartbeat(Heartbeat):
+    """A heartbeat with its own thread, loop and connection. It goes on while a job blocks the node's loop."""
+
+    def __init__(
+        self,
+        env: Environment,
+        store: StoreClient,
+        availability: Availability,
+        claims: Claims,
+        members: Members,
+        connect: Callable[[], Awaitable[StoreClient]],
+    ) -> None:
+        super().__init__(env, store, availability, claims, members)
+        self._connect = connect
+        self._connected = False
+        self._thread = threading.Thread(target=self._run_thread, name="fastapi_cron heartbeat", daemon=True)
+        self._thread_loop: asyncio.AbstractEventLoop | None = None
+        self._ended = asyncio.Event()
+        self._ending = False
+        self._node_loop_seen = time.monotonic()
+
+    async def end(self) -> None:
+        self._ending = True
         self._call_on_thread(self._ended.set)
-        await self.node.injector.threads.run(partial(self._thread.join, 2 * LAST_BEAT), None)
+        await to_thread.run_sync(self._thread.join, 2 * LAST_BEAT, limiter=CapacityLimiter(1))
 
-    def hurry(self, lease: int) -> None:
-        """Beat now, and from now on often enough for this lease."""
-        self.node.shortest_lease = min(self.node.shortest_lease, lease)
-        if self._thread:
-            self._call_on_thread(self.wake)
-        else:
-            self.wake()
+    def hurry(self) -> None:
+        self._call_on_thread(self.wake)
 
-    async def step(self) -> int:
-        node, clock = self.node, self.clock
-        if self._thread:
-            node.call_soon(self._see_loop)
-            if time.monotonic() - self._loop_seen > LONGEST_BLOCK:
-                return clock.now() + self._interval
-        link = self._link or await self._connect()
-        await clock.follow(link.now())
-        now = clock.now()
-        await self._renew(link, now)
-        if node.reach.error or not 0 <= now - self._present < node.settings.lease // 4 - self._interval // 2:
-            # After a long silence the others may have cleared this node's records away.
-            await link.swap_many(node.fleet.presence(introduce=now - self._present > node.settings.lease))
-            self._present = now
-        node.reach.beat(clock.now())
-        return now + self._interval
+    async def step(self) -> None:
+        self._env.call_soon(self._see_node_loop)
+        if time.monotonic() - self._node_loop_seen > LONGEST_BLOCK:
+            return
+        if not self._connected:
+            self._store = await self._connect()
+            self._connected = True
+        await super().step()
 
-    async def _renew(self, link: Link, now: int) -> None:
-        node = self.node
-        by_lease: dict[int, list[Attempt]] = {}
-        for attempt in node.claims.held.copy().values():
-            by_lease.setdefault(node.lease_of(attempt.run), []).append(attempt)
-        for lease, attempts in by_lease.items():
-            kept = await link.renew_many([(attempt.run.id, attempt.run.token) for attempt in attempts], now + lease)
-            if refused := [each for each, held in zip(attempts, kept, strict=True) if not held and not each.ending]:
-                node.call_soon(node.claims.doubt, refused)
-        # A blocked loop cannot read the answer to its last claim, yet will execute those runs.
-        if slow := {token for token, sent in node.claims.in_flight.copy().items() if now - sent >= self._interval}:
-            await renew_by_token(link, slow, now + node.settings.lease)
+    def _start_beating(self) -> None:
+        self._see_node_loop()
+        self._thread.start()
+
+    def _see_node_loop(self) -> None:
+        self._node_loop_seen = time.monotonic()
 
     def _call_on_thread(self, callback: Callable[[], object]) -> None:
-        """Before the thread has its loop there is no need, as it then reads the latest state for itself."""
-        if self._loop:
+        """Before the thread has its loop there is no need to call it, because it then reads the latest state itself."""
+        if self._thread_loop:
             with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(callback)
-
-    def _see_loop(self) -> None:
-        self._loop_seen = time.monotonic()
-
-    async def _connect(self) -> Link:
-        node = self.node
-        link = Link(node.store, self.clock, node.reach.observe)
-        await link.open(node.settings.namespace, create=False)
-        self._link = link
-        return link
+                self._thread_loop.call_soon_threadsafe(callback)
 
     def _run_thread(self) -> None:
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.start(self._present + self._interval)
-        if not self._quit.is_set():
+        self._thread_loop = asyncio.get_running_loop()
+        super()._start_beating()
+        if not self._ending:
             await self._ended.wait()
-        await wind_down([self], LAST_BEAT)
-        if self._link:
+        await super().end()
+        if self._connected:
             with suppress(StoreError):
-                await self._link.close()
+                await self._store.close()

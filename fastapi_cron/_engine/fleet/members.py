@@ -1,32 +1,35 @@
-"""Which nodes are alive, what they know, and whose definition of a schedule is in force."""
+"""Which nodes are alive, and what each of them knows."""
 
 import os
 import socket
-import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
-from fastapi_cron._engine.scheduling.entry import PREFIX, Entry
-from fastapi_cron._engine.scheduling.registration import register
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._jobs.rule import KINDS, Rule, load_rule
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.fleet.inventory import Inventory
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.availability import Availability
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._jobs.rule import KINDS
 from fastapi_cron._settings import Workplace
 from fastapi_cron._util.clock import MINUTE
-from fastapi_cron._util.text import digest
+from fastapi_cron._util.text import digest, printable
+from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Change, Record
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
-
-NODES, INVENTORIES = "node/", "inventory/"
+NODES = "node/"
+INVENTORIES = "inventory/"
+CACHED_INVENTORIES = 4
+PUBLISHED_PROBLEMS = 20
 
 
 @dataclass
 class Member(Workplace):
-    """What a node says about itself at each heartbeat."""
+    """What a node says about itself with its heartbeat."""
 
     id: str
     host: str
@@ -41,159 +44,149 @@ class Member(Workplace):
     """A digest of its inventory."""
     off: list[str] = field(default_factory=list)
     """The kinds of schedule that are switched off on it."""
+    problems: list[str] = field(default_factory=list)
+
+    def is_alive(self, now: int) -> bool:
+        """Whether its last heartbeat is recent enough."""
+        return self.expires > now
 
 
-@dataclass
-class Inventory:
-    """What a node's code declares."""
-
-    jobs: dict[str, list[str]]
-    """Names by queue."""
-    rules: dict[str, list[str]]
-    """The names of the schedules that fire from the store, by rule."""
-    local: list[str] = field(default_factory=list)
-    """The names of the other schedules, unless they are among `jobs`."""
+_MEMBER = TypeAdapter(Member)
+_INVENTORY = TypeAdapter(Inventory)
 
 
-_MEMBER, _INVENTORY = TypeAdapter(Member), TypeAdapter(Inventory)
+class Members(Service):
+    """Publishes this node's presence. Periodically reads the other nodes', and deletes those that are long gone."""
 
+    activity = "Watching the fleet"
 
-class Fleet(Duty):
-    """Watches the other nodes. When live ones disagree about a schedule, the most recently started one wins."""
-
-    doing = "Watching the fleet"
-    chore = True
-
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self.started = 0
-        self._view: object = ()
+    def __init__(
+        self, env: Environment, store: StoreClient, availability: Availability, count_running: Callable[[], int]
+    ) -> None:
+        super().__init__(env)
+        self.interval = env.settings.lease // 4
+        self._store = store
+        self._availability = availability
+        self._count_running = count_running
+        self._followers: list[Callable[[Sequence[Member]], Awaitable[None]]] = []
+        self._started = 0
         self._inventories: dict[str, Inventory] = {}
 
+    def subscribe(self, follower: Callable[[Sequence[Member]], Awaitable[None]]) -> None:
+        """Have a function awaited with the members, each time that they are read periodically."""
+        self._followers.append(follower)
+
     async def join(self) -> None:
-        """Announce this node, and register its schedules."""
-        node = self.node
-        self.started = max([self.clock.now(), *(member.started + 1 for member in await self.members())])
-        await node.link.swap_many(self.presence(introduce=True))
-        await self._reconcile(list(node.timetable.entries.values()), boot=True)
+        """Announce this node. Raises `ConfigurationError` if the store is in use by what looks like another app."""
+        self._started = max([self._clock.now(), *(member.started + 1 for member in await self.read_all())])
+        # Announced first, so that of two apps which start together, at least one sees the other.
+        await self.announce(self._store, introduce=True)
+        if not self._env.settings.namespace_named and (fault := await self._find_other_app()):
+            await self.delete([self._env.node_id])
+            raise ConfigurationError(fault)
 
     async def leave(self) -> None:
-        """Say that this node is gone. Its record stays a minute, so that the others notice that it was here."""
-        await self.node.link.swap_many(self.presence(lasts=0))
+        """Say that this node is gone. Its record stays for a minute, so that the others notice that it was here."""
+        await self.announce(self._store, introduce=False, lasts=0)
 
-    def presence(self, *, introduce: bool = False, lasts: int | None = None) -> list[Change]:
-        """The writes that say that this node is alive. The version never changes, so they always apply."""
-        node, now = self.node, self.clock.now()
-        settings = node.settings
+    async def announce(self, store: StoreClient, *, introduce: bool, lasts: int | None = None) -> None:
+        """Say that this node is alive. To `introduce` it is to publish its inventory too. Any thread may call this."""
+        env = self._env
+        settings = env.settings
+        now = self._clock.now()
         member = Member(
-            id=node.id,
+            id=env.node_id,
             host=socket.gethostname(),
             pid=os.getpid(),
-            started=self.started,
+            started=self._started,
             seen=now,
             expires=now + (settings.lease if lasts is None else lasts),
             work=settings.work,
             queues=None if settings.queues is None else sorted(settings.queues),
-            running=len(node.runner.active),
+            running=self._count_running(),
             digest=self._digest,
             off=[kind for kind in KINDS if not settings.fires(kind)],
+            problems=env.problems.current()[:PUBLISHED_PROBLEMS],
         )
         values = {INVENTORIES: self._inventory_text} if introduce else {}
         values[NODES] = _MEMBER.dump_json(member).decode()
-        return [Change("", Record(prefix + node.id, node.id, value=value)) for prefix, value in values.items()]
+        # The version never changes, so these writes always apply.
+        records = [Record(prefix + env.node_id, env.node_id, value=value) for prefix, value in values.items()]
+        await store.swap([Change("", record) for record in records])
 
-    def distrust(self) -> None:
-        """Register the schedules again soon, as one of their records is missing or cannot be read."""
-        self._view = None
-
-    async def members(self) -> list[Member]:
+    async def read_all(self) -> list[Member]:
         """The nodes that are alive or were lately, most recently started first."""
         members = []
-        for record in await self.node.link.scan(NODES, "", sys.maxsize):
-            try:
+        for record in await self._store.scan_all(NODES):
+            with suppress(ValidationError):
                 members.append(_MEMBER.validate_json(record.value))
-            except ValidationError:
-                continue
         return sorted(members, key=lambda member: (member.started, member.id), reverse=True)
 
     async def live(self) -> list[Member]:
         """The nodes that are alive, most recently started first."""
-        return self._alive(await self.members())
+        members = await self.read_all()
+        now = self._clock.now()
+        return [member for member in members if member.is_alive(now)]
 
-    async def declares(self, name: str) -> bool:
-        """Whether the code of any live node declares a job or a schedule of this name."""
-        for member in await self.live():
-            found = await self.inventory_of(member)
-            if found and any(name in names for names in (*found.jobs.values(), *found.rules.values(), found.local)):
-                return True
-        return False
+    async def delete(self, node_ids: Sequence[str]) -> None:
+        """Delete the records of these nodes."""
+        await self._store.swap(
+            [Change(each, Record(kind + each, "")) for each in node_ids for kind in (INVENTORIES, NODES)]
+        )
 
-    async def step(self) -> int:
-        node, members, now = self.node, await self.members(), self.clock.now()
-        if self._view != self._summarise(members):
-            await self._reconcile([entry for entry in node.timetable.entries.values() if not entry.local], boot=False)
-        if node.reach.steady(now):
-            gone = [member.id for member in members if member.expires + MINUTE < now]
-            await node.link.swap_many(
-                [Change(each, Record(kind + each, "")) for each in gone for kind in (INVENTORIES, NODES)]
-            )
-        return now + node.settings.lease // 4
+    def has_same_code(self, member: Member) -> bool:
+        """Whether a node declares just what this one does."""
+        return member.digest == self._digest
 
-    def _alive(self, members: list[Member]) -> list[Member]:
-        now = self.clock.now()
-        return [member for member in members if member.expires > now]
+    def newer_than_this(self, members: Sequence[Member]) -> list[Member]:
+        """The live nodes among these that started after this one."""
+        now = self._clock.now()
+        this = self._started, self._env.node_id
+        return [member for member in members if member.is_alive(now) and (member.started, member.id) > this]
 
-    def _summarise(self, members: list[Member]) -> object:
-        """Something that changes whenever the definitions in force might."""
-        if all(member.digest == self._digest for member in members):
-            return ()
-        return [member.id for member in members], [member.id for member in self._alive(members)]
-
-    async def _reconcile(self, entries: list[Entry], *, boot: bool) -> None:
-        while True:
-            # Records are read before members. A node announces itself before it writes a definition, so whoever
-            # sees the definition also sees the node.
-            records = await self.node.link.read_many([PREFIX + entry.name for entry in entries])
-            members = await self.members()
-            entries = await register(self.node, entries, records, await self._newer_rules(members), boot=boot)
-            if not entries:
-                self._view = self._summarise(members)
-                return
-
-    async def _newer_rules(self, members: list[Member]) -> dict[str, Rule]:
-        """The definitions of live nodes that started after this one. The newest prevails."""
-        later = [each for each in self._alive(members) if (each.started, each.id) > (self.started, self.node.id)]
-        rules: dict[str, Rule] = {}
-        for member in reversed(later) if any(each.digest != self._digest for each in later) else ():
-            inventory = await self.inventory_of(member)
-            for text, names in inventory.rules.items() if inventory else ():
-                try:
-                    rules.update(dict.fromkeys(names, load_rule(text)))
-                except ValueError:
-                    continue
-        return rules
+    def clock_was_set_back(self) -> None:
+        """Stop claiming to have started in the future, which would make this node's definitions win for too long."""
+        self._started = min(self._started, self._clock.now())
 
     async def inventory_of(self, member: Member) -> Inventory | None:
         """What a node's code declares, unless that cannot be read."""
-        if member.digest not in self._inventories and (record := await self.node.link.read(INVENTORIES + member.id)):
-            try:
-                inventory = _INVENTORY.validate_json(record.value)
-            except ValidationError:
-                return None
-            self._inventories = {**dict(list(self._inventories.items())[-3:]), member.digest: inventory}
+        if member.digest not in self._inventories and (record := await self._store.read_one(INVENTORIES + member.id)):
+            with suppress(ValidationError):
+                recent = list(self._inventories.items())[1 - CACHED_INVENTORIES :]
+                self._inventories = {**dict(recent), member.digest: _INVENTORY.validate_json(record.value)}
         return self._inventories.get(member.digest)
+
+    async def any_declares(self, name: str) -> bool:
+        """Whether the code of any live node declares a job or a schedule of this name."""
+        for member in await self.live():
+            if (inventory := await self.inventory_of(member)) and inventory.declares(name):
+                return True
+        return False
+
+    async def step(self) -> None:
+        members = await self.read_all()
+        for follower in self._followers:
+            await follower(members)
+        now = self._clock.now()
+        if self._availability.is_steady(now):
+            await self.delete([member.id for member in members if member.expires + MINUTE < now])
+
+    async def _find_other_app(self) -> str | None:
+        for member in await self.live():
+            theirs = None if self.has_same_code(member) else await self.inventory_of(member)
+            if theirs and (clashes := Inventory.of(self._env.catalog).clashes_with(theirs)):
+                name, own, other = clashes[0]
+                return (
+                    f"The job {name!r} comes from the package {own!r} here, but from {other!r} on the live node "
+                    f"{printable(member.id)}. Two apps would take each other's runs. Give each app a namespace of its "
+                    "own, with ScheduleModule(namespace=...) or FASTAPI_CRON_NAMESPACE. If it is one app whose package "
+                    'was renamed, set namespace="default".'
+                )
+        return None
 
     @cached_property
     def _inventory_text(self) -> str:
-        inventory = Inventory({}, {})
-        for name, job in self.node.catalog.jobs.items():
-            inventory.jobs.setdefault(job.policy.queue, []).append(name)
-        for name, definition in self.node.catalog.schedules.items():
-            if not definition.local:
-                inventory.rules.setdefault(definition.rule.json, []).append(name)
-            elif name not in self.node.catalog.jobs:
-                inventory.local.append(name)
-        return _INVENTORY.dump_json(inventory).decode()
+        return _INVENTORY.dump_json(Inventory.of(self._env.catalog)).decode()
 
     @cached_property
     def _digest(self) -> str:

@@ -1,50 +1,87 @@
-"""Learning from the store what is waiting: when woken, and at intervals in case a wake-up is lost."""
+"""Learning from the store what is waiting, and telling other nodes when to look."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._engine.storage.lanes import flagged_schedules, paused_queues
-from fastapi_cron.schedules.milliseconds import to_milliseconds
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.fleet.pauses import Pauses
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import Heads
+from fastapi_cron._util.hooks import Hook
+from fastapi_cron._util.tasks import SingleTask
+from fastapi_cron.errors import StoreError
+from fastapi_cron.stores.base import Row, queued_heads
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
 
+class Poller(Service):
+    """Polls the store for the earliest due instant of each lane: when woken, and at intervals in case that fails."""
 
-class Poller(Duty):
-    """Reads the head of every lane, and tells each duty about its own."""
+    activity = "Polling the store"
 
-    doing = "Polling the store"
-    chore = True
-
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self._interval = node.settings.poll_interval or to_milliseconds(node.store.poll_interval)
-        self._pauses = 0
+    def __init__(
+        self,
+        env: Environment,
+        store: StoreClient,
+        pauses: Pauses,
+        interval: int,
+        *,
+        repair: Callable[[Heads], Awaitable[bool]],
+        follow: Callable[[Heads], Awaitable[None]],
+    ) -> None:
+        """`repair` sees each poll first, and says whether it had to change the store. `follow` sees it last."""
+        super().__init__(env)
+        self.interval = interval
+        self.on_polled = Hook[[Heads]]()
+        """Called with the heads of all lanes."""
+        self.on_queued = Hook[[Heads]]()
+        """Called with the heads of runs that have just been queued, by this node or another."""
+        self._store = store
+        self._pauses = pauses
+        self._repair = repair
+        self._follow = follow
         self._behind = False
+        self._unannounced = False
+        self._announcer = SingleTask(self._announce, env.clock)
+        store.on_written.add(self._written)
+        pauses.on_edited.add(self.announce)
 
-    def hear(self, hints: Mapping[str, int] | None) -> None:
+    def hear(self, heads: Heads | None) -> None:
         """Take a wake-up from the store."""
-        if hints is None or self._behind:
+        if heads is None or self._behind:
             # What was announced may be a pause, which has to be known before any later run is claimed.
             self._behind = True
             self.wake()
         else:
-            self.node.worker.hint(hints)
+            self.on_queued(heads)
 
-    def set_paused(self, queue: str, paused: bool) -> None:
-        """Take up a pause or a resumption that was made through this node."""
-        self._pauses += 1
-        (self.node.worker.paused.add if paused else self.node.worker.paused.discard)(queue)
+    def announce(self) -> None:
+        """Have every node poll soon. If the wake-up is lost, their next regular poll makes up for it."""
         self.wake()
+        self._unannounced = True
+        self._announcer.start()
 
-    async def step(self) -> int:
-        node, pauses = self.node, self._pauses
-        heads = await node.link.heads()
+    async def close(self, seconds: float) -> None:
+        """Give the last announcement some seconds to go out."""
+        await self._announcer.close(seconds)
+
+    async def step(self) -> None:
+        while True:
+            edits = self._pauses.edits
+            heads = await self._store.heads()
+            if not await self._repair(heads):
+                break
         self._behind = False
-        if pauses == self._pauses:
-            node.worker.paused = paused_queues(heads)
-        node.worker.hint(heads, new=False)
-        node.added_ticker.hint(heads)
-        await node.timetable.follow(flagged_schedules(heads))
-        return self.clock.now() + self._interval
+        self._pauses.follow(heads, edits)
+        self.on_polled(heads)
+        await self._follow(heads)
+
+    def _written(self, rows: Sequence[Row]) -> None:
+        if not self._env.client and (heads := queued_heads(rows)):
+            self.on_queued(heads)
+
+    async def _announce(self) -> None:
+        with suppress(StoreError):
+            while self._unannounced and not self._store.closed:
+                self._unannounced = False
+                await self._store.notify()

@@ -1,80 +1,66 @@
-"""One attempt at a run, on this node. It is the `JobContext` that the job receives."""
+"""One attempt at a run, on this node."""
 
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
-from fastapi_cron._engine.runs.outcomes import Ending
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.keeper import Keeper
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._jobs.execution import BaseAttempt
+from fastapi_cron._jobs.execution import Details, Execution, Progress
 from fastapi_cron._jobs.job import Job
-from fastapi_cron._util.clock import NEVER
-from fastapi_cron.events import Event
-from fastapi_cron.schedules.milliseconds import in_zone
-
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
+from fastapi_cron.errors import RunCancelledError
 
 
-class Attempt(BaseAttempt):
-    """A run that this node is executing, from its start until its outcome is recorded."""
+class Observer(Protocol):
+    """Receives what a job does through its context and its registry."""
 
-    def __init__(self, node: "Node", run: RunData, target_job: Job) -> None:
-        """`target_job` is the job that `run.target` names, whose code runs."""
-        BaseAttempt.__init__(self, run.saved)
-        self.node, self.run, self.target_job = node, run, target_job
-        self._number, self._failures = run.spent + 1, run.failures
-        self.ending: Ending | None = None
-        self.result: Any = None
-        self.slotted = False
-        """It counts towards the node's `concurrency`."""
-        self.alone = False
-        """It is the one twice-rescued run that the node may execute."""
-        self.pokes = False
-        """A fire may be waiting for it to end."""
-        self.save_by = NEVER
-        """When its progress is due to be written."""
+    def reported(self, attempt: "Attempt", progress: Progress | None) -> None:
+        """The job has reported progress, or asked for a checkpoint."""
 
-    @property
-    def job(self) -> str:
-        return self.run.job
+    def waits(self, attempt: "Attempt", run_id: str, waiting: bool) -> None:
+        """The job has begun, or stopped, waiting for another run."""
 
-    @property
-    def run_id(self) -> str:
-        return self.run.id
 
-    @property
-    def attempt(self) -> int:
-        return self._number
+class Attempt(Execution):
+    """A run that this node is executing, from its start until its ending has been decided."""
 
-    @property
-    def last_attempt(self) -> bool:
-        return self._failures >= self.target_job.policy.retries
+    begun = False
+    """Whether any of the user's code may have been executed."""
+    cancel_requested = False
 
-    @property
-    def scheduled_at(self) -> datetime:
-        return self.run.scheduled_at
+    def __init__(self, env: Environment, observer: Observer, keeper: Keeper, run: RunData, job: Job) -> None:
+        self.keeper = keeper
+        self.run = run
+        self.job = job
+        self.number = run.spent + 1
+        self.saved = run.saved
+        self._failures = run.failures
+        self._env = env
+        self._observer = observer
 
-    @property
-    def scheduled(self) -> bool:
-        return self.run.zone is not None or self.run.job in self.node.timetable.entries
+    def cancel(self) -> None:
+        """Stop the attempt because its run was cancelled."""
+        self.cancel_requested = True
+        self.interrupt(RunCancelledError("The run was cancelled."))
 
-    @property
-    def concerns_schedule(self) -> bool:
-        """Whether the way it ended may move its schedule, or depends on that still being there."""
+    def describe(self) -> Details:
         run = self.run
-        return run.follows or self.next_fire is not None or (run.state == "queued" and run.zone is not None)
+        return Details(
+            run.name,
+            run.id,
+            self.number,
+            self._failures >= self.job.policy.retries,
+            run.zone is not None or run.name in self._env.catalog.schedules,
+            run.first_due,
+            run.zone,
+            self._env.settings.timezone,
+            (*run.caller_keys, run.key) if run.key else run.caller_keys,
+        )
 
-    def now(self) -> datetime:
-        return in_zone(self.node.clock.now(), self.run.zone or self.node.settings.timezone)
+    def now(self) -> int:
+        return self._env.clock.now()
 
-    def report(self, progress: tuple[float, str | None] | None) -> None:
-        node, run = self.node, self.run
-        if self.ending:
-            return
-        run.saved = self.saved
-        if progress:
-            run.progress, run.message = progress
-            if Event.EXECUTION_PROGRESS in node.events.heard:
-                node.call_soon(node.reporter.progress, self, *progress)
-        if not run.home:
-            node.outbox.save(self, soon=progress is None)
+    def report(self, progress: Progress | None) -> None:
+        self._observer.reported(self, progress)
+
+    def set_waiting(self, run_id: str, waiting: bool) -> None:
+        self._observer.waits(self, run_id, waiting)

@@ -3,116 +3,146 @@
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from itertools import compress
 
-from fastapi_cron._engine.runs.attempt import Attempt
-from fastapi_cron._engine.runs.outcomes import LOST
-from fastapi_cron._engine.runs.run import CANCEL, RunData
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._engine.storage.client import Link
-from fastapi_cron._jobs.execution import ClaimLost
-from fastapi_cron._jobs.job import Job
-from fastapi_cron._util.clock import NEVER
-from fastapi_cron.errors import StoreError
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.keeper import Decide
+from fastapi_cron._engine.runs.outcomes import Ending
+from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.tokens import Token, read_token
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron.stores.base import Query, Row
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
+
+class Claim:
+    """This node's right to write one run, from claiming it until its ending is stored or the claim is lost."""
+
+    ending: Ending | None = None
+    """How the attempt ended, once it has."""
+    if_abandoned: Decide | None = None
+    """Set at shutdown, if the attempt would not stop: how it ends when the lease runs out."""
+    _revision = 0
+
+    def __init__(self, run: RunData, token: Token, lease: int) -> None:
+        self.run = run
+        self.token = token
+        """The token that the claim was made with."""
+        self.lease = lease
+
+    def next_token(self, *, ending: bool) -> Token:
+        """A token for the next write under this claim."""
+        self._revision += 1
+        return Token.of(self.token.claim_id, self._revision, ending=ending, cancel=self.run.token.cancel)
+
+    def still_holds(self, row: Row | None) -> bool:
+        """Whether a row that was just read is still running under this claim."""
+        return row is not None and row.state == "running" and read_token(row.token).claim_id == self.token.claim_id
 
 
-class Claims(Duty):
-    """Read by the heartbeat's thread, and changed only on the node's loop. As a duty, it looks into doubts."""
+class Claims:
+    """The claims by run id. They are changed only on the node's loop, and renewed from the heartbeat's thread."""
 
-    doing = "Checking claims"
+    def __init__(self, env: Environment) -> None:
+        self.on_doubt = Hook[[]]()
+        """Called when a request for claims gets no answer."""
+        self.on_refused = Hook[[Claim, Row | None]]()
+        """Called with a claim whose renewal was refused, and with its row as the store has it."""
+        self.on_odd_lease = Hook[[]]()
+        """Called when a run needs an early renewal, or more frequent ones."""
+        self._env = env
+        self._held: dict[str, Claim] = {}
+        self._in_flight: dict[str, int] = {}
+        """When each request for claims was sent whose answer has not been read yet, by token."""
+        self._in_doubt: set[str] = set()
+        """The tokens of the requests that got no answer."""
+        leases = [each.rule.lease for each in env.catalog.schedules.values() if each.rule.lease]
+        self._shortest_lease = min([env.settings.lease, *leases])
 
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self.held: dict[str, Attempt] = {}
-        """By run id, from the claim until the outcome is stored."""
-        self.in_flight: dict[str, int] = {}
-        """The tokens of claims whose answer has not been read yet, and when each was sent."""
-        self.doubtful: set[str] = set()
-        """The tokens of claims whose answer never came."""
-        self._doubted: list[Attempt] = []
+    @property
+    def shortest_lease(self) -> int:
+        """The shortest among the declared leases and those of the runs claimed so far."""
+        return self._shortest_lease
+
+    def lease_of(self, run: RunData) -> int:
+        """How long each renewal of this run's claim lasts."""
+        return run.lease or self._env.settings.lease
+
+    def get(self, run_id: str) -> Claim | None:
+        """This node's claim on a run, if it has one."""
+        return self._held.get(run_id)
+
+    def is_held(self, claim: Claim) -> bool:
+        """Whether this very claim is still held."""
+        return self._held.get(claim.run.known_id) is claim
+
+    def hold(self, run: RunData) -> None:
+        """Keep renewing a run that has just been claimed."""
+        claim = self._held[run.known_id] = Claim(run, run.token, self.lease_of(run))
+        if run.lease and (claim.lease < self._shortest_lease or claim.lease != run.due - run.since):
+            self._shortest_lease = min(self._shortest_lease, claim.lease)
+            self.on_odd_lease()
+
+    def drop(self, claim: Claim) -> None:
+        """Stop renewing a claim."""
+        del self._held[claim.run.known_id]
+
+    def is_own(self, row: Row) -> bool:
+        """Whether a running row is held here, or may turn out to be."""
+        return row.token in self._in_flight or row.token in self._in_doubt or self._has_claim(row)
 
     @contextmanager
-    def claiming(self) -> Iterator[str]:
-        """A new token, watched over while the block claims runs with it and takes them."""
-        token = self.node.token()
-        self.in_flight[token] = self.node.clock.now()
+    def requesting(self) -> Iterator[Token]:
+        """A new token to claim runs with. If the block fails, `recover` later finds the runs that it did get."""
+        token = read_token(self._env.unique_id())
+        self._in_flight[token.text] = self._env.clock.now()
         try:
             yield token
-        except StoreError:
-            self.doubtful.add(token)
-            self.node.worker.wake()
+        except BaseException:
+            self._in_doubt.add(token.text)
+            self.on_doubt()
             raise
         finally:
-            del self.in_flight[token]
+            del self._in_flight[token.text]
 
-    def preclaim(self, run: RunData, job: Job, token: str) -> None:
-        """Mark a run that is about to be stored, and needs no slot, as claimed, if this node could start it at once."""
-        node, policy = self.node, job.policy
-        held_up = policy.limited or node.stopping or policy.queue in node.worker.paused
-        if node.running and node.settings.works_on(policy.queue) and not held_up:
-            run.state, run.token, run.due = "running", token, run.created + node.lease_of(run)
-            if run.lease and run.lease < node.shortest_lease:
-                node.heartbeat.hurry(run.lease)
+    async def recover(self, store: StoreClient) -> list[Row]:
+        """The rows that unanswered requests did claim, with their leases renewed."""
+        if not (tokens := set(self._in_doubt)):
+            return []
+        rows = await self._renew_requests(store, tokens)
+        self._in_doubt -= tokens
+        return [row for row in rows if not self._has_claim(row)]
 
-    def take(self, run: RunData) -> Attempt:
-        """Start executing a run that has just been claimed."""
-        node = self.node
-        if earlier := self.held.get(run.id):
-            self._lose(earlier)
-        attempt = self.held[run.id] = Attempt(node, run, node.catalog.jobs[run.target])
-        node.runner.start(attempt)
-        return attempt
+    async def renew(self, store: StoreClient, slow_after: int) -> None:
+        """Renew every claim, and those of requests that are older than `slow_after`. Any thread may call this."""
+        now = self._env.clock.now()
+        by_lease: dict[int, list[Claim]] = {}
+        for claim in self._held.copy().values():
+            by_lease.setdefault(claim.lease, []).append(claim)
+        for lease, claims in by_lease.items():
+            kept = await store.renew([(claim.run.id, claim.run.token.text) for claim in claims], now + lease)
+            if refused := [claim for claim, held in zip(claims, kept, strict=True) if not held]:
+                await self._renew_changed(store, refused, now + lease)
+        # A blocked loop cannot read the answer to its last request, but it will execute those runs later.
+        if slow := {token for token, sent in self._in_flight.copy().items() if now - sent >= slow_after}:
+            await self._renew_requests(store, slow)
 
-    def drop(self, attempt: Attempt) -> None:
-        """Stop renewing an attempt's claim."""
-        if self.held.get(attempt.run.id) is attempt:
-            del self.held[attempt.run.id]
+    def _has_claim(self, row: Row) -> bool:
+        claim = self._held.get(row.id)
+        return claim is not None and claim.still_holds(row)
 
-    async def recover(self) -> list[Row]:
-        """The rows that doubtful claims did get, with their leases renewed."""
-        node, tokens = self.node, set(self.doubtful)
-        rows = await renew_by_token(node.link, tokens, node.clock.now() + node.settings.lease)
-        self.doubtful -= tokens
-        return [row for row in rows if row.id not in self.held]
+    async def _renew_changed(self, store: StoreClient, claims: Sequence[Claim], until: int) -> None:
+        """A claim survives a change of token by a cancel, or by a write whose answer a blocked loop has not read."""
+        rows = await store.rows_by_id([claim.run.id for claim in claims if self.is_held(claim)])
+        held = [rows[claim.run.id] for claim in claims if claim.still_holds(rows.get(claim.run.id))]
+        await store.renew([(row.id, row.token) for row in held], until)
+        for claim in claims:
+            self._env.call_soon(self.on_refused, claim, rows.get(claim.run.id))
 
-    def doubt(self, attempts: Sequence[Attempt]) -> None:
-        """Verify these claims soon, however long the store is away."""
-        if attempts:
-            self._doubted += attempts
-            self.wake()
-
-    async def step(self) -> int:
-        doubted = self._doubted[:]
-        await self.verify(doubted)
-        del self._doubted[: len(doubted)]
-        return NEVER
-
-    async def verify(self, attempts: Sequence[Attempt]) -> None:
-        """Learn why the store refused a write for each of these, and tell those still executing to stop."""
-        rows = await self.node.link.fetch_many([attempt.run.id for attempt in attempts])
-        for attempt in attempts:
-            run, row = attempt.run, rows.get(attempt.run.id)
-            if attempt.ending or (row and row.token == run.token):
-                continue
-            if row and row.token == run.token + CANCEL:
-                run.token = row.token
-                attempt.cancel()
-            else:
-                self._lose(attempt)
-
-    def _lose(self, attempt: Attempt) -> None:
-        self.drop(attempt)
-        attempt.interrupt(ClaimLost(LOST.reason))
-
-
-async def renew_by_token(link: Link, tokens: Collection[str], until: int) -> list[Row]:
-    """Renew whatever rows these claims got, and return them."""
-    # A long outage leaves thousands of tokens, and then one pass over the running rows is quicker.
-    query = Query(["running"], token=next(iter(tokens)) if len(tokens) == 1 else None)
-    rows = [row for row in await link.find(query, sys.maxsize) if row.token in tokens]
-    kept = await link.renew_many([(row.id, row.token) for row in rows], until)
-    return [row for row, held in zip(rows, kept, strict=True) if held]
+    async def _renew_requests(self, store: StoreClient, tokens: Collection[str]) -> list[Row]:
+        """Renew whichever rows these requests have claimed, and return them."""
+        # A long outage leaves thousands of tokens, and then one pass over all running rows is quicker.
+        query = Query(["running"], token=next(iter(tokens)) if len(tokens) == 1 else None)
+        rows = [row for row in await store.find_all(query, sys.maxsize) if row.token in tokens]
+        until = self._env.clock.now() + self._env.settings.lease
+        return list(compress(rows, await store.renew([(row.id, row.token) for row in rows], until)))

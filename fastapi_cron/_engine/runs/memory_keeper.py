@@ -1,178 +1,228 @@
-"""Keeping the runs that never touch the store: their retries, history and coordinator."""
+"""The keeper of local runs, which never touch the store."""
 
-import asyncio
-from collections.abc import Callable
-from datetime import timedelta
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import outcomes
-from fastapi_cron._engine.runs.attempt import Attempt
+from fastapi_cron._engine.runs.keeper import Decide, Keeper, not_found
 from fastapi_cron._engine.runs.outcomes import SUCCESS, Ending
-from fastapi_cron._engine.runs.run import CANCEL, RunData, local_runs
-from fastapi_cron._engine.scheduling.entry import Entry
-from fastapi_cron._engine.scheduling.fires import Note
-from fastapi_cron._jobs.job import Job
-from fastapi_cron._util.clock import Timer, to_datetime
-from fastapi_cron._util.tasks import TaskSet
-from fastapi_cron._util.text import describe_error
-from fastapi_cron.events import Event
-from fastapi_cron.schedules import describe_duration
-from fastapi_cron.stores.base import FINISHED
-
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.runs.reporter import log_ending
+from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.runs.runner import Runner
+from fastapi_cron._engine.storage.tokens import read_token
+from fastapi_cron._util.clock import Timer
+from fastapi_cron.stores.base import FINISHED, Query
 
 HISTORY = 100
 SHARED_HISTORY = 10_000
-"""Many local schedules each keep fewer runs, so that there are about this many in all."""
+"""When there are many local schedules, each keeps fewer runs, so that there are about this many in all."""
+STOPPING = "the process that it belongs to is stopping"
 
 
-class LocalRuns:
-    """For local runs, what the store and the outbox are for the others."""
+class MemoryKeeper(Keeper):
+    """Keeps runs in this process, and starts each one as soon as it is due and has its key."""
 
-    def __init__(self, node: "Node") -> None:
-        self._node = node
-        self._token = f"{node.id}:local"
-        self._waiting: dict[RunData, tuple[Entry, Job, Timer]] = {}
-        self._gates = TaskSet()
-        self._keep = HISTORY
+    shared = False
 
-    def share_history(self, schedules: int) -> None:
-        """Divide the history among so many local schedules."""
-        self._keep = max(1, min(HISTORY, SHARED_HISTORY // max(schedules, 1)))
+    def __init__(self, env: Environment, runner: Runner) -> None:
+        super().__init__(env)
+        self._runner = runner
+        self._token = read_token(f"{env.node_id}:local")
+        self._histories: dict[str, list[RunData]] = {}
+        """The runs of each name, oldest first."""
+        self._index: dict[str, RunData] = {}
+        self._keys: dict[str, RunData] = {}
+        self._key_waiters: dict[str, deque[RunData]] = {}
+        self._timers: dict[RunData, Timer] = {}
+        self._last_attempts: dict[RunData, str] = {}
+        """Running runs that must not be retried, with the reason."""
+        self._forgotten: set[str] = set()
+        """The names whose history goes once their last run has finished."""
+        self._schedules = 0
+        self._history_size = HISTORY
+        self._closed = False
 
-    def launch(self, entry: Entry, job: Job, run: RunData) -> None:
-        """Start a new run, if the coordinator that a fire may have agrees."""
-        entry.active += 1
-        if entry.coordinator is None or run.fire is None:
-            entry.history.append(run)
-            self._start(job, run, run.created)
-        else:
-            self._gates.add(self._node.clock.spawn(self._ask(entry, job, run, run.fire)))
+    def has(self, run_id: str) -> bool:
+        """Whether the run is kept here."""
+        return run_id in self._index
 
-    def record(self, attempt: Attempt, entry: Entry, ending: Ending) -> None:
-        """Act on the outcome of an attempt."""
-        node, run = self._node, attempt.run
+    def is_held(self, key: str) -> bool:
+        """Whether an unfinished run holds this key."""
+        return key in self._keys
+
+    def has_unfinished(self, name: str) -> bool:
+        """Whether any run of this name is queued or running."""
+        return any(run.state not in FINISHED for run in self._histories.get(name, ()))
+
+    def count_schedules(self, change: int) -> None:
+        """Record that local schedules were added or removed, since they share the room for history."""
+        self._schedules += change
+        self._history_size = max(1, min(HISTORY, SHARED_HISTORY // max(self._schedules, 1)))
+
+    async def submit(self, run: RunData) -> None:
+        self.add(run)
+
+    def add(self, run: RunData) -> None:
+        """`submit`, for callers that do not wait."""
+        run.index = self._index
+        if run.known_id:
+            self._index[run.known_id] = run
+        try:
+            self._histories[run.name].append(run)
+        except KeyError:
+            self._histories[run.name] = [run]
+        if self._forgotten:
+            self._forgotten.discard(run.name)
+        self._start_in_turn(run)
+
+    async def get(self, run_id: str) -> RunData:
+        if run_id not in self._index:
+            raise not_found(run_id)
+        return self._index[run_id]
+
+    async def find(self, query: Query, limit: int) -> list[RunData]:
+        # Ids are made in the order of the runs, so that they sort by age.
+        runs = [run.snapshot() for run in self._histories.get(query.job or "", ()) if _matches(run, query)]
+        return runs[::-1][:limit]
+
+    async def delete(self, query: Query) -> int:
+        return self._drop(query.job or "", lambda run: _matches(run, query))
+
+    def save(self, run: RunData, *, urgent: bool) -> None:
+        """The run in memory is the only copy, so there is nothing to write."""
+
+    def abandon(self, run: RunData, decide: Decide) -> None:
+        """The run ends with the process."""
+
+    def finish(self, run: RunData, ending: Ending) -> None:
+        reason = self._last_attempts.pop(run, None) if self._last_attempts else None
+        if run.state == "queued" and (reason or self._closed):
+            cancelled = outcomes.cancel(run, self._clock.now(), reason or STOPPING)
+            ending = cancelled._replace(next_fire=ending.next_fire, attempt=ending.attempt)
         if ending is not SUCCESS:
-            if run.state == "queued" and node.stopping:
-                ending = attempt.ending = self._abandon(attempt.target_job, run)
-            node.reporter.log(run, ending)
-        if run.follows or attempt.next_fire is not None or run.state == "queued":
-            node.timetable.settle_local(entry, attempt)
+            log_ending(run, ending)
         if run.state == "queued":
-            self._wait(entry, attempt.target_job, run)
+            self._start_when_due(run)
         else:
-            self._end(entry, run)
-        if node.events.heard or node.runs.waiters:
-            node.report_ending(run, attempt.ending or ending, attempt)
+            self._free_key(run)
+            self._trim(run.name)
+        self.on_ended(run, ending)
 
-    def find(self, run_id: str) -> tuple[Entry, RunData] | None:
-        """A local run that is still remembered."""
-        run = local_runs.get(run_id)
-        entry = self._node.timetable.entries.get(run.job) if run else None
-        return (entry, run) if run and entry and run in entry.history else None
+    async def conclude(self, runs: Sequence[RunData], decide: Decide) -> int:
+        self._conclude(runs, decide)
+        return len(runs)
 
-    def cancel(self, run: RunData) -> bool:
-        """Cancel a run, and say whether it was unfinished."""
-        if run in self._waiting:
-            entry, job, timer = self._waiting.pop(run)
+    def end_retries(self, name: str, reason: str, *, forget: bool) -> None:
+        """Cancel the queued runs of a name, and let its running ones finish without a retry."""
+        history = self._histories.get(name, ())
+        self._last_attempts.update({run: reason for run in history if run.state == "running"})
+        self._cancel_queued(history, reason)
+        if forget and name in self._histories:
+            self._forgotten.add(name)
+            self._trim(name)
+
+    def expire(self) -> None:
+        """Drop the finished runs that are older than their job's `keep`."""
+        now = self._clock.now()
+        for name, history in list(self._histories.items()):
+            if history[-1].policy.keep:
+                self._drop(name, lambda run: run.due <= now)
+
+    def close(self) -> None:
+        """Cancel the queued runs, and retry no more."""
+        self._closed = True
+        waiters = [run for runs in self._key_waiters.values() for run in runs]
+        self._cancel_queued([*self._timers, *waiters], STOPPING)
+
+    async def _request_cancel(self, run: RunData) -> bool:
+        self._runner.cancel(run)
+        return True
+
+    async def _requeue(self, run: RunData) -> bool:
+        if timer := self._timers.pop(run, None):
             timer.cancel()
-            stopping, node = self._node.stopping, self._node
-            ending = self._abandon(job, run) if stopping else outcomes.cancel(run, job.policy, node.clock.now())
-            node.reporter.log(run, ending)
-            self._end(entry, run)
-            node.report_ending(run, ending, None)
-            return True
-        for attempt in self._node.runner.active:
-            if attempt.run is run:
-                run.token = self._token + CANCEL
-                attempt.cancel()
-                return True
-        return False
+        if run not in self._key_waiters.get(run.key, ()):
+            self._start_when_due(run)
+        return True
 
-    def cancel_waiting(self, entry: Entry | None = None) -> None:
-        """Cancel the runs that are waiting for a retry: one schedule's, or all."""
-        for run, (owner, _, _) in list(self._waiting.items()):
-            if entry is None or owner is entry:
-                self.cancel(run)
+    def _cancel_queued(self, runs: Sequence[RunData], reason: str) -> None:
+        # Newest first, because cancelling the holder of a key would start the run that waits for that key.
+        queued = [run for run in reversed(runs) if run.state == "queued"]
+        self._conclude(queued, partial(outcomes.cancel, reason=reason))
 
-    def retry(self, entry: Entry, job: Job, run: RunData) -> None:
-        """Start a revived run, or one that is waiting, now."""
-        if run in self._waiting:
-            self._waiting.pop(run)[2].cancel()
-        else:
-            entry.active += 1
-        self._wait(entry, job, run)
+    def _conclude(self, runs: Sequence[RunData], decide: Decide) -> None:
+        for run in runs:
+            if timer := self._timers.pop(run, None):
+                timer.cancel()
+            if run in (waiters := self._key_waiters.get(run.key, ())):
+                self._key_waiters[run.key].remove(run)
+                if not waiters:
+                    del self._key_waiters[run.key]
+            self.finish(run, decide(run, self._clock.now()))
 
-    def expire(self, now: int) -> None:
-        """Forget the finished runs that are older than their job's `keep`."""
-        for entry in self._node.timetable.entries.values():
-            if entry.history and entry.job and entry.job.policy.keep:
-                self.forget(entry, lambda run: run.due <= now)
+    def _start_when_due(self, run: RunData) -> None:
+        def start() -> None:
+            del self._timers[run]
+            self._start_in_turn(run)
 
-    def forget(self, entry: Entry, unwanted: Callable[[RunData], bool]) -> int:
-        """Drop some of a schedule's finished runs, and return how many."""
-        before = len(entry.history)
-        entry.history[:] = [run for run in entry.history if not (run.state in FINISHED and unwanted(run))]
-        return before - len(entry.history)
+        delay = run.due - self._clock.now()
+        self._timers[run] = self._clock.call_later(delay + self._env.tuning.resolution if delay > 0 else 0, start)
 
-    async def close(self, seconds: float) -> None:
-        """Let coordinators hear of the last runs."""
-        await self._gates.close(seconds)
+    def _start_in_turn(self, run: RunData) -> None:
+        if run.key and self._keys.setdefault(run.key, run) is not run:
+            self._key_waiters.setdefault(run.key, deque()).append(run)
+            return
+        run.state = "running"
+        run.since = self._clock.now()
+        run.token = self._token
+        self._runner.start(run, self)
 
-    def _start(self, job: Job, run: RunData, now: int) -> None:
-        run.state, run.since, run.token = "running", now, self._token
-        self._node.runner.start(Attempt(self._node, run, job))
+    def _free_key(self, run: RunData) -> None:
+        key = run.key
+        if self._keys.get(key) is not run:
+            return
+        del self._keys[key]
+        if self._key_waiters and (waiters := self._key_waiters.get(key)):
+            successor = waiters.popleft()
+            if not waiters:
+                del self._key_waiters[key]
+            self._start_in_turn(successor)
 
-    def _wait(self, entry: Entry, job: Job, run: RunData) -> None:
-        self._waiting[run] = entry, job, self._node.clock.call_at(run.due, partial(self._resume, run))
-
-    def _resume(self, run: RunData) -> None:
-        _, job, _ = self._waiting.pop(run)
-        self._start(job, run, self._node.clock.now())
-
-    def _abandon(self, job: Job, run: RunData) -> Ending:
-        return outcomes.cancel(run, job.policy, self._node.clock.now(), "the process that it belongs to is stopping")
-
-    def _end(self, entry: Entry, run: RunData) -> None:
-        node, history = self._node, entry.history
-        entry.active -= 1
-        oldest = 0
-        while len(history) > self._keep + entry.active:
-            if history[oldest].state in FINISHED:
-                del history[oldest]
+    def _trim(self, name: str) -> None:
+        history = self._histories[name]
+        if self._forgotten and name in self._forgotten:
+            self._drop(name, lambda _: True)
+            return
+        position = 0
+        while len(history) - position > self._history_size:
+            if history[position].state in FINISHED:
+                self._unindex(history.pop(position))
             else:
-                oldest += 1
-        if entry.cursor.waiting:
-            node.timetable.poke_local(entry)
-        if entry.coordinator is not None and run.fire is not None:
-            self._gates.add(node.clock.spawn(self._complete(entry, run.fire)))
+                position += 1
 
-    def _key(self, entry: Entry, fire: int) -> str:
-        return f"{self._node.settings.namespace}:{entry.name}:{to_datetime(fire).isoformat()}"
+    def _drop(self, name: str, unwanted: Callable[[RunData], bool]) -> int:
+        """Drop some of the finished runs of a name, and return how many."""
+        history = self._histories.get(name, [])
+        dropped = {run for run in history if run.state in FINISHED and unwanted(run)}
+        for run in dropped:
+            self._unindex(run)
+        history[:] = [run for run in history if run not in dropped]
+        if not history:
+            self._histories.pop(name, None)
+            self._forgotten.discard(name)
+        return len(dropped)
 
-    async def _ask(self, entry: Entry, job: Job, run: RunData, fire: int) -> None:
-        node = self._node
-        lease = timedelta(milliseconds=node.lease_of(run))
-        note = Note(Event.EXECUTION_SKIPPED, fire, "skipped, as the coordinator gave it to another node")
-        try:
-            async with asyncio.timeout(lease.total_seconds()) as limit:
-                chosen = await entry.coordinator.should_run(self._key(entry, fire), lease)
-        except Exception as error:
-            chosen = False
-            late = f"did not answer within the lease of {describe_duration(node.lease_of(run))}"
-            problem = late if limit.expired() else f"raised {describe_error(error)}"
-            note = note._replace(reason=f"skipped, as the coordinator {problem}", error=error)
-        if chosen:
-            entry.history.append(run)
-            self._start(job, run, node.clock.now())
-        else:
-            entry.active -= 1
-            node.reporter.note(entry.name, entry.rule, note)
+    def _unindex(self, run: RunData) -> None:
+        run.index = None
+        if run.known_id:
+            del self._index[run.known_id]
 
-    async def _complete(self, entry: Entry, fire: int) -> None:
-        try:
-            await entry.coordinator.on_complete(self._key(entry, fire))
-        except Exception as error:
-            self._node.report_error(error, f"The coordinator of {entry.name!r} raised in on_complete.")
+
+def _matches(run: RunData, query: Query) -> bool:
+    return (
+        run.state in query.states
+        and (query.since_by is None or run.since <= query.since_by)
+        and (query.before is None or run.id < query.before)
+    )

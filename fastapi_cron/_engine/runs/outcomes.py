@@ -1,14 +1,16 @@
-"""What becomes of a run after each way in which an attempt can end. Each function changes the run, and says how."""
+"""What becomes of a run after each way in which an attempt can end.
+
+Each function changes the run in memory, and returns an `Ending` that describes the change. None of them uses the store.
+"""
 
 import random
 import traceback
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from fastapi_cron._engine.runs.retention import AFTERLIFE, retire
-from fastapi_cron._engine.runs.run import CANCEL, Logged, Outcome, RunData
-from fastapi_cron._jobs.execution import Shutdown
-from fastapi_cron._jobs.job import Policy
-from fastapi_cron._util.clock import HOUR, MINUTE, NEVER, SECOND
+from fastapi_cron._engine.runs.retention import retire
+from fastapi_cron._engine.runs.run import LogEntry, Outcome, RunData
+from fastapi_cron._util.clock import HOUR, MINUTE, SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, describe_error
 from fastapi_cron.errors import Retry, RunFailedError
@@ -16,34 +18,45 @@ from fastapi_cron.events import Event
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 
-MAX_LOSSES = 3
+SUSPECT_AFTER = 2
+"""After so many losses in a row, a run is tried apart from other such runs."""
+MAX_LOSSES_ALONE = 3
+MAX_LOSSES = 5
+"""When other runs die with it, a run may be innocent, so it gets more attempts before it is blamed."""
+MISFIT_PATIENCE = HOUR
 LOGGED_ATTEMPTS = 100
 LOGGED_TRACEBACKS = 10
-MISFIT_PATIENCE = HOUR
 
 
 class Ending(NamedTuple):
-    """What to log and emit."""
+    """How an attempt ended, or how a run ended that had no attempt in progress."""
 
     event: Event
     reason: str | None = None
     error: BaseException | None = None
+    result: Any = None
+    """What the job returned, as the object itself."""
+    next_fire: int | None = None
+    """The instant that the job gave to `ctx.reschedule`."""
+    attempt: int | None = None
+    """The attempt's number, where the run's log may not have it."""
+    lost: bool = False
+    """Only the attempt has ended. What becomes of its run is up to another node."""
 
 
 SUCCESS = Ending(Event.EXECUTION_FINISHED)
-CANCELLED = Ending(Event.EXECUTION_CANCELLED, "it was cancelled")
 LOST = Ending(
     Event.EXECUTION_CANCELLED,
     "its lease ran out, so the fleet has taken the run back and this attempt's outcome is refused. "
     "Raise lease, or use background=True if the job blocks the event loop",
+    lost=True,
 )
-"""The end of an attempt only: what becomes of its run is up to another node."""
 
 
-def succeed(run: RunData, policy: Policy, now: int) -> Ending:
+def succeed(run: RunData, now: int) -> Ending:
     """The job returned."""
     _log(run, now, "succeeded")
-    retire(run, policy, now, "succeeded")
+    retire(run, now, "succeeded")
     if run.error is not None:
         run.error = None
     if run.progress is not None:
@@ -51,110 +64,142 @@ def succeed(run: RunData, policy: Policy, now: int) -> Ending:
     return SUCCESS
 
 
-def raised(run: RunData, policy: Policy, now: int, error: BaseException, jitter: bool) -> Ending:
-    """The job raised, or was interrupted."""
-    if isinstance(error, Retry):
+def raised(run: RunData, now: int, error: BaseException, *, jitter: bool) -> Ending:
+    """The job raised, or ran past its time limit. Either way it did not kill its process."""
+    _clear_losses(run)
+    errors = [each for each in _leaves(error) if not isinstance(each, Retry)]
+    if not errors:
         _log(run, now, "deferred")
-        delay = to_milliseconds(error.after)
+        delay = max(to_milliseconds(each.after) for each in _leaves(error) if isinstance(each, Retry))
         _requeue(run, now, now + delay)
         return Ending(Event.EXECUTION_RETRYING, f"it raised Retry, for {describe_duration(delay)} from now")
-    if isinstance(error, Shutdown):
-        _log(run, now, "released", str(error))
-        if policy.at_most_once:
-            return fail(run, policy, now, "it was cut short by a shutdown, and is at_most_once")
-        return hand_back(run, now)
     run.error = describe_error(error)
     _log(run, now, "failed", run.error, clip("".join(traceback.format_exception(error)), 8000))
     run.spent += 1
     run.failures += 1
-    if run.failures > policy.retries or not isinstance(error, policy.retry_on):
-        retire(run, policy, now, "failed")
+    policy = run.policy
+    retryable = isinstance(error, policy.retry_on) or all(isinstance(each, policy.retry_on) for each in errors)
+    if run.failures > policy.retries or not retryable:
+        retire(run, now, "failed")
         return Ending(Event.EXECUTION_FAILED, run.error, error)
-    delay = _backoff(run, policy, jitter)
+    delay = _backoff(run, jitter)
     _requeue(run, now, now + delay)
     return Ending(Event.EXECUTION_RETRYING, f"{run.error}; the next attempt is in {delay / 1000:,.1f} s", error)
 
 
+def release(run: RunData, now: int, cause: str) -> Ending:
+    """A shutdown cut the attempt short."""
+    _log(run, now, "released", cause)
+    if run.policy.at_most_once:
+        return fail(run, now, "it was cut short by a shutdown, and is at_most_once")
+    return hand_back(run, now)
+
+
 def hand_back(run: RunData, now: int) -> Ending:
-    """The node is shutting down, and the run keeps its place in line."""
-    _requeue(run, now, min(run.ready, now))
+    """The node is shutting down, and the run goes back to its place in the queue."""
+    _requeue(run, now, min(run.first_due, now))
     return Ending(Event.EXECUTION_RETRYING, "its node is shutting down, so it is handed back")
 
 
-def orphan(run: RunData, policy: Policy, now: int) -> Ending | None:
-    """The run's schedule was removed during the attempt that has just ended."""
-    if run.state == "queued":
-        return cancel(run, policy, now, "its schedule was removed")
-    if run.due == NEVER:
-        run.due = now + AFTERLIFE
-    return None
-
-
-def cancel(run: RunData, policy: Policy, now: int, reason: str | None = None) -> Ending:
+def cancel(run: RunData, now: int, reason: str | None = None) -> Ending:
     """The run was cancelled: while queued, while running, or just as its attempt ended."""
-    if run.state == "running":
+    if run.executing:
         _log(run, now, "cancelled")
-    retire(run, policy, now, "cancelled")
     run.result = run.result_error = None
-    return Ending(Event.EXECUTION_CANCELLED, reason) if reason else CANCELLED
+    retire(run, now, "cancelled")
+    return Ending(Event.EXECUTION_CANCELLED, reason)
 
 
-def rescue(run: RunData, policy: Policy, now: int) -> Ending:
-    """The run's lease ran out."""
-    if run.token.endswith(CANCEL):
-        return cancel(run, policy, now)
+def rescue(run: RunData, now: int, *, alone: bool) -> Ending:
+    """The run's lease ran out. `alone` says that its node was executing no other run."""
+    if run.token.ending and run.ending:
+        return _complete_saved_ending(run, now)
+    if run.token.cancel:
+        return cancel(run, now)
     if run.damaged:
-        return fail(run, policy, now, str(run.error))
-    cause = f"its node {run.node} died or was cut off"
+        return fail(run, now, str(run.error))
+    cause = f"its node {run.token.node_id} died or was cut off"
     _log(run, now, "lost", cause)
     run.spent += 1
     run.losses += 1
-    if policy.at_most_once or run.at_most_once:
-        return fail(run, policy, now, f"{cause}, and it is at_most_once")
-    if run.losses >= MAX_LOSSES:
-        remedy = "Check its memory use, or use background=True"
-        return fail(
-            run, policy, now, f"it has lost its node three times, so it may be what kills the process. {remedy}"
-        )
-    run.suspect = run.losses == MAX_LOSSES - 1
-    _requeue(run, now, min(run.ready, now))
+    run.misfit = None
+    if run.policy.at_most_once or run.at_most_once:
+        return fail(run, now, f"{cause}, and it is at_most_once")
+    if run.losses >= (MAX_LOSSES_ALONE if alone else MAX_LOSSES):
+        times = {3: "three", 4: "four"}.get(run.losses, "five")
+        blame = f"it has lost its node {times} times in a row, so it may be what kills the process"
+        return fail(run, now, f"{blame}. Check its memory use, or use background=True")
+    run.suspect = run.losses >= SUSPECT_AFTER
+    _requeue(run, now, min(run.first_due, now))
     return Ending(Event.EXECUTION_RESCUED, cause)
 
 
-def misfit(run: RunData, policy: Policy, now: int, problem: str) -> Ending:
-    """The arguments do not fit this node's code. They may fit another's, during a deploy."""
+def misfit(run: RunData, now: int, problem: str) -> Ending:
+    """The arguments do not fit this node's code. During a deploy, they may fit another node's."""
     run.misfit = now if run.misfit is None else run.misfit
-    waited, reason = now - run.misfit, f"its arguments do not fit: {problem}"
+    waited = now - run.misfit
+    reason = f"its arguments do not fit: {problem}"
     if waited >= MISFIT_PATIENCE:
-        return fail(run, policy, now, reason)
+        return fail(run, now, reason)
     run.error = reason
     _requeue(run, now, now + min(max(waited // 4, SECOND), MINUTE))
     return Ending(Event.EXECUTION_RETRYING, f"{reason} It is handed back, for up to an hour")
 
 
-def fail(run: RunData, policy: Policy, now: int, reason: str) -> Ending:
-    """The run fails for good, through no exception of its own."""
+def fail(run: RunData, now: int, reason: str) -> Ending:
+    """The run fails for good, although the job raised nothing."""
     run.error = reason
-    retire(run, policy, now, "failed")
+    retire(run, now, "failed")
     return Ending(Event.EXECUTION_FAILED, reason, RunFailedError(reason))
 
 
 def revive(run: RunData, now: int) -> None:
-    """Someone asked for a failed or cancelled run to be tried again. It has its retries anew, and keeps its data."""
-    run.failures = run.losses = 0
-    run.error = run.misfit = None
-    run.suspect, run.key = False, run.unique
+    """Someone asked for a failed or cancelled run to be tried again. It gets all its retries, and keeps its data."""
+    _clear_losses(run)
+    run.failures = 0
+    run.error = run.misfit = run.next_lane = None
+    run.key = run.unique
     _requeue(run, now, now)
 
 
-def _backoff(run: RunData, policy: Policy, jitter: bool) -> int:
-    if isinstance(policy.backoff, int):
-        return policy.backoff
-    if policy.backoff is not None:
+def _complete_saved_ending(run: RunData, now: int) -> Ending:
+    """The node had decided how the attempt ended, but stopped before it could complete that."""
+    saved = run.ending
+    assert saved
+    run.ending = None
+    run.taken_from = run.token.claim_id
+    run.state = saved["state"]
+    run.due = saved["due"]
+    if run.token.cancel:
+        return cancel(run, now)._replace(next_fire=saved["next_fire"])
+    error = RunFailedError(saved["reason"]) if run.state == "failed" else None
+    return Ending(saved["event"], saved["reason"], error, next_fire=saved["next_fire"])
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions inside a group, such as a `TaskGroup` raises. Any other exception stands for itself."""
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each)
+    else:
+        yield error
+
+
+def _clear_losses(run: RunData) -> None:
+    if run.losses:
+        run.losses = 0
+    run.suspect = False
+
+
+def _backoff(run: RunData, jitter: bool) -> int:
+    backoff = run.policy.backoff
+    if isinstance(backoff, int):
+        return backoff
+    if backoff is not None:
         try:
-            return to_milliseconds(policy.backoff(run.spent))
+            return to_milliseconds(backoff(run.spent))
         except Exception:
-            logger.exception("The backoff function of %r raised, so the default backoff applies.", run.job)
+            logger.exception("The backoff function of %r raised, so the default backoff applies.", run.name)
     delay = min(SECOND << min(run.failures - 1, 12), HOUR)
     return delay + (random.randrange(delay // 4) if jitter else 0)
 
@@ -164,8 +209,10 @@ def _log(run: RunData, now: int, outcome: Outcome, error: str | None = None, tra
     if len(log) >= LOGGED_TRACEBACKS:
         older = (each._replace(traceback=None) for each in log[1 - LOGGED_ATTEMPTS : 1 - LOGGED_TRACEBACKS])
         log = (*older, *log[1 - LOGGED_TRACEBACKS :])
-    run.log = (*log, Logged(run.spent + 1, run.node, run.since, now, outcome, error, trace))
+    run.log = (*log, LogEntry(run.spent + 1, run.token.node_id, run.since, now, outcome, error, trace))
 
 
 def _requeue(run: RunData, now: int, due: int) -> None:
-    run.state, run.since, run.due = "queued", now, due
+    run.state = "queued"
+    run.since = now
+    run.due = due

@@ -1,35 +1,40 @@
-"""How long finished runs, and the notes of skipped fires, are kept."""
+"""How long finished runs, and the records of skipped fires, are kept.
+
+A finished row's `due` says when it may be deleted. Three ranges of `due` lie beyond any real instant. They mark the
+successes that may also be trimmed by number, so that a store can find those without reading their bodies.
+"""
 
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._jobs.job import Policy
-from fastapi_cron._util.clock import DAY, MINUTE, NEVER
-from fastapi_cron.stores.base import Query, State
+from fastapi_cron._util.clock import DAY, NEVER
+from fastapi_cron.stores.base import State
 
-SUCCESSES = DAY
-FAILURES = 30 * DAY
-AFTERLIFE = DAY
-"""For what is left of a schedule that is over: its successes, or an added timeout that its run did not clear away."""
-SCHEDULE_HISTORY = 100
-JOB_HISTORY = 10_000
-SETTLING = 10 * MINUTE
-"""The age from which runs count against `JOB_HISTORY`."""
+KEEP_SUCCESSES = DAY
+KEEP_FAILURES = 30 * DAY
+KEEP_LEFTOVERS = DAY
+"""For what remains of a schedule that is over: its successes, or a timeout whose run never ended."""
+
+TRIMMABLE = NEVER // 2
+"""Added to the expiry of an enqueued run that succeeded with no result."""
+HISTORY = NEVER - 1
+"""The `due` of a fire's run that succeeded with no result. It is kept while it is among its schedule's newest."""
+HISTORY_WITH_RESULT = NEVER
+"""The same for a run with a result, which is also kept for `KEEP_SUCCESSES`."""
 
 
-def retire(run: RunData, policy: Policy, now: int, state: State) -> None:
-    """Put a run in its final state, in which it holds no key and is due to be deleted."""
-    run.state, run.since, run.key = state, now, ""
-    if policy.keep:
-        run.due = now + policy.keep
+def retire(run: RunData, now: int, state: State) -> None:
+    """Put a run in a final state, and decide how long it is kept."""
+    run.state = state
+    run.since = now
+    if run.next_lane:
+        run.next_lane = None
+    has_result = run.result is not None or run.result_error is not None
+    if keep := run.policy.keep:
+        run.due = min(now + keep, TRIMMABLE - 1)
     elif state != "succeeded":
-        run.due = now + FAILURES
+        run.due = now + KEEP_FAILURES
+    elif run.fire is not None and not run.brief:
+        run.due = HISTORY_WITH_RESULT if has_result else HISTORY
+    elif has_result or run.brief:
+        run.due = now + KEEP_SUCCESSES
     else:
-        # A schedule's successes are trimmed by number instead.
-        run.due = now + SUCCESSES if run.fire is None or run.brief else NEVER
-
-
-def surplus(job: str, state: State, by_schedule: bool, now: int, limit: int) -> Query:
-    """The rows of one job and state that are too many: its schedule's, or the others."""
-    if by_schedule:
-        due_from = NEVER if state == "succeeded" else None
-        return Query([state], job, due_from=due_from, spare=SCHEDULE_HISTORY, limit=limit)
-    return Query([state], job, due_by=NEVER - 1, since_by=now - SETTLING, spare=JOB_HISTORY, limit=limit)
+        run.due = TRIMMABLE + now + KEEP_SUCCESSES

@@ -1,32 +1,29 @@
 """A run in memory, and its stored form."""
 
 import os
+from collections.abc import Mapping
 from copy import copy
 from datetime import datetime
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from fastapi_cron._engine.storage.lanes import Bypass, Lane, lane_name, read_lane
-from fastapi_cron._jobs.job import Job
+from fastapi_cron._engine.storage.lanes import KEY_WAITERS, Bypass, RunLane, read_run_lane, run_lane
+from fastapi_cron._engine.storage.tokens import NEW, Token, read_token
+from fastapi_cron._jobs.job import Job, Policy
 from fastapi_cron._util.clock import NEVER
+from fastapi_cron.events import Event
 from fastapi_cron.schedules.milliseconds import in_zone
 from fastapi_cron.stores.base import Row, State
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.scheduling.entry import Entry
-
-CANCEL = "!"
-"""Appended to a running row's token to ask its node to cancel it. The node's next write is then refused."""
+DAMAGED = "the stored run is damaged, and cannot be read. Enqueue it again"
 
 Outcome = Literal["succeeded", "failed", "deferred", "cancelled", "released", "lost"]
 
 
-class Logged(NamedTuple):
+class LogEntry(NamedTuple):
     """An attempt that has ended. It is stored as a list: never add a field, as earlier releases would refuse it."""
 
     number: int
@@ -38,8 +35,18 @@ class Logged(NamedTuple):
     traceback: str | None
 
 
-class _Journal(TypedDict, total=False):
-    """The attributes of `RunData` that make up a row's body. One that was never set is left out."""
+class SavedEnding(TypedDict):
+    """An ending that has been decided while the row is still `running`. Any node can complete it from this."""
+
+    state: State
+    due: int
+    event: Event
+    reason: str | None
+    next_fire: int | None
+
+
+class _Body(TypedDict, total=False):
+    """The attributes of `RunData` that make up a row's body. An attribute that was never set is left out."""
 
     ready: int
     fire: int | None
@@ -53,7 +60,7 @@ class _Journal(TypedDict, total=False):
     spent: int
     failures: int
     losses: int
-    log: tuple[Logged, ...]
+    log: tuple[LogEntry, ...]
     progress: float | None
     message: str | None
     saved: str
@@ -61,50 +68,64 @@ class _Journal(TypedDict, total=False):
     result_error: str | None
     error: str | None
     misfit: int | None
+    next_lane: str | None
+    caller_keys: tuple[str, ...]
+    spent_schedule: str | None
+    ending: SavedEnding | None
+    taken_from: str
 
 
 @with_config(ConfigDict(extra="forbid"))
-class _WholeJournal(_Journal, total=False):
+class _KnownBody(_Body, total=False):
     """A body in which this release knows every key."""
 
 
-_JOURNAL, _WHOLE_JOURNAL = TypeAdapter(_Journal), TypeAdapter(_WholeJournal)
-DAMAGED = "the stored run is damaged, and cannot be read. Enqueue it again"
+_BODY = TypeAdapter(_Body)
+_KNOWN_BODY = TypeAdapter(_KnownBody)
+_DEFAULT_POLICY = Policy()
+
+
+def first_id_at(instant: int) -> str:
+    """The lowest id that a run created at `instant` can have."""
+    return f"{instant * 1000:014x}".ljust(32, "0")
 
 
 class _Ids:
-    """Ids that sort by age, to the microsecond, and end in 72 random bits."""
+    """Makes ids that sort by age, to the microsecond, and end in 72 random bits."""
 
     def __init__(self) -> None:
         self._last = 0
 
     def at(self, instant: int) -> str:
-        """The id of a run made at `instant`."""
+        """The id of a run created at `instant`."""
         first = instant * 1000
         self._last = self._last + 1 if first <= self._last < first + 1_000_000 else first
         return f"{self._last:014x}{os.urandom(9).hex()}"
 
 
-new_id, _new_local_id = _Ids().at, _Ids().at
-local_runs: "WeakValueDictionary[str, RunData]" = WeakValueDictionary()
-"""The local runs whose id someone may know."""
+new_id = _Ids().at
+_late_id = _Ids().at  # For ids that are made long after their runs, and must not disturb the order of the others.
 
 
 class RunData:
-    """Everything about one run. What a row has columns for is in slots; the body's fields are set only on need."""
+    """Everything about one run. The slots are mostly a row's columns, and `__dict__` holds its body."""
 
     __slots__ = (
-        "__dict__", "__weakref__", "args", "bypass", "created", "damaged", "due", "group", "home", "job", "key",
-        "known_id", "priority", "queue", "since", "state", "suspect", "target", "token",
+        "__dict__", "args", "bypass", "created", "due", "group", "index", "job", "key", "known_id", "name",
+        "priority", "queue", "since", "state", "suspect", "target", "token",
     )  # fmt: skip
 
     known_id: str
-    """Empty until someone asks for `id`."""
-    created: int
-    job: str
-    """The name that it is listed under."""
+    """Empty until `id` is first read."""
+    index: "dict[str, RunData] | None"
+    """Where to register the run once it has an id."""
+    name: str
+    """The name that the run is listed under: its schedule's, or else its job's. Users know it as `run.job`."""
     target: str
-    """The job whose code it runs. It differs from `job` under a schedule that was added or came from settings."""
+    """The name of the job whose code runs."""
+    job: Job | None
+    """That job, if this node has it."""
+    created: int
     queue: str
     priority: int
     group: str
@@ -114,76 +135,128 @@ class RunData:
     state: State
     due: int
     since: int
-    token: str
+    token: Token
     key: str
-    home: "Entry | None"
-    """The schedule that keeps it, if it is not in the store."""
-    damaged: bool
-    """Its stored body could not be read."""
+    """The key that the run holds until it finishes."""
 
+    damaged = False
+    """The stored body could not be read."""
     foreign: dict[str, Any] | None = None
-    """The keys of its body that come from a later release. They are written back as they are."""
+    """The keys of the body that come from a later release. They are written back as they are."""
+    ready: int | None = None
+    """When an enqueued run was first due, if it was delayed."""
     fire: int | None = None
     zone: str | None = None
+    """Its schedule's time zone. Only a schedule's run has one."""
     lease: int | None = None
     unique = ""
-    """The key that it holds while unfinished, kept for `retry`."""
+    """The key that the run needs. Unlike `key`, this outlasts the run's end, so that a retry can take it again."""
     context = ""
     at_most_once = False
     follows = False
-    """Its schedule must hear when it ends."""
+    """Its schedule has to react when it ends."""
     brief = False
-    """Its schedule fires once and goes, so it is kept only as long as an enqueued run."""
+    """Its schedule fires once and is then deleted, so the run is kept only as long as an enqueued one."""
     spent = 0
-    """Attempts that used up their number: those that failed or were lost."""
+    """How many attempts have used up their number, by failing or being lost."""
     failures = 0
     losses = 0
-    log: tuple[Logged, ...] = ()
+    """How many attempts in a row have lost their node."""
+    log: tuple[LogEntry, ...] = ()
     progress: float | None = None
     message: str | None = None
     saved = ""
+    """`ctx.data` as JSON."""
     result: str | None = None
     result_error: str | None = None
-    """Why its result was not kept."""
+    """Why the result was not kept."""
     error: str | None = None
     misfit: int | None = None
-    """When a node first found that its arguments do not fit."""
+    """Since when every node that tried has found that the arguments do not fit its code."""
+    next_lane: str | None = None
+    """Set while the run waits for its key: the lane that it moves to once it has the key."""
+    caller_keys: tuple[str, ...] = ()
+    """The keys held by the runs that are waiting for this one in `execute()`."""
+    spent_schedule: str | None = None
+    """The stored form of the timeout that was deleted when this run failed, so that a retry can bring it back."""
+    ending: SavedEnding | None = None
+    """It counts only while the token's `ending` flag is set."""
+    taken_from = ""
+    """The last claim whose saved ending was completed by a rescuer."""
 
     @classmethod
     def new(cls, name: str, job: Job, now: int, args: str, context: str = "") -> "RunData":
         """A queued run of `job`, due now. `args` and `context` are JSON."""
         run = cls()
-        run.job, run.target, run.queue, run.priority = name, job.name, job.policy.queue, job.policy.priority
+        policy = job.policy
+        run.name = name
+        run.target = job.name
+        run.job = job
+        run.queue = policy.queue
+        run.priority = policy.priority
+        run.group = job.group(args) if policy.concurrency_key else ""
+        run.args = args
+        run.state = "queued"
+        run.token = NEW
         run.created = run.due = run.since = now
-        run.state, run.token, run.args = "queued", "new", args
         run.known_id = run.key = run.bypass = ""
-        run.home, run.suspect, run.damaged = None, False, False
-        run.group = job.group(args) if job.policy.concurrency_key else ""
+        run.index = None
+        run.suspect = False
         if context:
             run.context = context
-        if job.policy.at_most_once:
+        if policy.at_most_once:
             run.at_most_once = True
         return run
 
     @classmethod
-    def load(cls, row: Row) -> "RunData":
-        """The run in a row. A damaged row gives a run that says so."""
+    def load(cls, row: Row, jobs: Mapping[str, Job]) -> "RunData":
+        """The run in a row, with its job among `jobs`. If the body cannot be read, the run is marked as damaged."""
         run = cls()
-        run.known_id, run.job, run.queue, run.priority, run.group, run.args, lane = row[:7]
-        run.state, run.due, run.since, run.token, run.key, body = row[7:]
-        run.target, _, run.bypass, run.suspect = read_lane(lane) or Lane(row.job, row.queue)
-        run.home, run.damaged = None, False
+        run.known_id = row.id
+        run.name = row.job
+        run.queue = row.queue
+        run.priority = row.priority
+        run.group = row.group
+        run.args = row.args
+        run.state = row.state
+        run.due = row.due
+        run.since = row.since
+        run.token = read_token(row.token)
+        run.key = row.key
+        run.index = None
         try:
             run.created = min(int(row.id[:14], 16) // 1000, NEVER)
-            if body != "{}":
-                try:
-                    run.__dict__.update(_WHOLE_JOURNAL.validator.validate_json(body))
-                except ValidationError:
-                    run.__dict__.update(known := _JOURNAL.validator.validate_json(body))
-                    run.foreign = {key: value for key, value in from_json(body).items() if key not in known}
+            if row.body != "{}":
+                run._read_body(row.body)
         except ValueError:
-            run.created, run.damaged, run.error = row.since, True, DAMAGED
+            run.created = row.since
+            run.damaged = True
+            run.error = DAMAGED
+        lane = read_run_lane(run.next_lane or row.lane) or RunLane(row.job, row.queue)
+        run.target, _, run.bypass, run.suspect = lane
+        run.job = jobs.get(run.target)
         return run
+
+    def _read_body(self, body: str) -> None:
+        try:
+            self.__dict__.update(_KNOWN_BODY.validator.validate_json(body))
+        except ValidationError:
+            known = _BODY.validator.validate_json(body)
+            self.__dict__.update(known)
+            self.foreign = {key: value for key, value in from_json(body).items() if key not in known}
+
+    def row(self, token: Token) -> Row:
+        """The stored form, under `token`."""
+        attributes: Any = self.__dict__
+        body = _BODY.serializer.to_json(attributes, warnings=False).decode()
+        if self.foreign:
+            body = to_json(self.foreign | from_json(body)).decode()
+        lane = KEY_WAITERS + self.unique if self.next_lane else self.lane
+        key = self.key if self.state in ("queued", "running") else ""
+        return Row(
+            self.id, self.name, self.queue, self.priority, self.group, self.args,
+            lane, self.state, self.due, self.since, token.text, key, body,
+        )  # fmt: skip
 
     def snapshot(self) -> "RunData":
         """A copy that does not change as the run goes on."""
@@ -192,40 +265,37 @@ class RunData:
 
     @property
     def id(self) -> str:
-        """Made on need: most local runs are never asked for theirs."""
+        """The run's id. It is made on first use, because nobody asks for the id of most local runs."""
         if not self.known_id:
-            made = (_new_local_id if self.home else new_id)(self.created)
+            made = (new_id if self.index is None else _late_id)(self.created)
             self.known_id = self.known_id or made  # A job's thread may have asked meanwhile.
-            if self.home:
-                local_runs[self.known_id] = self
+            if self.index is not None:
+                self.index[self.known_id] = self
         return self.known_id
 
-    @cached_property
-    def ready(self) -> int:
-        """When it was first due."""
+    @property
+    def policy(self) -> Policy:
+        """The options of the run's job, or the defaults if this node does not have the job."""
+        return self.job.policy if self.job else _DEFAULT_POLICY
+
+    @property
+    def lane(self) -> str:
+        """The lane that the run can be claimed from while it is queued."""
+        return run_lane(self.target, self.queue, self.bypass, self.suspect)
+
+    @property
+    def executing(self) -> bool:
+        """Whether an attempt is in progress. A `running` run has none while its ending is being completed."""
+        return self.state == "running" and not self.token.ending
+
+    @property
+    def first_due(self) -> int:
+        """The fire that made the run, or else when it could first start."""
+        if self.ready is not None:
+            return self.ready
         return self.created if self.fire is None else self.fire
 
     @property
     def scheduled_at(self) -> datetime:
-        """The fire, or else when it was first due, in the schedule's zone."""
-        return in_zone(self.ready, self.zone)
-
-    @property
-    def node(self) -> str:
-        """While it is running, the node that claimed it."""
-        return self.token.rpartition(":")[0]
-
-    @property
-    def lane(self) -> str:
-        """Where it waits while queued."""
-        return lane_name(self.target, self.queue, self.bypass, self.suspect)
-
-    def row(self, token: str) -> Row:
-        """The stored form, under a new token or the same one."""
-        attributes: Any = self.__dict__
-        body = _JOURNAL.serializer.to_json(attributes, warnings=False).decode()
-        if self.foreign:
-            body = to_json(self.foreign | from_json(body)).decode()
-        fixed = self.id, self.job, self.queue, self.priority, self.group, self.args
-        changeable = self.lane, self.state, self.due, self.since, token, self.key, body
-        return tuple.__new__(Row, fixed + changeable)
+        """`first_due`, in the schedule's zone."""
+        return in_zone(self.first_due, self.zone)

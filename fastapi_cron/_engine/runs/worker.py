@@ -1,187 +1,168 @@
-"""Claiming queued runs, and no more of them than this node can start."""
+"""Claiming queued runs, and no more of them than this node can begin."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from fastapi_cron._engine.runs import limits
-from fastapi_cron._engine.runs.attempt import Attempt
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.capacity import Capacity
+from fastapi_cron._engine.runs.limits import Limiter, Offer
+from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._engine.storage.lanes import Lane, read_lane
-from fastapi_cron._jobs.job import Job
-from fastapi_cron._jobs.rule import KINDS
+from fastapi_cron._engine.runs.stored_keeper import ClaimRequest, StoredKeeper
+from fastapi_cron._engine.runs.waiting_lanes import WaitingLane, WaitingLanes
+from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import MAX_BATCH, Row, in_turn
+from fastapi_cron._util.hooks import Hook
+from fastapi_cron.stores.base import Row, in_turn
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
+EMPTY_PAUSE = 2
+"""Milliseconds before polling after a claim that found nothing. A row that cannot be claimed would spin otherwise."""
 
 
 class _Group(NamedTuple):
-    """Lanes whose runs compete for the same room, and are claimed together."""
+    """What the lanes have in common that are claimed together, in the order of their runs' priorities."""
 
+    needs_slot: bool
     suspect: bool
-    slotted: bool
     queue: str
     lease: int
 
 
-class _Waiting:
-    """A lane that is believed to hold runs."""
+class Worker(Service):
+    """Claims from the waiting lanes whenever one is due and the node has room."""
 
-    def __init__(self, group: _Group, job: Job, due: int) -> None:
-        self.group, self.job, self.due = group, job, due
-        self.blocked_until = 0
+    activity = "Claiming runs"
 
-
-class Worker(Duty):
-    """Claims from the lanes that hints have named. A lane is forgotten when a claim finds it drained."""
-
-    doing = "Claiming runs"
-
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self.paused: set[str] = set()
-        self._lanes: dict[str, _Waiting] = {}
-        self._busy: Counter[str] = Counter()
-        self._has_suspect = False
+    def __init__(
+        self,
+        env: Environment,
+        store: StoreClient,
+        lanes: WaitingLanes,
+        capacity: Capacity,
+        limiter: Limiter,
+        keeper: StoredKeeper,
+        writer: Writer,
+    ) -> None:
+        super().__init__(env)
+        self.on_emptied = Hook[[int]]()
+        """Called with the instant at which to poll, when lanes have no more due runs. They may have later ones."""
+        self._store = store
+        self._lanes = lanes
+        self._capacity = capacity
+        self._limiter = limiter
+        self._keeper = keeper
+        self._writer = writer
+        self._turns = itertools.count(1)
+        self._last_turns: dict[str, int] = {}
+        """When each queue last got a child process, so that the queues take turns."""
         self._leases: dict[tuple[str, str], int] = {}
         """The longest lease among the declared schedules of each job and kind. Their lane is claimed for that long."""
-        for each in node.catalog.schedules.values():
+        for each in env.catalog.schedules.values():
             key = each.job.name, each.rule.kind
-            self._leases[key] = max(each.rule.lease or node.settings.lease, self._leases.get(key, 0))
-
-    def hint(self, heads: Mapping[str, int], *, new: bool = True) -> None:
-        """Note lanes that have queued runs. `new` runs may be within a limit that holds up the older ones."""
-        for name, due in heads.items():
-            waiting = self._lanes.get(name)
-            if waiting is None:
-                if not (lane := read_lane(name)) or not self.takes(lane):
-                    continue
-                waiting = self._lanes[name] = _Waiting(self._group(lane), self.node.catalog.jobs[lane.target], due)
-            waiting.due = min(waiting.due, due)
-            if new and waiting.job.policy.concurrency_key:
-                waiting.blocked_until = 0
-            self.wake(self._ready_at(waiting))
-
-    def takes(self, lane: Lane) -> bool:
-        """Whether this node executes this lane's runs."""
-        node = self.node
-        if node.client or lane.target not in node.catalog.jobs or not node.settings.works_on(lane.queue):
-            return False
-        return lane.bypass not in KINDS or node.settings.fires(lane.bypass)
-
-    def release(self, attempt: Attempt) -> None:
-        """Free the slot of an attempt that has ended."""
-        if attempt.slotted:
-            self._busy[attempt.run.queue] -= 1
-            self.resume()
+            self._leases[key] = max(each.rule.lease or env.settings.lease, self._leases.get(key, 0))
+        lanes.on_hint.add(lambda lane: self.wake(self._ready_at(lane)))
+        capacity.on_freed.add(self.resume)
+        writer.on_written.add(self.resume)
+        keeper.on_ended.add(self._free_place)
 
     def resume(self) -> None:
-        """Look again at the lanes that were waiting for room."""
+        """Check the waiting lanes again, because there may be room for them now."""
         if self._lanes:
             self.wake()
 
-    def recorded(self, attempt: Attempt) -> None:
-        """Free what an attempt holds until the store knows that it has ended."""
-        if attempt.alone:
-            self._has_suspect = False
-            self.wake()
-        if attempt.target_job.policy.concurrency:
-            for waiting in self._lanes.values():
-                if waiting.job.ledger == attempt.target_job.ledger:
-                    waiting.blocked_until = 0
-                    self.wake()
+    async def step(self) -> None:
+        await self._keeper.recover()
+        # There is no pause between rounds, so the store works on the next claim while the loop executes the last.
+        while (due := min(map(self._ready_at, self._lanes), default=NEVER)) <= (now := self._clock.now()):
+            groups: dict[_Group, list[WaitingLane]] = {}
+            for lane in self._lanes:
+                if self._ready_at(lane) <= now:
+                    groups.setdefault(self._group_of(lane), []).append(lane)
+            for group in sorted(groups, key=self._precedence):
+                await self._serve(group, groups[group])
+        self.wake(due)
 
-    async def step(self) -> int:
-        if self.node.claims.doubtful:
-            self._start(await self.node.claims.recover(), self.node.settings.lease)
-        # Without a pause, so that the store works on the next claim while the loop executes the last.
-        while (due := min(map(self._ready_at, self._lanes.values()), default=NEVER)) <= (now := self.clock.now()):
-            await self._take_from_each_group(now)
-        return due
+    async def _serve(self, group: _Group, lanes: Sequence[WaitingLane]) -> None:
+        """One request claims from many lanes, but only if their runs all need the same room and have no limits."""
+        lanes = [lane for lane in lanes if self._room(lane)]
+        free = [lane for lane in lanes if not lane.job.policy.limited]
+        plain = [lane for lane in free if not self._capacity.needs_process(lane.job)] or free
+        if len(plain) < len(lanes):
+            await self._admit(group, list(set(lanes).difference(plain)), plain)
+        if plain and self._room(plain[0]):
+            await self._claim(group, plain)
 
-    async def _take_from_each_group(self, now: int) -> None:
-        groups: dict[_Group, list[str]] = {}
-        for name, waiting in self._lanes.items():
-            if self._ready_at(waiting) <= now:
-                groups.setdefault(waiting.group, []).append(name)
-        for group in sorted(groups, key=lambda group: (group.slotted, not group.suspect)):
-            limited = [name for name in groups[group] if self._lanes[name].job.policy.limited]
-            plain = [name for name in groups[group] if not self._lanes[name].job.policy.limited]
-            if limited and self._room(group):
-                await self._admit(group, limited, plain)
-            if plain and self._room(group):
-                await self._claim(group, plain)
+    async def _claim(self, group: _Group, lanes: Sequence[WaitingLane]) -> None:
+        room = self._room(lanes[0])
+        now = self._clock.now()
+        with self._lanes.checking_out(lanes) as empty, self._keeper.claiming() as request:
+            request.reserve(lanes[0].parts, lanes[0].job, room)
+            rows = await self._store.claim(
+                [lane.name for lane in lanes], now, room, request.token.text, now + group.lease
+            )
+            self._start(lanes[0], rows)
+            if len(rows) < room:
+                empty.update(lanes)
+                self.on_emptied(0 if rows else self._clock.now() + EMPTY_PAUSE * self._env.tuning.resolution)
 
-    async def _claim(self, group: _Group, names: list[str]) -> None:
-        link, room, now = self.node.link, self._room(group), self.clock.now()
-        # Forgotten first, so that a hint which arrives during the claim is not lost.
-        before = {name: self._lanes.pop(name).due for name in names}
-        rows: Sequence[Row] | None = None
-        try:
-            with self.node.claims.claiming() as token:
-                rows = await link.claim(names, now, room, token, now + group.lease)
-                self._start(rows, group.lease)
-        finally:
-            if rows is None or len(rows) == room:
-                self.hint(before, new=False)
-            else:
-                self._look_again(found=bool(rows))
+    async def _admit(self, group: _Group, gated: Sequence[WaitingLane], plain: Sequence[WaitingLane]) -> None:
+        """Start the runs of `gated` lanes that are within their limits, and not behind those of `plain` lanes."""
+        offers: dict[WaitingLane, Offer] = {}
+        with self._lanes.checking_out(gated) as empty:
+            for lane in sorted(gated, key=lambda lane: lane.name):
+                offer = offers[lane] = await self._limiter.offer(lane.job, lane.name, max(self._room(lane), 1))
+                lane.blocked_until = offer.blocked_until
+                if not offer.rows and not offer.blocked_until:
+                    empty.add(lane)
+                    self.on_emptied(0)
+        candidates = [(row, lane) for lane, offer in offers.items() for row in offer.rows]
+        if not candidates:
+            return
+        if plain and (room := self._room(plain[0])):
+            rows = await self._store.peek([lane.name for lane in plain], self._clock.now(), room)
+            candidates += [(row, plain[0]) for row in rows]
+        with self._keeper.claiming() as request:
+            chosen: dict[WaitingLane, list[Row]] = {}
+            for row, lane in sorted(candidates, key=lambda each: in_turn(each[0])):
+                if self._room(lane):
+                    request.reserve(lane.parts, lane.job, 1)
+                    chosen.setdefault(lane, []).append(row)
+            for lane, rows in chosen.items():
+                if lane in offers and await self._limiter.admit(offers[lane], rows):
+                    self._start(lane, await self._claim_rows(rows, request, group.lease))
 
-    async def _admit(self, group: _Group, limited: list[str], plain: list[str]) -> None:
-        """Start those runs of limited jobs that are both within their limits and first in line."""
-        link, room, offers = self.node.link, self._room(group), []
-        for name in limited:
-            waiting = self._lanes.pop(name)
-            offer = None
-            try:
-                offer = await limits.offer(self.node, waiting.job, name, room)
-                offers.append(offer)
-            finally:
-                if offer and offer.drained:
-                    self._look_again(found=True)
-                elif name not in self._lanes:
-                    waiting.blocked_until = offer.blocked_until if offer else 0
-                    self._lanes[name] = waiting
-        rows = [row for offer in offers for row in offer.rows]
-        if rows and plain:
-            rows += await link.peek(plain, self.clock.now(), room)
-        first = {row.id for row in sorted(rows, key=in_turn)[:room]}
-        for offer in offers:
-            if chosen := [row for row in offer.rows if row.id in first]:
-                with self.node.claims.claiming() as token:
-                    self._start(await limits.admit(self.node, offer, chosen, token, group.lease), group.lease)
+    async def _claim_rows(self, rows: Sequence[Row], request: ClaimRequest, lease: int) -> list[Row]:
+        """Claim these very rows, and return those that no other node has claimed first."""
+        now = self._clock.now()
+        claimed = [row._replace(state="running", due=now + lease, since=now, token=request.token.text) for row in rows]
+        done = await self._store.update([(row.token, new) for row, new in zip(rows, claimed, strict=True)])
+        return list(itertools.compress(claimed, done))
 
-    def _look_again(self, *, found: bool) -> None:
-        """Ask the store when drained lanes are next due. The pause stops a row that cannot be claimed from spinning."""
-        self.node.poller.wake(0 if found or not self.clock.real else self.clock.now() + 2)
+    def _start(self, lane: WaitingLane, rows: Sequence[Row]) -> None:
+        if rows and lane.job.policy.background:
+            self._last_turns[lane.parts.queue] = next(self._turns)
+        self._keeper.start(rows)
 
-    def _start(self, rows: Sequence[Row], lease: int) -> None:
-        """Execute rows that were claimed for `lease`. A run with another lease has its claim renewed at once."""
-        for row in rows:
-            run = RunData.load(row)
-            attempt = self.node.claims.take(run)
-            if run.suspect:
-                attempt.alone = self._has_suspect = True
-            if run.lease and run.lease != lease:
-                self.node.heartbeat.hurry(run.lease)
-            if not run.bypass:
-                attempt.slotted = True
-                self._busy[run.queue] += 1
+    def _free_place(self, run: RunData, _: Ending) -> None:
+        if run.job and run.job.policy.concurrency:
+            self._lanes.unblock(run.job)
 
-    def _group(self, lane: Lane) -> _Group:
-        lease = self._leases.get((lane.target, lane.bypass), self.node.settings.lease)
-        return _Group(lane.suspect, not lane.bypass, lane.queue, lease)
+    def _group_of(self, lane: WaitingLane) -> _Group:
+        parts = lane.parts
+        lease = self._leases.get((parts.target, parts.bypass), self._env.settings.lease)
+        return _Group(not parts.bypass, parts.suspect, parts.queue, lease)
 
-    def _room(self, group: _Group) -> int:
-        if group.queue in self.paused or self.node.stopping or (group.suspect and self._has_suspect):
+    def _precedence(self, group: _Group) -> tuple[bool, bool, int]:
+        """Schedules go first, then suspects, which have waited longest. After that the queues take turns."""
+        return group.needs_slot, not group.suspect, self._last_turns.get(group.queue, 0)
+
+    def _room(self, lane: WaitingLane) -> int:
+        if not lane.parts.bypass and self._writer.is_behind:
             return 0
-        if group.slotted and self.node.outbox.full:
-            return 0
-        free = self.node.settings.slots(group.queue) - self._busy[group.queue] if group.slotted else MAX_BATCH
-        return max(0, min(free, 1 if group.suspect else MAX_BATCH))
+        return self._capacity.room(lane.parts, lane.job)
 
-    def _ready_at(self, waiting: _Waiting) -> int:
-        return max(waiting.due, waiting.blocked_until) if self._room(waiting.group) else NEVER
+    def _ready_at(self, lane: WaitingLane) -> int:
+        return max(lane.due, lane.blocked_until) if self._room(lane) else NEVER

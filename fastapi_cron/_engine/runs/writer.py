@@ -1,158 +1,179 @@
-"""Writing outcomes and progress to the store, in groups, however long the store is away."""
+"""Writing the progress and the endings of this node's runs, in batches, however long the store is away."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import outcomes
-from fastapi_cron._engine.runs.attempt import Attempt
-from fastapi_cron._engine.runs.outcomes import LOST
-from fastapi_cron._engine.runs.run import CANCEL, RunData
-from fastapi_cron._engine.service import RETRY
-from fastapi_cron._util.clock import NEVER
-from fastapi_cron._util.tasks import finish_within
+from fastapi_cron._engine.runs.claims import Claim, Claims
+from fastapi_cron._engine.runs.commit import Committer
+from fastapi_cron._engine.runs.outcomes import LOST, Ending
+from fastapi_cron._engine.runs.reporter import log_ending
+from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.runs.runner import Runner
+from fastapi_cron._engine.service import RETRY_DELAY
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.tokens import read_token
+from fastapi_cron._util.hooks import Hook
+from fastapi_cron._util.tasks import SingleTask
 from fastapi_cron.errors import StoreError
 from fastapi_cron.stores.base import MAX_BATCH, Row
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
-
-MOST_WAITING = 2 * MAX_BATCH
-"""With so many outcomes unwritten the node claims no more, as a crash would repeat them all."""
-PROGRESS_DELAY = 200
+MAX_UNWRITTEN = 2 * MAX_BATCH
+"""With so many endings unwritten the node claims no more, because a crash would repeat all those runs."""
+PROGRESS_GAP = 200
 CHECKPOINT_GAP = 20
-ENDED = "."
-"""Appended to a claim's token when its outcome is written, so that a repeat of the write is recognised."""
+"""The least milliseconds between two writes of progress, and before the write of a checkpoint."""
 
 
-class Outbox:
-    """Attempts whose run must be written."""
+class Writer:
+    """Holds the claims whose run has something to write, and finds out what happened when a write is refused."""
 
-    def __init__(self, node: "Node") -> None:
-        self._node = node
-        self._waiting: dict[Attempt, None] = {}
-        self._task: asyncio.Task[None] | None = None
-        self._saved_at = 0
-        self._marks: list[tuple[set[Attempt], asyncio.Future[None]]] = []
+    def __init__(
+        self, env: Environment, store: StoreClient, claims: Claims, committer: Committer, runner: Runner
+    ) -> None:
+        self.on_ended = Hook[[RunData, Ending]]()
+        """Called when a claim ends: its ending has been stored, or it was lost."""
+        self.on_written = Hook[[]]()
+        """Called after each batch."""
+        self._env = env
+        self._clock = env.clock
+        self._store = store
+        self._claims = claims
+        self._committer = committer
+        self._runner = runner
+        self._unwritten: dict[Claim, None] = {}
+        self._save_at: dict[Claim, int] = {}
+        self._last_save = 0
+        self._task = SingleTask(self._write_all, env.clock)
+        self._batch_done = asyncio.Event()
+        self._failing = False
 
     @property
-    def full(self) -> bool:
-        """Whether the store has fallen behind."""
-        return len(self._waiting) >= MOST_WAITING
+    def is_behind(self) -> bool:
+        """Whether so much is unwritten that the node should claim no more."""
+        return len(self._unwritten) >= MAX_UNWRITTEN
 
-    def record(self, attempt: Attempt) -> None:
-        """Write an attempt's outcome; or its progress, if it has not ended."""
-        if self._node.claims.held.get(attempt.run.id) is attempt:
-            self._waiting[attempt] = None
-            self._begin()
-        elif attempt.ending:
-            self._refused(attempt)
+    def write(self, claim: Claim) -> None:
+        """Write a claim's ending as soon as possible; or its progress, if it has not ended."""
+        self._unwritten[claim] = None
+        if not self._store.closed:
+            self._task.start()
 
-    def save(self, attempt: Attempt, *, soon: bool) -> None:
-        """Write an attempt's progress before long. Call it from any thread."""
-        node = self._node
-        now = node.clock.now()
-        due = max(now, self._saved_at + (CHECKPOINT_GAP if soon else PROGRESS_DELAY))
-        if due < attempt.save_by:
-            attempt.save_by = due
-            node.call_soon(node.loop.call_later, (due - now) / 1000, self._save, attempt)
+    def save_later(self, claim: Claim, *, urgent: bool) -> None:
+        """Write a run's progress before long. This may be called from any thread."""
+        now = self._clock.now()
+        gap = CHECKPOINT_GAP if urgent else PROGRESS_GAP
+        due = min(max(now, self._last_save + gap), now + gap)
+        if claim not in self._save_at or due < self._save_at.get(claim, due):
+            self._save_at[claim] = due
+            self._env.call_soon(self._env.loop.call_later, (due - now) / 1000, self._save, claim)
+
+    def reconcile(self, claim: Claim, row: Row | None) -> None:
+        """Act on a row that was read because the store refused a write or a renewal under this claim."""
+        if not self._claims.is_held(claim):
+            return
+        if not claim.still_holds(row):
+            self.supersede(claim, RunData.load(row, {}) if row else None)
+            return
+        assert row
+        run = claim.run
+        run.token = read_token(row.token)
+        if not run.token.cancel:
+            return
+        if claim.ending is None:
+            self._runner.cancel(run)
+        elif run.state != "cancelled":
+            cancelled = outcomes.cancel(run, self._clock.now())
+            claim.ending = cancelled._replace(next_fire=claim.ending.next_fire, attempt=claim.ending.attempt)
+            log_ending(run, claim.ending)
+
+    def supersede(self, claim: Claim, stored: RunData | None) -> None:
+        """End a claim whose run has moved on. `stored` is the run as the store has it now."""
+        if claim.ending is None:
+            self._drop(claim)
+            self._runner.revoke(claim.run)
+        elif stored and _has_ending_of(stored, claim):
+            self._end(claim, claim.ending)  # The write had succeeded, and only its answer was lost.
+        else:
+            log_ending(claim.run, LOST)
+            self._end(claim, LOST._replace(attempt=claim.ending.attempt))
 
     async def flush(self) -> None:
-        """Wait until the outcomes that are waiting now have been written."""
-        if ended := {attempt for attempt in self._waiting if attempt.ending}:
-            future = self._node.loop.create_future()
-            self._marks.append((ended, future))
-            await future
+        """Wait until the endings that are unwritten now have been written, unless the store is failing."""
+        ended = [claim for claim in self._unwritten if claim.ending]
+        while not self._failing and not self._unwritten.keys().isdisjoint(ended):
+            await self._batch_done.wait()
 
     async def close(self, seconds: float) -> int:
-        """Keep writing for at most `seconds`, and return how many outcomes were left unwritten."""
-        await finish_within([self._task] if self._task else [], seconds)
-        return sum(attempt.ending is not None for attempt in self._waiting)
+        """Keep writing for at most `seconds`, and return how many runs were left unwritten."""
+        await asyncio.sleep(0)  # If the loop has cancelled the writing task, this lets that task end.
+        if self._unwritten:
+            self._task.start()
+        await self._task.close(seconds)
+        return sum(bool(claim.ending or claim.if_abandoned) for claim in self._unwritten)
 
-    def _save(self, attempt: Attempt) -> None:
-        if attempt.save_by != NEVER and not attempt.ending and not self._node.link.closed:
-            self._saved_at = self._node.clock.now()
-            self.record(attempt)
+    def _save(self, claim: Claim) -> None:
+        if claim in self._unwritten and claim in self._save_at and not claim.ending:
+            self._env.loop.call_later(CHECKPOINT_GAP / 1000, self._save, claim)  # Its last write is in flight.
+        elif self._save_at.pop(claim, None) is not None and self._claims.is_held(claim) and not claim.ending:
+            self._last_save = self._clock.now()
+            self.write(claim)
 
-    def _begin(self) -> None:
-        if not self._task and not self._node.link.closed:
-            self._task = self._node.clock.spawn(self._drain())
+    async def _write_all(self) -> None:
+        while self._unwritten:
+            try:
+                await self._write(list(islice(self._unwritten, MAX_BATCH)))
+                self._failing = False
+            except Exception as error:
+                if not isinstance(error, StoreError):
+                    self._env.report_error(error, "Outcomes could not be written, and will be tried again.")
+                self._failing = True
+            self._batch_done.set()
+            self._batch_done.clear()
+            if self._failing:
+                await self._clock.sleep(RETRY_DELAY)
+            self.on_written()
 
-    async def _drain(self) -> None:
-        try:
-            while self._waiting:
-                try:
-                    await self._write(list(islice(self._waiting, MAX_BATCH)))
-                except Exception as error:
-                    if not isinstance(error, StoreError):
-                        self._node.report_error(error, "Outcomes could not be written, and will be tried again.")
-                    self._release_marks(failed=True)
-                    await self._node.clock.sleep(RETRY)
-                self._release_marks(failed=False)
-                self._node.worker.resume()
-        finally:
-            self._task = None
+    async def _write(self, claims: Sequence[Claim]) -> None:
+        if ended := [claim for claim in claims if claim.ending]:
+            await self._write_endings(ended)
+        if executing := [claim for claim in claims if not claim.ending and claim in self._unwritten]:
+            abandoned = {claim for claim in executing if claim.if_abandoned}
+            refused = set(await self._committer.write_progress(executing))
+            for claim in executing:
+                changed_meanwhile = claim.ending or (claim.if_abandoned and claim not in abandoned)
+                if claim not in refused and not changed_meanwhile:
+                    self._unwritten.pop(claim, None)
+            await self._investigate(list(refused))
 
-    def _release_marks(self, *, failed: bool) -> None:
-        for mark in list(self._marks):
-            ended, future = mark
-            if failed or self._waiting.keys().isdisjoint(ended):
-                self._marks.remove(mark)
-                with suppress(asyncio.InvalidStateError):
-                    future.set_result(None)
+    async def _write_endings(self, claims: Sequence[Claim]) -> None:
+        refused = set(await self._committer.write_endings(claims))
+        for claim in claims:
+            if claim.ending and claim not in refused and self._claims.is_held(claim):
+                self._end(claim, claim.ending)
+        await self._investigate(list(refused))
 
-    async def _write(self, attempts: list[Attempt]) -> None:
-        node = self._node
-        # A schedule is moved while its run still holds the overlap key, so that it cannot fire in between.
-        endings = [attempt.ending for attempt in attempts]
-        if moving := [each for each in attempts if each.ending and each.concerns_schedule]:
-            await node.timetable.settle(moving)
-        # One that ended during those waits goes with the next batch, unless its claim was lost.
-        attempts = [each for each, ending in zip(attempts, endings, strict=True) if each.ending is ending]
-        attempts = [attempt for attempt in attempts if attempt in self._waiting]
-        writes = [(attempt.run.token, self._row(attempt)) for attempt in attempts]
-        done = await node.link.update_many(writes)
-        refused = [row.id for (_, row), ok in zip(writes, done, strict=True) if not ok and row.state != "running"]
-        found = await node.link.fetch_many(refused)
-        for attempt, (_, row), ok in zip(attempts, writes, done, strict=True):
-            if attempt not in self._waiting:
-                continue
-            if row.state != "running":
-                self._resolve(attempt, ok, found.get(row.id))
-            elif not attempt.ending:
-                if not ok:
-                    node.claims.doubt([attempt])
-                del self._waiting[attempt]
-                if attempt.save_by != NEVER:  # More was reported during the write.
-                    node.loop.call_later(CHECKPOINT_GAP / 1000, self._save, attempt)
+    async def _investigate(self, refused: Sequence[Claim]) -> None:
+        """A claim that turns out to be still held stays unwritten, so its write is repeated with the right token."""
+        if refused:
+            rows = await self._store.rows_by_id([claim.run.id for claim in refused])
+            for claim in refused:
+                self.reconcile(claim, rows.get(claim.run.id))
 
-    def _row(self, attempt: Attempt) -> Row:
-        run = attempt.run
-        if attempt.ending:
-            return run.row(run.token + ENDED)
-        attempt.save_by = NEVER
-        run.due = self._node.clock.now() + self._node.lease_of(run)
-        return run.row(run.token)
+    def _drop(self, claim: Claim) -> None:
+        self._claims.drop(claim)
+        self._unwritten.pop(claim, None)
 
-    def _resolve(self, attempt: Attempt, ok: bool, stored: Row | None) -> None:
-        node, run = self._node, attempt.run
-        if not ok and stored and stored.token == run.token + CANCEL:
-            run.token = stored.token
-            attempt.ending = outcomes.cancel(run, attempt.target_job.policy, node.clock.now())
-            node.reporter.log(run, attempt.ending)
-            return
-        node.claims.drop(attempt)
-        # If the reply to this write was lost, another node may have claimed the run again before it was repeated.
-        if attempt.ending and (ok or (stored and run.log and run.log[-1] in RunData.load(stored).log)):
-            del self._waiting[attempt]
-            node.worker.recorded(attempt)
-            node.report_ending(run, attempt.ending, attempt)
-        else:
-            node.reporter.log(run, LOST)
-            self._refused(attempt)
+    def _end(self, claim: Claim, ending: Ending) -> None:
+        self._drop(claim)
+        self.on_ended(claim.run, ending)
 
-    def _refused(self, attempt: Attempt) -> None:
-        self._waiting.pop(attempt, None)
-        self._node.worker.recorded(attempt)
-        self._node.reporter.ending(attempt.run, LOST, attempt)
+
+def _has_ending_of(stored: RunData, claim: Claim) -> bool:
+    """Whether the store has the attempt that was made under this claim, and has it from the claim's own write."""
+    log = claim.run.log
+    if len(log) == 0 or log[-1].node != claim.token.node_id or stored.taken_from == claim.token.claim_id:
+        return False
+    return log[-1]._replace(traceback=None) in [entry._replace(traceback=None) for entry in stored.log]

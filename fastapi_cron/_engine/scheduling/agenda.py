@@ -1,53 +1,65 @@
-"""One timer for any number of schedules."""
+"""Schedules in the order in which they are due, so that one timer can serve them all."""
 
 import heapq
-from typing import TYPE_CHECKING
+from collections import deque
 
-from fastapi_cron._engine.scheduling.entry import Entry, next_look
-from fastapi_cron._engine.service import Duty
+from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._util.clock import NEVER
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
 
+class Agenda:
+    """A priority queue of schedules. Those that are due at the same instant share one entry in the heap."""
 
-class Agenda(Duty):
-    """A duty with one timer for any number of schedules."""
-
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
+    def __init__(self) -> None:
         self._instants: list[int] = []
-        self._entries: dict[int, list[Entry]] = {}
+        self._planned: dict[int, dict[ScheduleState, None]] = {}
+        self._due: deque[ScheduleState] = deque()
+        """Schedules whose instant has come, but which have not been taken yet."""
+        self._due_at = NEVER
 
-    def plan(self, entry: Entry) -> None:
-        """Look at `entry` when its cursor says, and not when it was last planned for."""
-        wake = next_look(entry.name, entry.rule, entry.cursor, self.clock.real)
-        if wake < entry.not_before:
-            wake = entry.not_before
-        if wake == entry.wake:
-            return
-        entry.wake = wake
-        if wake in self._entries:
-            self._entries[wake].append(entry)
-        elif wake < NEVER:
-            self._entries[wake] = [entry]
-            heapq.heappush(self._instants, wake)
-            self.wake(wake)
+    def plan(self, schedule: ScheduleState, instant: int) -> bool:
+        """Make a schedule due at `instant`, and no longer at any other. Says whether the instant is new here."""
+        if instant == schedule.wake:
+            return False
+        if schedule.wake != NEVER:
+            self._unplan(schedule)
+        schedule.wake = instant
+        if instant in self._planned:
+            self._planned[instant][schedule] = None
+            return False
+        if instant < NEVER:
+            self._planned[instant] = {schedule: None}
+            heapq.heappush(self._instants, instant)
+        return True
 
-    def take_due(self, now: int, limit: int) -> list[Entry]:
-        """Remove and return some of the entries that are due."""
-        taken: list[Entry] = []
-        while self._instants and (instant := self._instants[0]) <= now and len(taken) < limit:
-            entries, room = self._entries[instant], limit - len(taken)
-            for entry in entries[:room]:
-                if entry.wake == instant:
-                    entry.wake = NEVER
-                    taken.append(entry)
-            del entries[:room]
-            if not entries:
-                del self._entries[heapq.heappop(self._instants)]
+    def take_due(self, now: int, limit: int) -> list[ScheduleState]:
+        """Remove and return up to `limit` of the schedules that are due."""
+        taken: list[ScheduleState] = []
+        while len(taken) < limit:
+            if self._due:
+                schedule = self._due.popleft()
+                if schedule.wake == self._due_at:
+                    schedule.wake = NEVER
+                    taken.append(schedule)
+            elif self._instants and self._instants[0] <= now:
+                self._due_at = heapq.heappop(self._instants)
+                self._due.extend(self._planned.pop(self._due_at, ()))
+            else:
+                break
         return taken
 
     def next_due(self) -> int:
-        """When the next entry is due."""
+        """When the next schedule is due."""
+        if self._due:
+            return 0
+        while self._instants and self._instants[0] not in self._planned:
+            heapq.heappop(self._instants)
         return self._instants[0] if self._instants else NEVER
+
+    def _unplan(self, schedule: ScheduleState) -> None:
+        others = self._planned.get(schedule.wake, {})
+        others.pop(schedule, None)
+        if not others:
+            self._planned.pop(schedule.wake, None)
+        if len(self._instants) > 2 * len(self._planned) + 100:  # Most of the heap's instants have no schedule left.
+            self._instants = sorted(self._planned)

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from fastapi_cron._engine.runs.retention import AFTERLIFE
+from fastapi_cron._engine.runs.retention import KEEP_LEFTOVERS
 from fastapi_cron._jobs.rule import Rule
 from fastapi_cron._util.clock import NEVER, SECOND, to_datetime
 from fastapi_cron._util.text import describe_error
@@ -42,9 +42,9 @@ class Cursor(NamedTuple):
     waiting: tuple[int, ...] = ()
     """Fires that will run in turn, once the current run has ended."""
     look: int = NEVER
-    """When to come back for `waiting`, or to clear away a timeout that has fired."""
+    """When to check whether a waiting fire can start, or whether a timeout that has fired can be deleted."""
     moved: bool = False
-    """`due` was chosen by the job."""
+    """Whether `due` was chosen by the job, with `ctx.reschedule`."""
     halt: Halt = ""
 
     @property
@@ -73,8 +73,9 @@ class Decision(NamedTuple):
 
 
 def begin(rule: Rule, now: int, last: int = 0, *, from_epoch: bool = False) -> Cursor:
-    """The cursor of a new schedule, which catches nothing up."""
-    schedule, floor = rule.schedule, max(now + rule.initial_delay, last)
+    """The cursor of a new schedule. No fire from before `now` is run."""
+    schedule = rule.schedule
+    floor = max(now + rule.initial_delay, last)
     start = rule.instant(rule.starts_at, now) if rule.starts_at else None
     if schedule is None:
         due = rule.instant(rule.expression, now + rule.initial_delay)
@@ -105,6 +106,13 @@ def redefine(old: Rule, cursor: Cursor, new: Rule, now: int) -> Cursor:
     return cursor._replace(origin=now, due=NEVER if ended else due, runs=runs)
 
 
+def start_over(rule: Rule, cursor: Cursor, now: int) -> Cursor:
+    """The cursor of a schedule whose position can no longer be trusted. It keeps a stop, and its count of runs."""
+    is_over = cursor.spent and (not rule.schedule or cursor.runs == rule.max_executions)
+    fresh = begin(rule, now, min(cursor.last, now))
+    return fresh._replace(due=NEVER if is_over else fresh.due, runs=cursor.runs, halt=cursor.halt)
+
+
 def stop(rule: Rule, cursor: Cursor, halt: Halt) -> Cursor:
     """The cursor of a schedule that is stopped or removed. Only a timeout keeps a fire that was waiting."""
     return cursor._replace(halt=halt, waiting=() if rule.schedule else cursor.waiting)
@@ -114,14 +122,15 @@ def dropped(before: Cursor, after: Cursor | None) -> Note | None:
     """The note for the waiting fires that a stop, a removal or a change has dropped, if there were any."""
     if not before.waiting or (after and after.waiting):
         return None
-    count, halt = len(before.waiting), after.halt if after else "removed"
+    count = len(before.waiting)
+    halt = after.halt if after else "removed"
     fires = "1 waiting fire was" if count == 1 else f"{count:,} waiting fires were"
     reason = f"{fires} dropped, as the schedule was {halt or 'changed'}"
     return Note(Event.EXECUTION_SKIPPED, before.waiting[0], reason, count)
 
 
 def resume(rule: Rule, cursor: Cursor, now: int) -> Cursor:
-    """The cursor of a stopped schedule that is started. Only a timeout is still owed its fire."""
+    """The cursor of a stopped schedule that is started. Fires that passed meanwhile are skipped, but a timeout runs."""
     due = cursor.due
     if due <= now:
         due = _after(rule, cursor, next(_backwards(rule, due, now))) if rule.schedule else now
@@ -129,7 +138,7 @@ def resume(rule: Rule, cursor: Cursor, now: int) -> Cursor:
 
 
 def reboot(rule: Rule, cursor: Cursor, now: int, disabled: bool) -> Cursor:
-    """A boot renews what the code says about being stopped, and leaves alone what an operator said."""
+    """The cursor when a node starts. `disabled` in the code applies again, but an operator's stop stays."""
     if cursor.halt == "stopped" or not (disabled or cursor.halt):
         return cursor
     return cursor._replace(halt="disabled") if disabled else resume(rule, cursor, now)
@@ -144,8 +153,16 @@ def move(rule: Rule, cursor: Cursor, due: int, *, chosen: bool) -> Cursor:
     return cursor._replace(due=due, moved=chosen, look=cursor.look if cursor.waiting else NEVER)
 
 
+def next_look(name: str, rule: Rule, cursor: Cursor, use_jitter: bool) -> int:
+    """When a schedule next needs a decision."""
+    if cursor.halt:
+        return NEVER
+    due = cursor.due + jitter(name, rule, cursor.due) if rule.jitter and use_jitter else cursor.due
+    return min(due, cursor.look)
+
+
 def jitter(name: str, rule: Rule, fire: int) -> int:
-    """A fire's extra delay. Every node works out the same one, or the earliest would always win."""
+    """A fire's extra delay. Every node must compute the same delay, or the shortest would always win."""
     return zlib.crc32(f"{fire}{name}".encode()) * 2654435761 % 2**32 * rule.jitter >> 32
 
 
@@ -158,15 +175,20 @@ def upcoming(rule: Rule, cursor: Cursor, now: int, exclude: Exclude) -> Iterator
         if note := _excluded(rule, due, exclude):
             passed_over = LOOKAHEAD if note.error else passed_over + 1
         else:
-            left, passed_over = left - 1, 0
+            left -= 1
+            passed_over = 0
             yield due
         due = _after(rule, cursor, due)
 
 
 def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude: Exclude) -> Decision:
-    """Take one step. `delay` is the due fire's jitter, and `busy` says that an earlier run is unfinished."""
+    """Decide what to do at `now`. `delay` is the fire's jitter. `busy` says that an earlier run is unfinished."""
     notes: list[Note] = []
-    due, last, waiting, start, exclusive = cursor.due, cursor.last, cursor.waiting, None, True
+    due = cursor.due
+    last = cursor.last
+    waiting = cursor.waiting
+    start = None
+    exclusive = True
     if due + delay <= now and busy and rule.after_finish:
         return Decision(cursor._replace(due=_after(rule, cursor, now)), None, True, ())
     if due + delay <= now:
@@ -181,18 +203,28 @@ def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude
                 notes.append(Note(Event.EXECUTION_SKIPPED, waiting[0], f"{MAX_WAITING:,} later fires are waiting"))
                 waiting = waiting[-MAX_WAITING:]
         elif fresh and (rule.overlap == "allow" or not (busy or waiting)):
-            start, exclusive = fresh[0], rule.overlap != "allow"
-        elif fresh and len(waiting) < 2 - busy and (rule.overlap == "queue" or cursor.moved or not rule.schedule):
+            start = fresh[0]
+            exclusive = rule.overlap != "allow"
+        elif (
+            fresh
+            and len(waiting) < (1 if busy else 2)
+            and (rule.overlap == "queue" or cursor.moved or not rule.schedule)
+        ):
             waiting = (*waiting, fresh[0])
         elif fresh:
             notes.append(Note(Event.EXECUTION_OVERLAP, fresh[0], _OVERLAP[rule.overlap]))
     if start is None and waiting and not busy:
         start, waiting = waiting[0], waiting[1:]
-    runs = cursor.runs + (start is not None and rule.max_executions is not None)
+    runs = cursor.runs + 1 if start is not None and rule.max_executions else cursor.runs
     if start is not None and runs == rule.max_executions:
-        due, waiting = NEVER, ()
+        due = NEVER
+        waiting = ()
         notes.append(Note(Event.EXECUTION_MAX_REACHED, start, f"this is the last of its {runs} runs"))
-    look = now + SECOND if waiting else now + AFTERLIFE if due == NEVER and rule.added and not rule.schedule else NEVER
+    look = NEVER
+    if waiting:
+        look = now + SECOND
+    elif due == NEVER and rule.added and not rule.schedule:
+        look = now + KEEP_LEFTOVERS
     moved = cursor.moved and due == cursor.due
     return Decision(Cursor(cursor.origin, due, last, runs, waiting, look, moved), start, exclusive, tuple(notes))
 

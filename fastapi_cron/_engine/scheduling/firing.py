@@ -1,142 +1,85 @@
-"""Making the runs of fires, and storing each in one step with its schedule's cursor."""
+"""Firing stored schedules. Each fire's run is stored in one atomic step with the schedule's new cursor."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from fastapi_cron._engine.runs.retention import retire
-from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.scheduling import fires
-from fastapi_cron._engine.scheduling.entry import Entry, to_record
-from fastapi_cron._engine.scheduling.fires import Cursor, Decision
-from fastapi_cron._jobs.job import Job
-from fastapi_cron._jobs.rule import Rule
-from fastapi_cron._util.text import digest
-from fastapi_cron.errors import StoreError
-from fastapi_cron.events import Event
-from fastapi_cron.stores.base import Change, Row
-
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
+from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.scheduling.decider import Backlog, Decider
+from fastapi_cron._engine.scheduling.fires import Note
+from fastapi_cron._engine.scheduling.notes import Notes
+from fastapi_cron._engine.scheduling.state import ScheduleState, StoredSchedule
+from fastapi_cron._engine.scheduling.timetable import Timetable
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron.stores.base import Change, Verdict
 
 
-class Decider:
-    """Makes the decisions of one instant. A row of equal schedules shares one."""
+class Firing:
+    """Every node tries to fire a due schedule, and the store's compare-and-swap lets one of them through."""
 
-    def __init__(self, now: int, jitter: bool) -> None:
-        self._now, self._jitter = now, jitter
-        self._last: tuple[Rule, Cursor, bool, Decision] | None = None
+    def __init__(
+        self,
+        env: Environment,
+        store: StoreClient,
+        keeper: StoredKeeper,
+        writer: Writer,
+        timetable: Timetable,
+        notes: Notes,
+    ) -> None:
+        self._env = env
+        self._store = store
+        self._keeper = keeper
+        self._writer = writer
+        self._timetable = timetable
+        self._notes = notes
 
-    def decide(self, entry: Entry, busy: bool) -> Decision:
-        """See `fires.decide`."""
-        rule, cursor, last = entry.rule, entry.cursor, self._last
-        if rule.jitter or entry.exclude:
-            delay = fires.jitter(entry.name, rule, cursor.due) if self._jitter else 0
-            return fires.decide(rule, cursor, self._now, delay, busy, entry.exclude)
-        if last is None or last[0] is not rule or last[2] is not busy or (last[1] is not cursor and last[1] != cursor):
-            last = self._last = rule, cursor, busy, fires.decide(rule, cursor, self._now, 0, busy, None)
-        return last[3]
+    async def fire(self, schedules: Sequence[ScheduleState], backlog: Backlog) -> list[ScheduleState]:
+        """Move due schedules on. Returns those that another node had moved first."""
+        # Assume that no earlier run is unfinished. Where the store says that its key is taken, decide again.
+        refused = await self._try(schedules, backlog, busy=False)
+        stale = refused["stale"]
+        if refused["taken"]:
+            await self._writer.flush()  # The earlier run may have ended on this node, and not be written yet.
+            refused = await self._try(refused["taken"], backlog, busy=False)
+            stale += refused["stale"]
+        if refused["taken"]:
+            stale += (await self._try(refused["taken"], backlog, busy=True))["stale"]
+        return stale
 
-
-def make_run(entry: Entry, job: Job, fire: int | None, now: int, args: str = "", context: str = "") -> RunData:
-    """A queued run of a schedule: for a fire, or off schedule. It has the schedule's arguments unless given others."""
-    rule = entry.rule
-    run = RunData.new(entry.name, job, now, args or rule.args, context)
-    run.fire, run.zone = fire, rule.timezone
-    if not rule.added:  # One that was asked for runs even where its kind of schedule is switched off.
-        run.bypass = "execute" if fire is None else rule.kind
-    if entry.local:
-        run.home = entry
-    if rule.lease:
-        run.lease = rule.lease
-    if rule.follows_runs:
-        run.follows = True
-        run.brief = rule.added and not rule.schedule
-    return run
-
-
-def overlap_key(name: str) -> str:
-    """The key that a schedule's unfinished run holds."""
-    return digest("overlap", name)
-
-
-async def advance(node: "Node", entries: Sequence[Entry], as_of: int) -> list[Entry]:
-    """Move stored schedules on, each with its run in the same step. Returns those that another node had moved.
-
-    Lateness is judged `as_of` when the node came to this round of fires, so that a long round does not miss its own.
-    """
-    # Assume that no earlier run is unfinished. Where the store says that one is, decide again.
-    taken, stale = await _try(node, entries, as_of, busy=False)
-    if taken:
-        # This node may know that the run has ended, and not have said so yet.
-        await node.outbox.flush()
-        taken, lost = await _try(node, taken, as_of, busy=False)
-        stale += lost
-    if taken:
-        stale += (await _try(node, taken, as_of, busy=True))[1]
-    return stale
-
-
-async def report_dropped(node: "Node", entry: Entry, before: Cursor, after: Cursor | None) -> None:
-    """Log, emit and keep a note of the waiting fires that went when a schedule's cursor was replaced."""
-    if note := fires.dropped(before, after):
-        node.reporter.note(entry.name, entry.rule, note)
-        if entry.job and not entry.local:
-            await _keep_skips(node, [_skip_row(node, entry, entry.job, note, node.clock.now())])
-
-
-async def _try(node: "Node", entries: Sequence[Entry], as_of: int, *, busy: bool) -> tuple[list[Entry], list[Entry]]:
-    """Returns the entries whose overlap key was taken, and those that were stale."""
-    now, jitter = node.clock.now(), node.clock.real
-    decider, taken, stale, skips = Decider(as_of, jitter), list[Entry](), list[Entry](), list[Row]()
-    with node.claims.claiming() as token:
-        steps, changes = [], []
-        for entry in entries:
-            if entry.cursor.halt or entry.job is None:
-                continue
-            decision = decider.decide(entry, busy)
-            run = _stored_run(node, entry, decision, now, token)
-            record = to_record(entry.name, entry.rule, decision.cursor, token, jitter)
-            steps.append((entry, decision, run))
-            changes.append(Change(entry.version, record, run.row(run.token) if run else None))
-        verdicts = await node.link.swap_many(changes)
-        for (entry, decision, run), change, verdict in zip(steps, changes, verdicts, strict=True):
-            if verdict != "applied":
-                (taken if verdict == "taken" else stale).append(entry)
-                continue
-            if entry.version == change.expected:
-                node.timetable.hold(entry, entry.rule, decision.cursor, change.record)
-            if run and run.state == "running":
-                node.claims.take(run)
-            for note in decision.notes:
-                node.reporter.note(entry.name, entry.rule, note)
-                if note.event is not Event.EXECUTION_MAX_REACHED and entry.job:
-                    skips.append(_skip_row(node, entry, entry.job, note, now))
-    if skips:
-        await _keep_skips(node, skips)
-    return taken, stale
-
-
-def _stored_run(node: "Node", entry: Entry, decision: Decision, now: int, token: str) -> RunData | None:
-    if decision.fire is None or entry.job is None:
-        return None
-    run = make_run(entry, entry.job, decision.fire, now)
-    run.due = min(decision.fire, now)
-    if decision.exclusive:
-        run.key = run.unique = overlap_key(entry.name)
-    if run.bypass:
-        node.claims.preclaim(run, entry.job, token)
-    return run
-
-
-def _skip_row(node: "Node", entry: Entry, job: Job, note: fires.Note, now: int) -> Row:
-    skip = make_run(entry, job, note.fire, now, "{}")
-    retire(skip, job.policy, now, "skipped")
-    skip.error, skip.message = note.reason, note.event
-    node.pruner.watch(skip)
-    return skip.row("new")
-
-
-async def _keep_skips(node: "Node", skips: Sequence[Row]) -> None:
-    with suppress(StoreError):  # They have been logged and emitted, and are not worth holding a schedule for.
-        await node.link.insert_many(skips)
+    async def _try(
+        self, schedules: Sequence[ScheduleState], backlog: Backlog, *, busy: bool
+    ) -> dict[Verdict, list[ScheduleState]]:
+        """Returns the schedules whose change was refused, by verdict."""
+        now = self._env.clock.now()
+        use_jitter = self._env.tuning.jitter
+        decider = Decider(now, backlog, use_jitter)
+        refused: dict[Verdict, list[ScheduleState]] = {"stale": [], "taken": []}
+        notes: list[tuple[ScheduleState, Note]] = []
+        with self._keeper.claiming() as request:
+            steps = []
+            for schedule in schedules:
+                if schedule.cursor.halt or schedule.job is None:
+                    continue
+                decision = decider.decide(schedule, busy)
+                row = None
+                if decision.fire is not None:
+                    run = schedule.new_run(schedule.job, decision.fire, now, exclusive=decision.exclusive)
+                    run.due = min(decision.fire, now)
+                    row = self._keeper.first_row(run, request)
+                after = StoredSchedule(schedule.rule, decision.cursor)
+                change = Change(schedule.version, after.record(schedule.name, request.token.text, use_jitter), row)
+                steps.append((schedule, after, decision.notes, change))
+            verdicts = await self._store.swap([step[-1] for step in steps])
+            claimed = []
+            for (schedule, after, its_notes, change), verdict in zip(steps, verdicts, strict=True):
+                if verdict != "applied":
+                    refused[verdict].append(schedule)
+                    continue
+                if schedule.version == change.expected:  # Otherwise this node has since read something newer.
+                    self._timetable.hold(schedule, after, change.record)
+                if change.row and change.row.state == "running":
+                    claimed.append(change.row)
+                notes += [(schedule, note) for note in its_notes]
+            self._keeper.start(claimed)
+        await self._notes.report_and_store(notes)
+        return refused

@@ -1,114 +1,198 @@
-"""The duties that fire schedules: local ones, declared ones and added ones."""
+"""The services that fire schedules when they are due: local ones, declared ones and added ones."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from abc import abstractmethod
 
-from fastapi_cron._engine.runs.runner import AT_ONCE
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
+from fastapi_cron._engine.runs.runner import STARTS_PER_TURN
+from fastapi_cron._engine.scheduling import fires
 from fastapi_cron._engine.scheduling.agenda import Agenda
-from fastapi_cron._engine.scheduling.entry import PREFIX, from_record
-from fastapi_cron._engine.scheduling.firing import Decider, advance, make_run
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._engine.storage.lanes import read_added_lane
-from fastapi_cron._util.clock import HOUR, NEVER
-from fastapi_cron._util.log import logger
+from fastapi_cron._engine.scheduling.coordination import Coordination
+from fastapi_cron._engine.scheduling.decider import Backlog, Decider
+from fastapi_cron._engine.scheduling.firing import Firing
+from fastapi_cron._engine.scheduling.notes import Notes
+from fastapi_cron._engine.scheduling.state import PREFIX, ScheduleState, StoredSchedule
+from fastapi_cron._engine.scheduling.timetable import Timetable
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import Heads, read_added_lane
+from fastapi_cron._util.clock import HOUR, MINUTE, NEVER
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import printable
 from fastapi_cron.stores.base import MAX_BATCH, Change, Query, Record
-
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
 
 ADDED_BATCH = 250
 
 
-class LocalTicker(Agenda):
+class _Ticker(Service):
+    """A service that keeps track of how long it has been busy."""
+
+    def __init__(self, env: Environment, timetable: Timetable) -> None:
+        super().__init__(env)
+        self._timetable = timetable
+        self._backlog = Backlog()
+
+    @abstractmethod
+    async def _fire_due(self, now: int) -> int:
+        """Fire what is due by `now`, and return when the next fire is due."""
+
+    async def step(self) -> None:
+        now = self._clock.now()
+        self._backlog.begin(now)
+        try:
+            due = await self._fire_due(now)
+        except Exception:
+            self._backlog.discard()
+            raise
+        if due > (now := self._clock.now()):
+            self._backlog.end(now)
+        self.wake(due)
+
+
+class _AgendaTicker(_Ticker):
+    """A ticker for schedules that are held in memory."""
+
+    local: bool
+
+    def __init__(self, env: Environment, timetable: Timetable) -> None:
+        super().__init__(env, timetable)
+        self._agenda = Agenda()
+        timetable.on_moved.add(self._plan_if_own)
+
+    def _plan_if_own(self, schedule: ScheduleState) -> None:
+        if schedule.local != self.local or self._env.client:
+            return
+        settings = self._env.settings
+        rule = schedule.rule
+        if schedule.job is None or schedule.missing or not settings.fires(rule.kind):
+            self._agenda.plan(schedule, NEVER)
+        elif not rule.distributed or settings.works_on(schedule.job.policy.queue):
+            self._plan(schedule)
+
+    def _plan(self, schedule: ScheduleState) -> None:
+        look = fires.next_look(schedule.name, schedule.rule, schedule.cursor, self._env.tuning.jitter)
+        if schedule.not_before > look:
+            look = schedule.not_before
+        if self._agenda.plan(schedule, look):
+            self.wake(look)
+
+
+class LocalTicker(_AgendaTicker):
     """Fires the schedules that belong to this process. It never waits for the store."""
 
-    doing = "Firing local schedules"
+    activity = "Firing local schedules"
+    local = True
 
-    async def step(self) -> int:
-        node, now = self.node, self.clock.now()
-        decider = Decider(now, self.clock.real)
-        for entry in self.take_due(now, AT_ONCE):
-            if entry.cursor.spent:
-                if not entry.active:
-                    node.timetable.discard(entry)
+    def __init__(
+        self, env: Environment, timetable: Timetable, memory: MemoryKeeper, coordination: Coordination, notes: Notes
+    ) -> None:
+        super().__init__(env, timetable)
+        self._memory = memory
+        self._coordination = coordination
+        self._notes = notes
+
+    async def _fire_due(self, now: int) -> int:
+        decider = Decider(now, self._backlog, self._env.tuning.jitter)
+        for schedule in self._agenda.take_due(now, STARTS_PER_TURN):
+            if schedule.cursor.spent:
+                if not self._memory.has_unfinished(schedule.name):
+                    self._timetable.discard(schedule)
                 continue
-            entry.cursor, fire, _, notes = decider.decide(entry, entry.active > 0)
-            self.plan(entry)
-            if fire is not None and entry.job:
-                node.local.launch(entry, entry.job, make_run(entry, entry.job, fire, now))
+            coordinated = schedule.coordinator is not None
+            busy = self._memory.is_held(schedule.key) or (coordinated and self._coordination.is_asking(schedule))
+            schedule.cursor, fire, exclusive, notes = decider.decide(schedule, busy)
+            self._plan(schedule)
+            if fire is not None and schedule.job:
+                run = schedule.new_run(schedule.job, fire, now, exclusive=exclusive)
+                if coordinated:
+                    self._coordination.ask(schedule, run, fire)
+                else:
+                    self._memory.add(run)
             for note in notes:
-                node.reporter.note(entry.name, entry.rule, note)
-        return self.next_due()
+                self._notes.report(schedule, note)
+        return self._agenda.next_due()
 
 
-class DeclaredTicker(Agenda):
-    """Fires declared schedules. Every node tries, and the compare-and-swap lets one through."""
+class DeclaredTicker(_AgendaTicker):
+    """Fires the stored schedules that are declared in this node's code or settings."""
 
-    doing = "Firing declared schedules"
+    activity = "Firing declared schedules"
+    local = False
 
-    async def step(self) -> int:
-        now = self.clock.now()
-        while not self.node.stopping and (entries := self.take_due(now, MAX_BATCH)):
+    def __init__(self, env: Environment, timetable: Timetable, firing: Firing) -> None:
+        super().__init__(env, timetable)
+        self._firing = firing
+
+    async def _fire_due(self, now: int) -> int:
+        while self._active and (schedules := self._agenda.take_due(now, MAX_BATCH)):
             try:
-                await self.node.timetable.refresh(await advance(self.node, entries, now))
+                await self._timetable.refresh(await self._firing.fire(schedules, self._backlog))
             finally:
-                for entry in entries:
-                    self.node.timetable.plan(entry)
+                for schedule in schedules:
+                    self._plan_if_own(schedule)
             await asyncio.sleep(0)
-        return self.next_due()
+        return self._agenda.next_due()
 
 
-class AddedTicker(Duty):
-    """Fires added schedules, which are read from the store only when they are due."""
+class AddedTicker(_Ticker):
+    """Fires the schedules that were added to the store. They are read only when they are due."""
 
-    doing = "Firing added schedules"
+    activity = "Firing added schedules"
 
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self._lanes: dict[str, int] = {}
+    def __init__(self, env: Environment, store: StoreClient, timetable: Timetable, firing: Firing) -> None:
+        super().__init__(env, timetable)
+        self.on_emptied = Hook[[]]()
+        """Called when a lane has no more due schedules, so that a poll can tell when its next one is due."""
+        self._store = store
+        self._firing = firing
+        self._heads: dict[str, int] = {}
 
-    def hint(self, heads: Mapping[str, int]) -> None:
-        """Take up the latest heads."""
-        self._lanes = {lane: due for lane, due in heads.items() if self._takes(lane)}
-        self.wake(min(self._lanes.values(), default=NEVER))
+    def hint(self, heads: Heads) -> None:
+        """Take note of the latest poll."""
+        self._heads = {lane: due for lane, due in heads.items() if self._takes(lane)}
+        self.wake(min(self._heads.values(), default=NEVER))
 
-    async def step(self) -> int:
-        now = self.clock.now()
-        lanes = [lane for lane, due in self._lanes.items() if due <= now]
-        while lanes and not self.node.stopping:  # They take turns, so that a crowded lane holds up no other.
+    async def _fire_due(self, now: int) -> int:
+        lanes = [lane for lane, due in self._heads.items() if due <= now]
+        while lanes and self._active:  # The lanes take turns, so that a crowded one holds up no other.
             lane = lanes.pop(0)
-            if await self._fire(lane, now) == ADDED_BATCH:
+            if await self._fire_batch(lane, now) == ADDED_BATCH:
                 lanes.append(lane)
             else:
-                self._lanes.pop(lane, None)
-                self.node.poller.wake()
+                self._heads.pop(lane, None)
+                self.on_emptied()
             await asyncio.sleep(0)
-        return min(self._lanes.values(), default=NEVER)
+        return min(self._heads.values(), default=NEVER)
 
-    async def _fire(self, lane: str, now: int) -> int:
+    async def _fire_batch(self, lane: str, now: int) -> int:
         """Deal with a batch of a lane's due schedules, and return its size."""
-        node, link = self.node, self.node.link
-        records = await link.due(lane, now, ADDED_BATCH)
-        entries, tidied = [], []
+        records = await self._store.due(lane, now, ADDED_BATCH)
+        schedules = []
+        tidied = []
         for record in records:
-            name, stored = record.name.removeprefix(PREFIX), from_record(record)
-            later = record._replace(version=node.token(), due=now + HOUR)
-            if stored is None or stored[0].target not in node.catalog.jobs:
-                problem = f"targets {stored[0].target!r}, which is not a job here" if stored else "cannot be read"
-                logger.error("%s: its stored schedule %s. Replace or remove it.", printable(name), problem)
-                tidied.append(Change(record.version, later))
-            elif stored[1].spent:  # A timeout that fired a day ago, and whose run's end has not cleared it away.
-                unfinished = await link.find(Query(["queued", "running"], name), 1)
-                tidied.append(Change(record.version, later if unfinished else Record(record.name, "")))
+            name = record.name.removeprefix(PREFIX)
+            stored = StoredSchedule.read(record)
+            if stored is None or stored.rule.target not in self._env.catalog.jobs:
+                fault = f"targets {stored.rule.target!r}, which is not a job here" if stored else "cannot be read"
+                sentence = f"{printable(name)}: its stored schedule {fault}. Replace or remove it."
+                self._env.problems.add_incident(record.name, sentence, HOUR + MINUTE)
+                tidied.append(self._postponed(record, now))
+            elif stored.cursor.spent:  # A timeout that fired a day ago, and that no ending has deleted.
+                unfinished = await self._store.find(Query(["queued", "running"], name, limit=1))
+                deleted = Change(record.version, Record(record.name, ""))
+                tidied.append(self._postponed(record, now) if unfinished else deleted)
             else:
-                entries.append(node.timetable.added_entry(name, *stored, record.version))
-        await link.swap_many(tidied)
-        await advance(node, entries, now)
+                schedules.append(self._timetable.added(name, stored, record.version))
+        await self._store.swap(tidied)
+        await self._firing.fire(schedules, self._backlog)
         return len(records)
+
+    def _postponed(self, record: Record, now: int) -> Change:
+        return Change(record.version, record._replace(version=self._env.unique_id(), due=now + HOUR))
 
     def _takes(self, lane: str) -> bool:
         kind, target = read_added_lane(lane) or ("", "")
-        job, settings = self.node.catalog.jobs.get(target), self.node.settings
+        job = self._env.catalog.jobs.get(target)
+        settings = self._env.settings
         return job is not None and settings.fires(kind) and settings.works_on(job.policy.queue)

@@ -1,47 +1,55 @@
-"""Whether the store can be reached, and whether it has been for long enough to judge other nodes."""
+"""Whether the store can be reached, and whether it has been reachable for long enough to judge other nodes."""
 
-from typing import TYPE_CHECKING
-
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import StoreError
-from fastapi_cron.events import Event, EventInfo
-
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
 
 
-class Reach:
-    """Hears from the node's loop and from the heartbeat's thread. An outage is reported once, when it begins."""
+class Availability:
+    """Tracks outages, and reports each one when it begins and ends. Its methods may be called from any thread."""
 
-    def __init__(self, node: "Node") -> None:
-        self.error: StoreError | None = None
-        """The failure that no successful write has followed."""
-        self._node = node
-        self._last_beat = 0
+    def __init__(self, env: Environment, store: str) -> None:
+        self._env = env
+        self._store = store
+        self._error: StoreError | None = None
+        self._last_beat: int | None = None
         self._quiet_until = 0
 
-    def observe(self, error: StoreError | None) -> None:
-        """Take note of a failure, or of a write that succeeded."""
-        node, earlier = self._node, self.error
-        self.error = error
-        if not node.running:
-            return
-        if error and not earlier:
-            logger.error("%s. Fires and outcomes wait until it is back.", printable(str(error)).removesuffix("."))
-            node.call_soon(node.events.emit, EventInfo(Event.SCHEDULER_ERROR, error=error, reason=str(error)))
-        elif earlier and not error:
-            logger.warning("The store %s is back.", node.store)
-            self._quiet_until = node.clock.now() + node.settings.lease
+    @property
+    def error(self) -> StoreError | None:
+        """The latest failure, unless a write has succeeded since."""
+        return self._error
 
-    def beat(self, now: int) -> None:
-        """Take note of a heartbeat. A gap before it may have held up the other nodes too, as a suspend does."""
-        node = self._node
-        if self._last_beat and now - self._last_beat > node.settings.lease // 2 and node.clock.real:
-            self._quiet_until = now + node.settings.lease
+    def record_failure(self, error: StoreError) -> None:
+        """Record that a call failed. Before the node starts and after it stops, the caller reports that itself."""
+        earlier, self._error = self._error, error
+        if not earlier and self._last_beat is not None:
+            logger.error("%s. Fires and outcomes wait until it is back.", printable(str(error)).removesuffix("."))
+            self._env.emit_error(error, str(error))
+
+    def record_write(self) -> None:
+        """Record that a write succeeded. A read proves less, because a locked or full store can still be read."""
+        earlier, self._error = self._error, None
+        if earlier and self._last_beat is not None:
+            logger.warning("The store %s is back.", self._store)
+            self._quiet_until = self._env.clock.now() + self._env.settings.lease
+
+    def record_beat(self, now: int) -> None:
+        """Record a heartbeat. Whatever caused a gap before it, such as a suspend, may have held up other nodes too."""
+        if self._follows_gap(now):
+            self._quiet_until = now + self._env.settings.lease
         self._last_beat = now
 
-    def steady(self, now: int) -> bool:
-        """Whether every live node has had a full lease in which to renew."""
-        recent = now - self._last_beat <= self._node.settings.lease // 2 or not self._node.clock.real
-        return self.error is None and recent and now >= self._quiet_until
+    def stop_reporting(self) -> None:
+        """Record that the node has stopped."""
+        self._last_beat = None
+
+    def is_steady(self, now: int) -> bool:
+        """Whether the store and its clock have behaved for a full lease, so that every live node has renewed."""
+        return self._error is None and not self._follows_gap(now) and now >= self._quiet_until
+
+    def _follows_gap(self, now: int) -> bool:
+        if self._last_beat is None or not self._env.tuning.regular_heartbeat:
+            return False
+        return abs(now - self._last_beat) > self._env.settings.lease // 2

@@ -1,20 +1,30 @@
 """Noticing work that no live node can take."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from fastapi_cron._engine.fleet.members import Inventory, Member
-from fastapi_cron._engine.scheduling.entry import Entry, next_look
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._engine.storage.lanes import read_added_lane, read_lane
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.fleet.inventory import Inventory
+from fastapi_cron._engine.fleet.members import Member, Members
+from fastapi_cron._engine.scheduling import fires
+from fastapi_cron._engine.scheduling.state import ScheduleState
+from fastapi_cron._engine.scheduling.timetable import Timetable
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import read_added_lane, read_run_lane
 from fastapi_cron._util.clock import MINUTE, SECOND
 from fastapi_cron._util.log import logger
+from fastapi_cron._util.text import listing
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
+OVERDUE = MINUTE
+"""How long a declared schedule's fire must have waited while some node was alive. A start or a deploy takes less."""
 
-INTERVAL = 30 * SECOND
-PATIENCE = MINUTE
-"""How long a declared schedule's fire must have waited, with some node alive: longer than a start or a deploy takes."""
+
+def describe_unknown(jobs: list[str]) -> str:
+    """The sentence for what `Coverage.unknown_jobs` has found."""
+    return (
+        f"No live node can take the runs or schedules of {listing(map(repr, jobs))}. They wait for a node that has the "
+        "job, works on its queue and has their kind switched on; or cancel, stop or remove them."
+    )
 
 
 class _Work(NamedTuple):
@@ -28,80 +38,79 @@ class _Work(NamedTuple):
     """The name of the schedule, if the node must declare it."""
 
 
-class Coverage(Duty):
+class Coverage(Service):
     """Compares what is waiting with what the live nodes work on, and logs what is left over."""
 
-    doing = "Looking for work that no node can take"
-    chore = True
+    activity = "Looking for work that no node can take"
+    interval = 30 * SECOND
 
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
+    def __init__(self, env: Environment, store: StoreClient, members: Members, timetable: Timetable) -> None:
+        super().__init__(env)
+        self._store = store
+        self._members = members
+        self._timetable = timetable
         self._logged: list[str] = []
 
-    async def step(self) -> int:
-        unknown = await self.unknown_jobs()
+    async def step(self) -> None:
+        unknown = await self.unknown_jobs(await self._members.live())
         if unknown and unknown != self._logged:
-            logger.warning(
-                "No live node can take the runs or schedules of %s. They wait for a node that has the job, works on "
-                "its queue and has their kind switched on; or cancel, stop or remove them.",
-                ", ".join(map(repr, unknown[:20])),
-            )
+            logger.warning("%s", describe_unknown(unknown))
         self._logged = unknown
-        return self.clock.now() + INTERVAL
 
-    async def unknown_jobs(self) -> list[str]:
-        """The jobs whose queued runs, added schedules or overdue declared ones no live node can take."""
+    async def unknown_jobs(self, members: list[Member]) -> list[str]:
+        """The jobs whose queued runs, added schedules or overdue declared schedules none of these nodes can take."""
         wanted = await self._waiting() | self._left_to_others()
-        members = await self.node.fleet.live() if wanted else []
         # A schedule whose kind is switched off on every node is idle on purpose.
         off = set.intersection(*(set(member.off) for member in members)) if members else set()
         wanted = {work for work in wanted if work.queue or work.kind not in off}
         for member in members:
-            if wanted and member.work and (inventory := await self.node.fleet.inventory_of(member)):
+            if wanted and member.work and (inventory := await self._members.inventory_of(member)):
                 wanted = _beyond(wanted, member, inventory)
-        entries = [self.node.timetable.entries[work.declared] for work in wanted if work.declared]
-        overdue = await self._overdue(entries, members[-1].started) if members else []
+        declared = [schedule for work in wanted if (schedule := self._timetable.get(work.declared))]
+        overdue = await self._overdue(declared, members[-1].started) if members else []
         return sorted({*overdue, *(work.job for work in wanted if not work.declared)})
 
     async def _waiting(self) -> set[_Work]:
         wanted = set()
-        for name in await self.node.link.heads():
-            if lane := read_lane(name):
-                wanted.add(_Work(lane.target, lane.bypass, lane.queue))
-            elif added := read_added_lane(name):
-                wanted.add(_Work(added[1], added[0]))
+        for lane in await self._store.heads():
+            if parts := read_run_lane(lane):
+                wanted.add(_Work(parts.target, parts.bypass, parts.queue))
+            elif added := read_added_lane(lane):
+                kind, target = added
+                wanted.add(_Work(target, kind))
         return wanted
 
     def _left_to_others(self) -> set[_Work]:
         """The declared schedules that fire from the store, but not through this node."""
-        node, settings = self.node, self.node.settings
+        env = self._env
+        settings = env.settings
         return {
-            _Work(entry.job.name, entry.rule.kind, declared=entry.name)
-            for entry in node.timetable.entries.values()
-            if entry.job
-            and not entry.local
-            and (node.client or not (settings.works_on(entry.job.policy.queue) and settings.fires(entry.rule.kind)))
+            _Work(each.job.name, each.rule.kind, declared=each.name)
+            for each in self._timetable
+            if each.job
+            and not each.local
+            and (env.client or not (settings.works_on(each.job.policy.queue) and settings.fires(each.rule.kind)))
         }
 
-    async def _overdue(self, entries: list[Entry], alive_since: int) -> list[str]:
-        await self.node.timetable.refresh(entries)
-        limit = self.clock.now() - PATIENCE
+    async def _overdue(self, schedules: list[ScheduleState], alive_since: int) -> list[str]:
+        await self._timetable.refresh(schedules)
+        limit = self._clock.now() - OVERDUE
         return [
-            entry.name
-            for entry in entries
-            if max(next_look(entry.name, entry.rule, entry.cursor, self.clock.real), alive_since) < limit
+            each.name
+            for each in schedules
+            if max(fires.next_look(each.name, each.rule, each.cursor, self._env.tuning.jitter), alive_since) < limit
         ]
 
 
 def _beyond(wanted: set[_Work], member: Member, inventory: Inventory) -> set[_Work]:
-    """The work that this node cannot take."""
-    homes = {job: queue for queue, jobs in inventory.jobs.items() for job in jobs}
+    """The work that `member` cannot take."""
+    queues = {job: queue for queue, jobs in inventory.jobs.items() for job in jobs}
     declared = {"", *(name for names in inventory.rules.values() for name in names)}
     return {
         work
         for work in wanted
-        if work.job not in homes
+        if work.job not in queues
         or work.declared not in declared
         or work.kind in member.off
-        or not member.works_on(work.queue or homes[work.job])
+        or not member.works_on(work.queue or queues[work.job])
     }

@@ -1,46 +1,114 @@
 """Deleting finished runs that are no longer worth keeping."""
 
-from itertools import islice
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
-from fastapi_cron._engine.runs.retention import SETTLING, surplus
-from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._util.clock import NEVER, SECOND
-from fastapi_cron.stores.base import FINISHED, Query, State
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
+from fastapi_cron._engine.runs.retention import HISTORY, HISTORY_WITH_RESULT, KEEP_SUCCESSES, TRIMMABLE
+from fastapi_cron._engine.runs.run import RunData, first_id_at
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.availability import Availability
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._util.clock import MINUTE, SECOND
+from fastapi_cron.stores.base import FINISHED, Query
 
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
-
-INTERVAL = 30 * SECOND
+SCHEDULE_HISTORY = 100
+"""How many successes, and how many skipped fires, a schedule keeps however old they are."""
+JOB_HISTORY = 10_000
+"""How many of a job's successes are kept, at least, when those without a result are trimmed."""
+TRIM_AFTER = 10 * MINUTE
+"""The age from which those may be trimmed."""
 JOBS_AT_ONCE = 10
 ROWS_AT_ONCE = 500
 
+Trim = Callable[[str, int], Awaitable[int]]
+"""Trims one kind of history, given its name and the present. Returns when to trim it again, or 0 for never."""
 
-class Pruner(Duty):
-    """Works in small batches, so that fires and claims are never kept waiting for long."""
 
-    doing = "Pruning old runs"
-    chore = True
+class Pruner(Service):
+    """Deletes expired runs, and trims the histories that have grown. It works in small batches, to hold nothing up."""
 
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self._growing: dict[tuple[str, State, bool], int] = {}
+    activity = "Pruning old runs"
+    interval = 30 * SECOND
 
-    def watch(self, run: RunData) -> None:
-        """Note that a job's history has grown. With `keep`, history ends by age alone."""
-        by_schedule = run.due == NEVER or run.state == "skipped"
-        if by_schedule or not (run.brief or self.node.policy_of(run).keep):
-            self._growing[run.job, run.state, by_schedule] = run.since + (0 if by_schedule else SETTLING)
+    def __init__(self, env: Environment, store: StoreClient, availability: Availability, memory: MemoryKeeper) -> None:
+        super().__init__(env)
+        self._store = store
+        self._availability = availability
+        self._memory = memory
+        self._trim_at: dict[tuple[Trim, str], int] = {}
+        """When each history that has grown is next trimmed."""
+        self._last_success: dict[str, int] = {}
 
-    async def step(self) -> int:
-        now, runs = self.clock.now(), self.node.runs
-        self.node.local.expire(now)
-        await runs.delete([Query([*FINISHED, "skipped"], due_by=now, limit=ROWS_AT_ONCE)], chore=True)
-        growing = iter(list(self._growing.items()))
-        while (batch := list(islice(growing, JOBS_AT_ONCE))) and not self.node.stopping:
-            await runs.delete([surplus(*history, now, ROWS_AT_ONCE) for history, _ in batch], chore=True)
-            for history, until in batch:
-                if until <= now and self._growing[history] == until:
-                    del self._growing[history]
-        return now + INTERVAL
+    def watch(self, run: RunData, _: object = None) -> None:
+        """Record that a stored run has ended, or that a skipped fire has been stored."""
+        if run.state == "skipped":
+            self._trim_at[self._trim_skips, run.name] = 0
+        elif run.state == "succeeded" and run.due >= HISTORY:
+            self._trim_at[self._trim_schedule, run.name] = 0
+        elif run.state == "succeeded" and run.due >= TRIMMABLE:
+            if run.name not in self._last_success:
+                self._trim_at[self._trim_job, run.name] = run.since + TRIM_AFTER
+            self._last_success[run.name] = run.since
+
+    async def step(self) -> None:
+        now = self._clock.now()
+        if not self._availability.is_steady(now):  # A clock that has just jumped ahead may be wrong.
+            return
+        self._memory.expire()
+        expired = Query([*FINISHED, "skipped"], due_by=now)
+        await self._delete([expired, Query(["succeeded"], due_from=TRIMMABLE, due_by=TRIMMABLE + now)])
+        due = [history for history, instant in self._trim_at.items() if instant <= now]
+        for start in range(0, len(due), JOBS_AT_ONCE):
+            if self._active:
+                trims = (self._trim(trim, name, now) for trim, name in due[start : start + JOBS_AT_ONCE])
+                for error in filter(None, await asyncio.gather(*trims, return_exceptions=True)):
+                    raise error
+
+    async def _trim(self, trim: Trim, name: str, now: int) -> None:
+        del self._trim_at[trim, name]  # First, so that a run which ends during the trim is not forgotten.
+        again = now  # If the trim fails, it is repeated.
+        try:
+            again = await trim(name, now)
+        finally:
+            if again:
+                self._trim_at.setdefault((trim, name), again)
+
+    async def _trim_skips(self, name: str, now: int) -> int:
+        await self._delete([Query(["skipped"], name, spare=SCHEDULE_HISTORY)])
+        return 0
+
+    async def _trim_job(self, name: str, now: int) -> int:
+        trimmable = Query(["succeeded"], name, due_from=TRIMMABLE, due_by=HISTORY - 1)
+        await self._delete([replace(trimmable, since_by=now - TRIM_AFTER, spare=JOB_HISTORY)])
+        if self._last_success[name] > now - TRIM_AFTER:
+            return now
+        del self._last_success[name]
+        return 0
+
+    async def _trim_schedule(self, name: str, now: int) -> int:
+        successes = Query(["succeeded"], name, limit=1)
+        oldest_kept = await self._store.find(replace(successes, spare=SCHEDULE_HISTORY - 1))
+        if oldest_kept and await self._store.find(replace(successes, due_by=HISTORY - 1)):
+            # The job was also enqueued or triggered, and those runs must not count as its schedule's history.
+            newest = await self._store.find_all(replace(successes, due_from=HISTORY), SCHEDULE_HISTORY)
+            oldest_kept = newest[SCHEDULE_HISTORY - 1 :]
+        if not oldest_kept:
+            return 0
+        boundary = oldest_kept[0]
+        a_day_ago = now - KEEP_SUCCESSES
+        without_result = replace(successes, before=boundary.id, due_from=HISTORY, due_by=HISTORY)
+        before = min(boundary.id, first_id_at(a_day_ago + 1))
+        with_result = replace(successes, before=before, due_from=HISTORY_WITH_RESULT, since_by=a_day_ago)
+        await self._delete([without_result, with_result])
+        may_be_left = boundary.due == HISTORY_WITH_RESULT and boundary.since > a_day_ago
+        return boundary.since + KEEP_SUCCESSES if may_be_left else 0
+
+    async def _delete(self, queries: Sequence[Query]) -> None:
+        """Delete every matching row, unless the node stops first."""
+        queries = [replace(query, limit=ROWS_AT_ONCE) for query in queries]
+        while queries and self._active:
+            counts = await self._store.delete(queries)
+            queries = [query for query, count in zip(queries, counts, strict=True) if count == ROWS_AT_ONCE]

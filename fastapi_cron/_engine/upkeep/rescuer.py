@@ -1,27 +1,61 @@
 """Taking back the runs of nodes that have fallen silent."""
 
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import outcomes
+from fastapi_cron._engine.runs.claims import Claims
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.service import Duty
+from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.availability import Availability
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._util.clock import SECOND
-from fastapi_cron.stores.base import MAX_BATCH
+from fastapi_cron.stores.base import MAX_BATCH, Query
 
 
-class Rescuer(Duty):
+class Rescuer(Service):
     """Queues again, or fails, each running run whose lease has run out."""
 
-    doing = "Rescuing runs"
-    chore = True
+    activity = "Rescuing runs"
 
-    async def step(self) -> int:
-        node, link, now = self.node, self.node.link, self.clock.now()
-        later = now + min(SECOND, node.shortest_lease // 2)
-        if not node.reach.steady(now):
-            return later
-        rows = await link.expired(now)
-        # This node's own claims are late, not lost, and the heartbeat is about to renew them.
-        own = {*node.claims.in_flight, *node.claims.doubtful}
-        runs = [RunData.load(row) for row in rows if row.id not in node.claims.held and row.token not in own]
-        if runs and node.reach.steady(self.clock.now()):
-            await node.runs.conclude(runs, outcomes.rescue)
-        return now if len(runs) == MAX_BATCH else later
+    def __init__(
+        self, env: Environment, store: StoreClient, availability: Availability, claims: Claims, keeper: StoredKeeper
+    ) -> None:
+        super().__init__(env)
+        self._store = store
+        self._availability = availability
+        self._claims = claims
+        self._keeper = keeper
+        self.interval = SECOND
+
+    async def step(self) -> None:
+        self.interval = min(SECOND, self._claims.shortest_lease // 2)
+        now = self._clock.now()
+        if not self._availability.is_steady(now):
+            return
+        rows = await self._store.find(Query(["running"], due_by=now))
+        # This node's own claims are late, not lost. Its heartbeat is about to renew them.
+        runs = [self._keeper.load(row) for row in rows if not self._claims.is_own(row)]
+        casualties = await self._count_by_node(runs)
+        # If the store was away during those reads, the other nodes have had no chance to renew.
+        if not runs or not self._availability.is_steady(self._clock.now()):
+            return
+
+        def rescue(run: RunData, now: int) -> outcomes.Ending:
+            return outcomes.rescue(run, now, alone=casualties[run.token.node_id] <= 1)
+
+        await self._keeper.conclude(runs, rescue)
+        if len(runs) == MAX_BATCH:
+            self.wake()
+
+    async def _count_by_node(self, runs: Sequence[RunData]) -> Counter[str]:
+        """How many runs each node was executing. That matters only if one of these runs may be blamed for a crash."""
+        if not any(run.suspect for run in runs):
+            return Counter()
+        others = await self._store.find_all(Query(["running"]), sys.maxsize)
+        tokens = {row.id: read_token(row.token) for row in others} | {run.id: run.token for run in runs}
+        return Counter(token.node_id for token in tokens.values() if not token.ending)

@@ -3,18 +3,16 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fastapi_cron._engine.service import Duty
-from fastapi_cron._util.clock import NEVER, SECOND
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._util.clock import SECOND
 from fastapi_cron.errors import StoreError
 from fastapi_cron.events import Event, EventInfo
 from fastapi_cron.stores.base import Change, Record
-
-if TYPE_CHECKING:
-    from fastapi_cron._engine.node import Node
 
 PREFIX = "totals/"
 OTHER = "(other)"
@@ -38,7 +36,7 @@ class Totals(BaseModel):
     latest: dict[str, int] = {}
     """The instant at which each kind of thing last happened."""
     writes: list[str] = []
-    """The latest additions, so that one whose reply was lost is not made twice."""
+    """The ids of the latest additions, so that an addition whose reply was lost is not made twice."""
 
     @classmethod
     def of(cls, record: Record | None) -> "Totals":
@@ -65,41 +63,44 @@ class Totals(BaseModel):
         self.writes = [*self.writes, write][-REMEMBERED_WRITES:]
 
 
-class Tally(Duty):
-    """Counts what happens on one node, and adds that to the store's totals about once a second."""
+class TotalsCounter(Service):
+    """Counts what happens on this node, and adds that to the store's totals about once a second."""
 
-    doing = "Adding to the totals"
-    chore = True
+    activity = "Adding to the totals"
 
-    def __init__(self, node: "Node") -> None:
-        super().__init__(node)
-        self.listening = False
+    def __init__(self, env: Environment, store: StoreClient) -> None:
+        super().__init__(env)
+        self._store = store
         self._new: defaultdict[str, Totals] = defaultdict(Totals)
         self._sending: dict[str, Totals] = {}
         self._write = ""
 
-    def listen(self) -> None:
+    @property
+    def counting(self) -> bool:
+        """Whether this node counts."""
+        return self._active
+
+    def start(self) -> None:
         """Count from now until the node stops."""
-        self.listening = True
         for event in (Event.EXECUTION_STARTED, *WORDS):
-            self.node.events.on(event, self._count)
-        self.node.events.on(Event.SCHEDULER_STOPPED, self._finish)
-        self.start(NEVER)
+            self._env.events.on(event, self._count)
+        self._env.events.on(Event.SCHEDULER_STOPPED, self._finish)
+        super().start()
 
     async def read(self) -> dict[str, Totals]:
         """The fleet's totals for each declared job, and for `OTHER` once it has any."""
-        catalog = self.node.catalog
+        catalog = self._env.catalog
         names = sorted({*catalog.jobs, *catalog.schedules, OTHER})
-        records = await self.node.link.read_many([PREFIX + name for name in names])
+        records = await self._store.records_by_name([PREFIX + name for name in names])
         totals = {name: Totals.of(records.get(PREFIX + name)) for name in names}
         return {name: each for name, each in totals.items() if name != OTHER or each.writes}
 
-    async def step(self) -> int:
+    async def step(self) -> None:
         """Write what has been counted. What a store error leaves unsent goes first the next time."""
         await self._send()
-        self._sending, self._new, self._write = self._new, defaultdict(Totals), self.node.token()
+        self._sending, self._new = self._new, defaultdict(Totals)
+        self._write = self._env.unique_id()
         await self._send()
-        return NEVER
 
     async def _finish(self, _: EventInfo) -> None:
         if step := self.stop():
@@ -108,7 +109,8 @@ class Tally(Duty):
             await self.step()
 
     def _count(self, event: EventInfo) -> None:
-        catalog, now = self.node.catalog, self.clock.now()
+        catalog = self._env.catalog
+        now = self._clock.now()
         declared = (name for name in (event.job, event.target) if name in catalog.jobs or name in catalog.schedules)
         totals = self._new[next(declared, None) or OTHER]
         # A run whose claim was lost has no state here. It goes on, and is counted where it ends.
@@ -122,14 +124,14 @@ class Tally(Duty):
         self.wake(now + SECOND)
 
     async def _send(self) -> None:
-        link = self.node.link
         while self._sending:
-            records, changes = await link.read_many([PREFIX + name for name in self._sending]), {}
+            records = await self._store.records_by_name([PREFIX + name for name in self._sending])
+            changes = {}
             for name, more in self._sending.items():
                 totals = Totals.of(record := records.get(PREFIX + name))
                 if self._write not in totals.writes:
                     totals.add(more, self._write)
                     written = Record(PREFIX + name, self._write, value=totals.model_dump_json())
                     changes[name] = Change(record.version if record else "", written)
-            verdicts = zip(changes, await link.swap_many(list(changes.values())), strict=True)
+            verdicts = zip(changes, await self._store.swap(list(changes.values())), strict=True)
             self._sending = {name: self._sending[name] for name, verdict in verdicts if verdict != "applied"}

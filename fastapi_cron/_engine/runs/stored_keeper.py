@@ -1,0 +1,254 @@
+"""The keeper of the runs that are in the store."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.capacity import Capacity, Demand
+from fastapi_cron._engine.runs.claims import Claim, Claims
+from fastapi_cron._engine.runs.commit import Committer
+from fastapi_cron._engine.runs.keeper import Decide, Keeper, not_found
+from fastapi_cron._engine.runs.outcomes import LOST, SUCCESS, Ending
+from fastapi_cron._engine.runs.reporter import log_ending
+from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.runs.runner import Runner
+from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
+from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import RunLane
+from fastapi_cron._engine.storage.tokens import NEW, Token, read_token
+from fastapi_cron._jobs.job import Job
+from fastapi_cron.errors import StoreError
+from fastapi_cron.stores.base import Query, Row
+
+KEY_TIMEOUT = 5
+"""Seconds to wait for a user's open transaction that is taking the same unique key."""
+
+
+class ClaimRequest:
+    """One request to the store that claims runs, and the capacity that is set aside for them meanwhile."""
+
+    def __init__(self, token: Token, capacity: Capacity) -> None:
+        self.token = token
+        self._capacity = capacity
+        self._reserved: list[tuple[Demand, Job, int]] = []
+
+    def reserve(self, demand: RunLane, job: Job, count: int) -> None:
+        """Set capacity aside until the request is over."""
+        if self._capacity.take(demand, job, count):
+            self._reserved.append((demand, job, count))
+
+    def release(self) -> None:
+        """Give back what was set aside."""
+        while self._reserved:
+            self._capacity.give_back(*self._reserved.pop())
+
+
+class StoredKeeper(Keeper):
+    """Keeps runs in the store, and starts those that this node claims."""
+
+    shared = True
+
+    def __init__(
+        self,
+        env: Environment,
+        store: StoreClient,
+        claims: Claims,
+        committer: Committer,
+        writer: Writer,
+        runner: Runner,
+        capacity: Capacity,
+        lanes: WaitingLanes,
+    ) -> None:
+        super().__init__(env)
+        self._store = store
+        self._claims = claims
+        self._committer = committer
+        self._writer = writer
+        self._runner = runner
+        self._capacity = capacity
+        self._lanes = lanes
+        writer.on_ended.add(self.on_ended)
+        claims.on_refused.add(self._check_renewal)
+        store.on_written.add(self._notice_cancels)
+
+    def load(self, row: Row) -> RunData:
+        """The run in a row."""
+        return RunData.load(row, self._env.catalog.jobs)
+
+    def is_held(self, run_id: str) -> bool:
+        """Whether this node has a claim on the run, and so will announce its ending."""
+        return self._claims.get(run_id) is not None
+
+    @contextmanager
+    def claiming(self) -> Iterator[ClaimRequest]:
+        """Wrap a request that claims runs in this, together with the `start` of those runs."""
+        with self._claims.requesting() as token:
+            request = ClaimRequest(token, self._capacity)
+            try:
+                yield request
+            finally:
+                request.release()
+
+    def first_row(self, run: RunData, request: ClaimRequest) -> Row:
+        """The row to insert for a new run. It is already claimed if the run can begin here at once."""
+        if not self._can_begin(run):
+            return run.row(NEW)
+        assert run.job
+        request.reserve(RunLane(run.target, run.queue, run.bypass), run.job, 1)
+        lease = self._claims.lease_of(run)
+        return run.row(request.token)._replace(state="running", due=run.since + lease)
+
+    def start(self, rows: Sequence[Row]) -> None:
+        """Execute runs that this node has just claimed."""
+        for row in rows:
+            run = self.load(row)
+            if earlier := self._claims.get(row.id):
+                self._writer.supersede(earlier, run)
+            self._claims.hold(run)
+            self._runner.start(run, self)
+
+    async def recover(self) -> None:
+        """Start the runs that were claimed by requests whose answer never came."""
+        self.start(await self._claims.recover(self._store))
+
+    async def submit(self, run: RunData) -> None:
+        if (await self.enqueue(run)).id != run.id:
+            run.next_lane = run.lane
+            run.key = ""
+            await self.enqueue_rows([run.row(NEW)])
+
+    async def enqueue(self, run: RunData, session: object = None) -> Row:
+        """Store a new run, and return its row. If its key is held, the holder's row is returned instead."""
+        row = run.row(NEW)
+        if session is not None or not self._can_begin(run):
+            return (await self.enqueue_rows([row], session))[0]
+        # In a task of its own, because a caller that is cancelled must not leave the run claimed and never started.
+        stored = await asyncio.shield(self._clock.spawn(self._enqueue_claimed(run)))
+        return row if stored.id == row.id else stored
+
+    async def enqueue_rows(self, rows: Sequence[Row], session: object = None) -> Sequence[Row]:
+        """Store new rows. Where a row's key is held, the holder's row is returned in its place."""
+        ids = [row.id for row in rows]
+        deadline = time.monotonic() + KEY_TIMEOUT
+        try:
+            holders = await self._insert(rows, session)
+            while not all(holders) and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
+                holders = await self._insert(rows, session)
+            if holders == ids:
+                return rows
+            found = await self._store.rows_by_id(list(set(holders).difference(ids, [""])))
+        except StoreError as error:
+            doubt = "The run may or may not have been stored: look up its run_id before enqueuing again."
+            raise StoreError(f"{error}. {doubt}", ids) from error.__cause__
+        if not all(holders):
+            raise StoreError(
+                "An open transaction holds this unique key, so the run was not stored. Commit it or roll it back.", ids
+            )
+        # A holder that cannot be read is uncommitted, or was purged this instant. Its id is what matters.
+        return [found.get(holder) or row._replace(id=holder) for row, holder in zip(rows, holders, strict=True)]
+
+    async def get(self, run_id: str) -> RunData:
+        row = await self._store.fetch_one(run_id)
+        if row is None or row.state == "skipped":
+            raise not_found(run_id)
+        return self.load(row)
+
+    async def find(self, query: Query, limit: int) -> list[RunData]:
+        return list(map(self.load, await self._store.find_all(query, limit)))
+
+    async def delete(self, query: Query) -> int:
+        total = 0
+        while True:
+            (count,) = await self._store.delete([query])
+            total += count
+            if count < query.limit:
+                return total
+
+    def save(self, run: RunData, *, urgent: bool) -> None:
+        if claim := self._claim_on(run):
+            self._writer.save_later(claim, urgent=urgent)
+
+    def finish(self, run: RunData, ending: Ending) -> None:
+        if self._store.closed:  # The node has stopped, and has left this run to the rescuer.
+            return
+        claim = self._claim_on(run)
+        if claim is None and not ending.lost:
+            ending = LOST._replace(attempt=ending.attempt)
+        if ending is not SUCCESS:
+            log_ending(run, ending)
+        if claim and not ending.lost:
+            claim.ending = ending
+            self._writer.write(claim)
+            return
+        if claim:
+            self._writer.supersede(claim, None)
+        self.on_ended(run, ending)
+
+    def abandon(self, run: RunData, decide: Decide) -> None:
+        if claim := self._claim_on(run):
+            claim.if_abandoned = decide
+            self._writer.write(claim)
+
+    async def conclude(self, runs: Sequence[RunData], decide: Decide) -> int:
+        now = self._clock.now()
+        token = read_token(self._env.unique_id())
+        claims = [Claim(run, token, self._env.settings.lease) for run in runs]
+        for claim in claims:
+            claim.ending = decide(claim.run, now)
+        refused = set(await self._committer.write_endings(claims))
+        for claim in claims:
+            if claim.ending and claim not in refused:
+                log_ending(claim.run, claim.ending)
+                self.on_ended(claim.run, claim.ending)
+        return len(claims) - len(refused)
+
+    async def _request_cancel(self, run: RunData) -> bool:
+        return run.token.cancel or all(await self._store.update([(run.token.text, run.row(run.token.with_cancel()))]))
+
+    async def _requeue(self, run: RunData) -> bool:
+        return all(await self._store.update([(run.token.text, run.row(read_token(self._env.unique_id())))]))
+
+    def _claim_on(self, run: RunData) -> Claim | None:
+        """The claim that this very attempt was started under, if that is still held."""
+        claim = self._claims.get(run.known_id)
+        return claim if claim and claim.run is run else None
+
+    def _can_begin(self, run: RunData) -> bool:
+        """Whether a new run could begin on this node now, without going ahead of any run that is waiting."""
+        job = run.job
+        if job is None or job.policy.limited or run.due > run.since or not self._capacity.room(run, job):
+            return False
+        if not (run.bypass or self._env.tuning.start_on_enqueue):
+            return False
+        if not self._lanes.takes(RunLane(run.target, run.queue, run.bypass)):
+            return False
+        if not run.bypass and self._writer.is_behind:
+            return False
+        return not self._lanes.has_due_ahead_of(run, needs_process=self._capacity.needs_process(job))
+
+    async def _enqueue_claimed(self, run: RunData) -> Row:
+        with self.claiming() as request:
+            row = self.first_row(run, request)
+            (stored,) = await self.enqueue_rows([row])
+            if stored.id == row.id and row.state == "running":
+                self.start([row])
+        return stored
+
+    async def _insert(self, rows: Sequence[Row], session: object) -> list[str]:
+        if session is not None:
+            return await self._store.insert_within(session, rows)
+        return [await self._store.insert_one(rows[0])] if len(rows) == 1 else await self._store.insert(rows)
+
+    def _check_renewal(self, claim: Claim, row: Row | None) -> None:
+        if claim.ending is None:  # Otherwise the write of its ending finds out what has happened.
+            self._writer.reconcile(claim, row)
+
+    def _notice_cancels(self, rows: Sequence[Row]) -> None:
+        """Stop an attempt at once if its run was cancelled through this node, without waiting for a heartbeat."""
+        for row in rows:
+            if row.state == "running" and read_token(row.token).cancel and (claim := self._claims.get(row.id)):
+                self._check_renewal(claim, row)

@@ -1,0 +1,58 @@
+"""Tokens: the version marks that fence every write of a run.
+
+A store accepts a write only if the row still has the token that the writer expects. Every write that changes a run
+changes its token, so a writer with an outdated copy is refused.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Self
+
+_PARTS = re.compile(r"(?P<claim_id>.*?)(\+\d+)?(?P<ending>~)?(?P<cancel>!)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Token:
+    """A token and its parts. A running run's is written as `node:serial`, then `+revision`, `~` and `!` as needed."""
+
+    text: str
+    claim_id: str
+    """The same for every write under one claim."""
+    ending: bool
+    """The run's ending has been decided and is saved in its body, but has not been completed."""
+    cancel: bool
+    """Someone has asked the run's node to cancel it."""
+
+    @classmethod
+    def of(cls, claim_id: str, revision: int, *, ending: bool, cancel: bool) -> Self:
+        """The token for a further write under a claim."""
+        flags = ("~" if ending else "") + ("!" if cancel else "")
+        # The revision wraps around, so that a token always fits in 64 characters.
+        return cls(f"{claim_id}+{revision % 1_000_000}{flags}", claim_id, ending, cancel)
+
+    @cached_property
+    def node_id(self) -> str:
+        """The node that made the claim."""
+        return self.claim_id.rpartition(":")[0]
+
+    @cached_property
+    def final(self) -> "Token":
+        """The token for the write that ends the claim. It never varies, so the store recognises a repeat."""
+        return read_token(f"{self.claim_id}.")
+
+    def with_cancel(self) -> "Token":
+        """This token with a request to cancel."""
+        return self if self.cancel else read_token(f"{self.text}!")
+
+
+@lru_cache(maxsize=256)
+def read_token(text: str) -> Token:
+    """The token that a row's text stands for."""
+    parts = _PARTS.fullmatch(text)
+    assert parts, "the pattern matches any text"
+    return Token(text, parts["claim_id"], bool(parts["ending"]), bool(parts["cancel"]))
+
+
+NEW = read_token("new")
+"""The token of a run that nobody has claimed yet."""

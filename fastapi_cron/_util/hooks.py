@@ -1,0 +1,21 @@
+"""Callbacks, for a part that must tell others about something without knowing who they are."""
+
+from collections.abc import Callable
+from typing import Generic, ParamSpec
+
+P = ParamSpec("P")
+
+
+class Hook(Generic[P]):
+    """A list of callbacks. Calling the hook calls each of them, in the order that they were added."""
+
+    def __init__(self) -> None:
+        self._callbacks: list[Callable[P, object]] = []
+
+    def add(self, *callbacks: Callable[P, object]) -> None:
+        """Subscribe these callbacks."""
+        self._callbacks += callbacks
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for callback in self._callbacks:
+            callback(*args, **kwargs)
