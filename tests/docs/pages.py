@@ -1,4 +1,4 @@
-"""The README and the manual, as parsed Markdown."""
+"""The README, the changelog and the manual, as parsed Markdown."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def tokens(page):
