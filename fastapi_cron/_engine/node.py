@@ -153,10 +153,10 @@ class Node:
         self._clock_repair = ClockRepair(env, store, self.members, self.timetable)
         self._heartbeat.on_set_back.add(self._clock_repair.clock_was_set_back)
         self.members.subscribe(self._clock_repair.follow)
-        self._clock_repair.on_repaired.add(self.poller.announce)
+        self._clock_repair.on_repaired.add(self.poller.announce, self._recheck_limits)
         self.coverage = Coverage(env, store, self.members, self.timetable)
         self.totals = TotalsCounter(env, store)
-        stalls = Stalls(env, self.runner, self.runs, self._lanes, self.timetable, children=self._background is not None)
+        stalls = Stalls(env, store, self.runner, self.runs, self._capacity, self._lanes, self.timetable)
         self.monitor = Monitor(env, stalls.check, self._outside_problems)
         self._services += [self._rescuer, pruner, self._clock_repair, self.coverage, self.monitor]
 
@@ -257,6 +257,12 @@ class Node:
                 await self.members.leave()
         self.env.events.emit(EventInfo(Event.SCHEDULER_STOPPED))
         await self.env.events.close(BRIEFLY)
+
+    def _recheck_limits(self) -> None:
+        """A lane that met its limit while the clock was ahead would otherwise wait for that distant instant."""
+        for lane in self._lanes:
+            if lane.blocked_until:
+                self._lanes.unblock(lane.job)
 
     async def _connect_again(self) -> StoreClient:
         store = StoreClient(self._backend, self.env.clock, self.availability)

@@ -14,6 +14,7 @@ from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import HOUR, NEVER
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.log import logger
+from fastapi_cron.schedules import Interval
 from fastapi_cron.stores.base import MAX_BATCH, Query
 
 LARGE_STEP = 3 * HOUR
@@ -106,7 +107,9 @@ def _rewound(now: int, stored: StoredSchedule | None) -> StoredSchedule | None:
         return None
     rule, cursor = stored
     fresh = fires.start_over(rule, cursor, now)
-    skipped_ahead = rule.schedule and not cursor.moved and fresh.due + LARGE_STEP < cursor.due < NEVER
+    # An interval keeps its own phase, so its next fire may be a whole period away even if a fresh one is sooner.
+    latest = max(fresh.due, now + rule.schedule.period) if isinstance(rule.schedule, Interval) else fresh.due
+    skipped_ahead = rule.schedule and not cursor.moved and latest + LARGE_STEP < cursor.due < NEVER
     if skipped_ahead or max(cursor.last, cursor.origin) > now + LARGE_STEP:
         return StoredSchedule(rule, fresh)
     return stored

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.attempt import Attempt
+from fastapi_cron._engine.runs.capacity import Capacity
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.runs import Runs
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.scheduling.timetable import Timetable
+from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import DAY, HOUR, MINUTE, SECOND, to_datetime
 from fastapi_cron._util.text import listing, printable
 from fastapi_cron.errors import RunNotFoundError
@@ -19,21 +21,30 @@ STOP_OVERDUE = 2 * SECOND
 LONG_RUN = 10 * MINUTE
 """A shorter run is never reported for holding up its schedule, however frequent the fires."""
 BLOCKED_QUEUE = HOUR
-SHARED_LIMIT_WAIT = MINUTE
+OVERDUE = MINUTE
+"""After waiting so long, a due run is unlikely to be taken by another node."""
 
 
 class Stalls:
     """Checks the attempts on this node. It uses the store only when one of them has been executing or waiting long."""
 
     def __init__(
-        self, env: Environment, runner: Runner, runs: Runs, lanes: WaitingLanes, timetable: Timetable, *, children: bool
+        self,
+        env: Environment,
+        store: StoreClient,
+        runner: Runner,
+        runs: Runs,
+        capacity: Capacity,
+        lanes: WaitingLanes,
+        timetable: Timetable,
     ) -> None:
         self._env = env
+        self._store = store
         self._runner = runner
         self._runs = runs
         self._lanes = lanes
         self._timetable = timetable
-        self._children = children
+        self._capacity = capacity
         self._told_to_stop: dict[Attempt, int] = {}
         """When each attempt was first seen to have been told to stop."""
 
@@ -41,11 +52,13 @@ class Stalls:
         """A sentence for each stall, by key."""
         now = self._env.clock.now()
         attempts = list(self._runner.attempts)
-        found = self._unstoppable(attempts, now) | self._blocked_queues(attempts, now)
+        found = self._unstoppable(attempts, now) | await self._blocked_queues(attempts, now)
         for attempt in attempts:
             if sentence := await self._holds_up_schedule(attempt, now):
                 found[f"schedule/{attempt.run.id}"] = sentence
-        return found | await self._deadlocks(now)
+            if sentence := await self._holds_up_suspects(attempt, now):
+                found[f"suspect/{attempt.run.id}"] = sentence
+        return found | await self._deadlocks(now) | await self._key_cycles()
 
     def _unstoppable(self, attempts: Iterable[Attempt], now: int) -> dict[str, str]:
         self._told_to_stop = {each: self._told_to_stop.get(each, now) for each in attempts if each.cause}
@@ -62,22 +75,37 @@ class Stalls:
             for job, runs in by_job.items()
         }
 
-    def _blocked_queues(self, attempts: Iterable[Attempt], now: int) -> dict[str, str]:
+    async def _blocked_queues(self, attempts: Iterable[Attempt], now: int) -> dict[str, str]:
         by_queue: dict[str, list[RunData]] = {}
         for attempt in attempts:
             run = attempt.run
             if not run.bypass and now - run.since >= BLOCKED_QUEUE and attempt not in self._runner.awaited:
                 by_queue.setdefault(run.queue, []).append(run)
-        return {
-            f"queue/{queue}": (
-                f"The queue {queue!r} has due runs, but node {self._env.node_id} has started none for an hour. All its "
-                f"slots are held by these runs: {_ids(runs)}. Cancel them if they hang and set a time_limit, or raise "
-                "concurrency."
-            )
-            for queue, runs in by_queue.items()
-            if len(runs) >= self._env.settings.slots(queue)
-            and self._lanes.has_due_ahead_of(runs[0], needs_process=False)
-        }
+        found = {}
+        for queue, runs in by_queue.items():
+            lanes = [lane.name for lane in self._lanes if lane.parts.queue == queue and not lane.parts.bypass]
+            if len(runs) >= self._env.settings.slots(queue) and await self._has_overdue_run(lanes, now):
+                found[f"queue/{queue}"] = (
+                    f"The queue {queue!r} has due runs, but node {self._env.node_id} has started none for an hour. All "
+                    f"its slots are held by these runs: {_ids(runs)}. Cancel them if they hang and set a time_limit, "
+                    "or raise concurrency."
+                )
+        return found
+
+    async def _holds_up_suspects(self, attempt: Attempt, now: int) -> str | None:
+        run = attempt.run
+        if not run.suspect or now - run.since < BLOCKED_QUEUE or attempt in self._runner.awaited:
+            return None
+        if not await self._has_overdue_run([lane.name for lane in self._lanes if lane.parts.suspect], now):
+            return None
+        return (
+            f"{printable(run.name)}: run {run.id} has been running for over an hour, and other runs wait for it. They "
+            "all lost their node twice, so each node tries only one at a time. Cancel it if it hangs, or add a node."
+        )
+
+    async def _has_overdue_run(self, lanes: list[str], now: int) -> bool:
+        """This asks the store, because a node with no room does not learn that a lane has been emptied."""
+        return bool(lanes and await self._store.peek(lanes, now - OVERDUE, 1))
 
     async def _holds_up_schedule(self, attempt: Attempt, now: int) -> str | None:
         run = attempt.run
@@ -118,7 +146,7 @@ class Stalls:
                     each.run for each in limited if each.job.ledger == run.job.ledger and each.run.group == run.group
                 ]
                 # Other nodes may hold the remaining places, and may be waiting too.
-                if holders and (len(holders) == run.policy.concurrency or now - run.due >= SHARED_LIMIT_WAIT):
+                if holders and (len(holders) == run.policy.concurrency or now - run.due >= OVERDUE):
                     found[f"limit/{run.job.ledger}"] = (
                         f"{printable(run.name)}: run {run.id} needs a place under the job's concurrency, but places "
                         f"are held by runs that wait for another run's result: {_ids(holders)}. Raise concurrency, or "
@@ -126,8 +154,30 @@ class Stalls:
                     )
         return found
 
+    async def _key_cycles(self) -> dict[str, str]:
+        """Find the jobs that wait, directly or through others, for a run that must not overlap them."""
+        awaited = {attempt.run.id: ids[0] for attempt, ids in self._runner.awaited.items()}
+        holders = {attempt.run.key: attempt.run for attempt in self._runner.awaited if attempt.run.key}
+        found = {}
+        for holder in holders.values():
+            chain: list[str] = []
+            run_id = holder.id
+            with suppress(RunNotFoundError):
+                while run_id in awaited and run_id not in chain:
+                    chain.append(run_id)
+                    run_id = awaited[run_id]
+                    if run_id not in awaited and (run := await self._runs.get(run_id)).state == "queued":
+                        run_id = holders[run.unique].id if run.unique in holders else run_id
+            if run_id == holder.id:
+                found[f"cycle/{holder.id}"] = (
+                    f"{printable(holder.name)}: run {holder.id} waits for a run that cannot start until it has ended, "
+                    "because runs of one schedule must not overlap. Cancel it, and call trigger() without waiting for "
+                    'the result, or set overlap="allow".'
+                )
+        return found
+
     def _in_child(self, attempt: Attempt) -> bool:
-        return self._children and attempt.job.policy.background
+        return self._capacity.needs_process(attempt.job)
 
 
 def _ids(runs: Iterable[RunData]) -> str:
