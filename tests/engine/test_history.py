@@ -81,3 +81,75 @@ async def test_keep_and_purge_apply_to_a_schedules_runs_wherever_they_are_kept(w
     await world.advance("30m30s")
     assert len(await registry.runs("job")) == 5
     assert (await registry.purge("job", older_than="2m"), len(await registry.runs("job"))) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "kept", "gone"), [("failure", "29d", "2d"), ("result", "23h", "2h"), ("unstorable", "23h", "2h")]
+)
+async def test_failures_and_results_stay_their_time_however_many(world, outcome, kept, gone, caplog):
+    @task
+    async def job():
+        if outcome == "failure":
+            raise ValueError
+        return 1 if outcome == "result" else object()
+
+    caplog.set_level("CRITICAL", "fastapi_cron")
+    registry = await world.start(job, concurrency=250)
+    await registry.enqueue_many(job, [{}] * 10_100)
+    for wait in ("11m", "1m", kept):
+        await world.advance(wait)
+    assert sum((await registry.counts()).values()) == 10_100
+    await world.advance(gone)
+    assert sum((await registry.counts()).values()) == 0
+
+
+async def test_trimming_a_busy_job_spares_its_failures_and_results(world):
+    @task
+    async def job(outcome: str = ""):
+        assert outcome != "failure"
+        return outcome or None
+
+    registry = await world.start(job, concurrency=250)
+    failure, result, plain = await registry.enqueue_many(job, [{"outcome": "failure"}, {"outcome": "result"}, {}])
+    await registry.enqueue_many(job, [{}] * 10_100)
+    await world.advance("11m")
+    await world.advance("1m")
+    assert {run.id for run in await registry.runs(limit=20_000)} & {failure.id, result.id, plain.id} == {
+        failure.id,
+        result.id,
+    }
+
+
+@pytest.mark.parametrize("how", ["enqueue", "trigger"])
+async def test_runs_made_by_hand_do_not_push_out_a_schedules_history(world, how):
+    job = interval("1h", name="job")(lambda: None)
+    registry = await world.start(job)
+    await world.advance("5h")
+    fired = {run.id for run in await registry.runs(job)}
+    for _ in range(120):
+        await (registry.enqueue(job) if how == "enqueue" else (await registry.get(job)).trigger())
+        await world.advance(1)
+    await world.advance("2h")
+    assert len(fired) == 5
+    assert fired <= {run.id for run in await registry.runs(job, limit=1000)}
+
+
+async def test_a_frequent_schedules_results_stay_their_day(world):
+    registry = await world.start(interval("5m", name="job")(lambda: 1))
+    await world.advance("23h")
+    assert len(await registry.runs("job", limit=1000)) == 23 * 12
+    await world.advance("25h1m")
+    assert len(await registry.runs("job", limit=1000)) == 24 * 12
+
+
+async def test_a_schedules_successes_do_not_push_out_its_failure(world):
+    calls = []
+
+    @interval("1m")
+    async def job():
+        calls.append(1)
+        assert len(calls) > 1
+
+    registry = await world.start(job)
+    await world.advance("3h")
+    assert len(await registry.runs(job, "failed")) == 1
