@@ -15,7 +15,7 @@ from fastapi_cron._app.blueprint import HARNESS, VIRTUAL_TIME, Harness
 from fastapi_cron._util.clock import NEVER, to_datetime, to_instant
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores import MemoryStore, Store
-from fastapi_cron.stores.base import MAX_BATCH
+from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, STATES
 from fastapi_cron.testing.clock import VirtualClock
 
 BREACHES = []
@@ -97,42 +97,70 @@ def check_preconditions(operation, args):
 
 
 def _assert_preconditions(operation, args):
-    if operation == "delete":
-        assert not any("running" in query.states for query in args[0]), "running rows are deleted"
-    if operation not in ("insert", "update", "renew", "fetch", "read", "swap"):
+    if operation in ("find", "delete"):
+        for query in args[0] if operation == "delete" else args:
+            assert operation == "find" or "running" not in query.states, "running rows are deleted"
+            assert not query.spare or (query.job and len(query.states) == 1), query
+    if operation not in ("insert", "insert_within", "update", "renew", "fetch", "read", "swap"):
         return
-    items = args[0]
+    items = args[operation == "insert_within"]
     assert 1 <= len(items) <= MAX_BATCH, f"a batch of {len(items)}"
-    rows, distinct = [], []
-    if operation == "insert":
+    rows, records, distinct = [], [], []
+    if operation in ("insert", "insert_within"):
         rows = items
     elif operation == "update":
         rows = [row for _, row in items]
         distinct = [row.id for row in rows]
+        unfenced = [row for expected, row in items if expected == row.token and row.state in ("queued", "running")]
+        assert not unfenced, "an unfinished run is written without a new token"
     elif operation == "renew":
         distinct = [run_id for run_id, _ in items]
     elif operation == "swap":
         rows = [change.row for change in items if change.row]
-        distinct = [change.record.name for change in items] + [row.key for row in rows if row.key]
-        assert all(len(change.record.version) <= 64 for change in items), "a version is too long"
+        records = [change.record for change in items]
+        distinct = [record.name for record in records] + [row.key for row in rows if row.key]
     assert len(set(distinct)) == len(distinct), f"a batch names something twice: {distinct}"
+    size = sum(len(row.body) + (0 if operation == "update" else len(row.args)) for row in rows)
+    size += sum(len(record.value) for record in records)
+    assert len(items) == 1 or size <= MAX_BATCH_TEXT, f"a batch of {size} characters"
     for row in rows:
-        assert re.fullmatch("[0-9a-f]{32}", row.id), row
-        assert 0 < len(row.token) <= 64, row
-        assert len(row.lane) <= 410, row
-        assert 0 <= row.due <= NEVER, row
-        assert row.state in ("queued", "running") or not row.key, f"a finished run holds a key: {row}"
+        _assert_row(row)
+    for record in records:
+        _assert_text(record, name=210, version=64, lane=410, value=None)
+        assert record.version.isascii(), record
+        assert isinstance(record.due, int), record
+
+
+def _assert_row(row):
+    _assert_text(row, job=200, queue=200, group=32, lane=410, token=64, key=32, args=None, body=None)
+    assert re.fullmatch("[0-9a-f]{32}", row.id), row
+    assert row.token, row
+    assert (row.group + row.token + row.key).isascii(), row
+    assert row.state in STATES, row
+    assert -(2**31) <= row.priority < 2**31, row
+    assert all(isinstance(instant, int) and 0 <= instant <= NEVER for instant in (row.due, row.since)), row
+    assert row.state in ("queued", "running") or not row.key, f"a finished run holds a key: {row}"
+
+
+def _assert_text(item, **longest):
+    for field, limit in longest.items():
+        text = getattr(item, field)
+        assert "\0" not in text, f"{field} holds a NUL"
+        assert limit is None or len(text) <= limit, f"{field} is too long: {text}"
 
 
 class _Line:
     def __init__(self, board, connection):
         self._board, self._connection = board, connection
+        self._loop = asyncio.get_running_loop()
 
     def __getattr__(self, operation):
         async def forward(*args):
             def call():
                 return getattr(self._connection, operation)(*args)
 
+            if asyncio.get_running_loop() is not self._loop:
+                BREACHES.append(f"{operation}: called from another loop than the one that opened the connection")
             check_preconditions(operation, args)
             call.args = args
             return await (self._board.intercept(operation, call) if self._board.intercept else call())
