@@ -9,21 +9,8 @@ import pytest
 
 from fastapi_cron import Event, JobContext, Retry, RunFailedError, StoreError, interval, task
 from fastapi_cron.stores import MemoryStore
+from tests.engine.interference import lasting
 from tests.support import Switchboard, eventually, heard, running
-
-
-def lasting(world, seconds, **options):
-    starts, ends = [], []
-
-    async def job(ctx: JobContext):
-        starts.append((world.elapsed, ctx.attempt))
-        try:
-            await world.sleep(seconds)
-        finally:
-            ends.append(ctx.cancelled)
-
-    job.starts, job.ends = starts, ends
-    return task(**options)(job)
 
 
 async def test_another_node_runs_what_a_dead_node_was_running(world):

@@ -111,7 +111,7 @@ class Claims:
             return []
         rows = await self._renew_requests(store, tokens)
         self._in_doubt -= tokens
-        return [row for row in rows if not self._has_claim(row)]
+        return rows
 
     async def renew(self, store: StoreClient, slow_after: int) -> None:
         """Renew every claim, and those of requests that are older than `slow_after`. Any thread may call this."""
@@ -140,9 +140,11 @@ class Claims:
             self._env.call_soon(self.on_refused, claim, rows.get(claim.run.id))
 
     async def _renew_requests(self, store: StoreClient, tokens: Collection[str]) -> list[Row]:
-        """Renew whichever rows these requests have claimed, and return them."""
+        """Renew the rows that these requests have claimed and that have not been started, and return them."""
         # A long outage leaves thousands of tokens, and then one pass over all running rows is quicker.
         query = Query(["running"], token=next(iter(tokens)) if len(tokens) == 1 else None)
+        # Started runs are left out before the renewal, because by the time of its answer they may have ended.
         rows = [row for row in await store.find_all(query, sys.maxsize) if row.token in tokens]
+        rows = [row for row in rows if not self._has_claim(row)]
         until = self._env.clock.now() + self._env.settings.lease
         return list(compress(rows, await store.renew([(row.id, row.token) for row in rows], until)))

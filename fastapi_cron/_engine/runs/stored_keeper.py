@@ -40,6 +40,11 @@ class ClaimRequest:
         if self._capacity.take(demand, job, count):
             self._reserved.append((demand, job, count))
 
+    @property
+    def has_capacity(self) -> bool:
+        """Whether anything is set aside."""
+        return bool(self._reserved)
+
     def release(self) -> None:
         """Give back what was set aside."""
         while self._reserved:
@@ -70,6 +75,9 @@ class StoredKeeper(Keeper):
         self._runner = runner
         self._capacity = capacity
         self._lanes = lanes
+        self._unanswered: set[ClaimRequest] = set()
+        """The failed requests that keep their capacity, because they may turn out to have claimed runs."""
+        self._enqueuing: set[asyncio.Task[Row | StoreError]] = set()
         writer.on_ended.add(self.on_ended)
         claims.on_refused.add(self._check_renewal)
         store.on_written.add(self._notice_cancels)
@@ -89,8 +97,11 @@ class StoredKeeper(Keeper):
             request = ClaimRequest(token, self._capacity)
             try:
                 yield request
-            finally:
-                request.release()
+            except BaseException:
+                if request.has_capacity:
+                    self._unanswered.add(request)
+                raise
+            request.release()
 
     def first_row(self, run: RunData, request: ClaimRequest) -> Row:
         """The row to insert for a new run. It is already claimed if the run can begin here at once."""
@@ -110,9 +121,19 @@ class StoredKeeper(Keeper):
             self._claims.hold(run)
             self._runner.start(run, self)
 
-    async def recover(self) -> None:
+    async def start_unanswered(self) -> None:
         """Start the runs that were claimed by requests whose answer never came."""
+        requests = self._unanswered.copy()
         self.start(await self._claims.recover(self._store))
+        self._unanswered -= requests
+        for request in requests:
+            request.release()
+
+    async def recover(self) -> None:
+        """Give the runner every run that this node has claimed and not started. At shutdown it hands them back."""
+        if self._enqueuing:
+            await asyncio.wait(self._enqueuing)
+        await self.start_unanswered()
 
     async def submit(self, run: RunData) -> None:
         if (await self.enqueue(run)).id != run.id:
@@ -126,7 +147,12 @@ class StoredKeeper(Keeper):
         if session is not None or not self._can_begin(run):
             return (await self.enqueue_rows([row], session))[0]
         # In a task of its own, because a caller that is cancelled must not leave the run claimed and never started.
-        stored = await asyncio.shield(self._clock.spawn(self._enqueue_claimed(run)))
+        task = self._clock.spawn(self._enqueue_claimed(run))
+        self._enqueuing.add(task)
+        task.add_done_callback(self._enqueuing.discard)
+        stored = await asyncio.shield(task)
+        if isinstance(stored, StoreError):
+            raise stored
         return row if stored.id == row.id else stored
 
     async def enqueue_rows(self, rows: Sequence[Row], session: object = None) -> Sequence[Row]:
@@ -230,12 +256,16 @@ class StoredKeeper(Keeper):
             return False
         return not self._lanes.has_due_ahead_of(run, needs_process=self._capacity.needs_process(job))
 
-    async def _enqueue_claimed(self, run: RunData) -> Row:
-        with self.claiming() as request:
-            row = self.first_row(run, request)
-            (stored,) = await self.enqueue_rows([row])
-            if stored.id == row.id and row.state == "running":
-                self.start([row])
+    async def _enqueue_claimed(self, run: RunData) -> Row | StoreError:
+        """An error is returned, because asyncio would log a raised one as unhandled if the caller was cancelled."""
+        try:
+            with self.claiming() as request:
+                row = self.first_row(run, request)
+                (stored,) = await self.enqueue_rows([row])
+                if stored.id == row.id and row.state == "running":
+                    self.start([row])
+        except StoreError as error:
+            return error
         return stored
 
     async def _insert(self, rows: Sequence[Row], session: object) -> list[str]:

@@ -63,6 +63,8 @@ class WaitingLanes:
 
     def unblock(self, job: Job) -> None:
         """Record that a place under this job's `concurrency` has been freed."""
+        # A lane that is checked out may be about to be found blocked, by a reading from before the place was freed.
+        self.hint({lane.name: lane.due for lane in self._checked_out if lane.job.ledger == job.ledger})
         for lane in self._lanes.values():
             if lane.job.ledger == job.ledger:
                 lane.blocked_until = 0

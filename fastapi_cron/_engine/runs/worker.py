@@ -74,7 +74,7 @@ class Worker(Service):
             self.wake()
 
     async def step(self) -> None:
-        await self._keeper.recover()
+        await self._keeper.start_unanswered()
         # There is no pause between rounds, so the store works on the next claim while the loop executes the last.
         while (due := min(map(self._ready_at, self._lanes), default=NEVER)) <= (now := self._clock.now()):
             groups: dict[_Group, list[WaitingLane]] = {}
