@@ -1,7 +1,7 @@
 """Checking the guarantees, by comparing the ledger with what the store holds at the end."""
 
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tests.chaos.jobs import AT_ONCE, PERIOD, STARTS_A_SECOND
 from tests.fleet.ledger import most_at_once
@@ -58,8 +58,7 @@ class Audit:
             yield run_id, "is not stored"
         for run in self.runs.values():
             outcomes = [attempt.outcome for attempt in run.attempts]
-            given_up = outcomes in (["lost"], ["released"]) if run.job == "fragile" else outcomes.count("lost") == 3
-            if run.state != ("failed" if given_up else "succeeded"):
+            if run.state != self._fair_state(run, outcomes):
                 yield run, outcomes, run.error
 
     def stale_writes(self):
@@ -87,6 +86,18 @@ class Audit:
         paced = sorted(each.started_at for run in self.runs.values() if run.job == "paced" for each in run.attempts)
         pairs = zip(paced, paced[STARTS_A_SECOND:], strict=False)
         yield from (("paced", first, last) for first, last in pairs if (last - first).total_seconds() < 1)
+
+    def _fair_state(self, run, outcomes):
+        """A run fails at its fifth loss in a row, or from its third if its node was executing nothing else.
+
+        The ledger cannot tell what the rescuer saw the node executing, so any of those losses may be the last.
+        """
+        if run.job == "fragile":
+            return "failed" if outcomes in (["lost"], ["released"]) else "succeeded"
+        # A shutdown neither counts as a loss nor clears the count.
+        latest_first = (outcome for outcome in reversed(outcomes) if outcome != "released")
+        losses = len(list(takewhile("lost".__eq__, latest_first)))
+        return "failed" if 3 <= losses <= 5 else "succeeded"
 
     def _claim(self, entry):
         """The stored attempt that a ledger entry belongs to."""
