@@ -112,6 +112,25 @@ async def test_a_run_that_ends_while_its_checkpoint_waits_in_a_batch_moves_its_s
     assert writes == ["running", "succeeded"]
 
 
+async def test_a_checkpoint_that_comes_due_after_its_run_has_ended_is_not_written(world):
+    @task
+    async def job(ctx: JobContext):
+        ctx.checkpoint()
+
+    async def refuse_a_second_write(call):
+        refuse(line, "update")
+        return await call()
+
+    worker = await world.start(job)
+    line = world.line(worker)
+    once(line, "update", refuse_a_second_write)
+    await worker.enqueue(job)
+    await world.advance()
+    await real_timers()
+    await world.advance()
+    assert (await worker.health()).store_reachable
+
+
 async def test_a_checkpoint_made_while_the_last_is_being_written_is_written_too():
     line = Switchboard(MemoryStore())
     sent = asyncio.Event()

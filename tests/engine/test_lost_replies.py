@@ -81,6 +81,21 @@ async def test_a_failure_is_reported_although_another_node_has_already_retried_t
     assert [event.type for event in events] == [Event.EXECUTION_RETRYING]
 
 
+async def test_a_late_confirmation_of_a_failure_leaves_the_retry_its_claim(world):
+    @task(retries=1, backoff=0)
+    async def job(ctx: JobContext):
+        if ctx.attempt == 1:
+            raise ValueError
+        await world.sleep(5)
+
+    registry = await world.start(job)
+    events = heard(registry, *ENDINGS)
+    once(world.line(registry), "update", late_reply(world, 3))
+    await registry.enqueue(job)
+    await world.advance(10)
+    assert [event.type for event in events] == [Event.EXECUTION_RETRYING, Event.EXECUTION_FINISHED]
+
+
 async def test_a_claim_whose_reply_is_read_late_is_renewed_meanwhile(world):
     worker = await world.start(job := lasting(world, 1))
     await world.start()

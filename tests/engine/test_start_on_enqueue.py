@@ -156,13 +156,13 @@ async def test_the_run_does_not_take_a_slot_that_is_freed_while_waiting_runs_are
     @task
     async def job(name: str):
         order.append(name)
-        await world.sleep(1)
+        await world.sleep(0.2)
 
     registry = await world.start(job, concurrency=2)
     await registry.enqueue(job, "first")
-    once(world.line(registry), "claim", late_reply(world, 2))
+    once(world.line(registry), "claim", late_reply(world, 0.4))
     await registry.enqueue_many(job, [{"name": "second"}, {"name": "third"}])
-    await world.advance(1.5)
+    await world.advance(0.3)
     await registry.enqueue(job, "new")
     await world.advance(10)
     assert order == ["first", "second", "third", "new"]
