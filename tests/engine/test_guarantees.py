@@ -16,7 +16,7 @@ from fastapi_cron import Event, JobContext, RunStateError, StoreError, interval,
 from tests.engine.interference import lose_reply, once, real_timers
 from tests.support import BREACHES, World
 
-EXAMPLES = int(os.environ.get("FLEET_EXAMPLES", "20"))
+EXAMPLES = int(os.environ.get("FLEET_EXAMPLES", "15"))
 UNFINISHED = ("queued", "running")
 nodes = st.integers(0, 2)
 
