@@ -119,8 +119,6 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(node=nodes)
     def trigger(self, node):
-        if any(run.job == "tick" and run.state in UNFINISHED for run in self.runs()):
-            return
         before = {run.id for run in self.runs()}
         with suppress(StoreError):
             run = self.loop.run(self.loop.run(self.on(node).get("tick")).trigger())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fastapi_cron import Event, JobContext, task
+from fastapi_cron import Event, JobContext, interval, task
 from tests.engine.interference import lasting, late_reply, late_request, once, outcomes, refuse
 from tests.support import heard
 
@@ -119,3 +119,24 @@ async def test_a_cancel_that_arrives_as_the_attempt_ends_wins(world):
     run = await worker.enqueue(job)
     await world.advance()
     assert (await run.refresh()).state == "cancelled"
+
+
+async def test_nodes_do_not_keep_waking_each_other_while_a_run_waits_for_its_key(world):
+    """A store may send a wake-up for a write that it has refused."""
+    job = interval("1h", immediately=True)(lasting(world, 5))
+    nodes = [await world.start(job) for _ in range(2)]
+    await world.advance()
+    writes = []
+
+    async def count(operation, call):
+        if operation == "update":
+            writes.append(call.args)
+        if len(writes) > 100:
+            raise ConnectionError("too many writes")
+        return await call()
+
+    for node in nodes:
+        world.line(node).intercept = count
+    await (await nodes[0].get(job)).trigger()
+    await world.advance(4)
+    assert len(writes) < 100

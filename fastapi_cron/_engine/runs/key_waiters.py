@@ -3,7 +3,7 @@
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.service import RETRY_DELAY, Service
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import KEY_WAITERS, Heads, with_prefix
 from fastapi_cron._engine.storage.tokens import read_token
@@ -21,14 +21,15 @@ class KeyWaiters(Service):
     def __init__(self, env: Environment, store: StoreClient) -> None:
         super().__init__(env)
         self._store = store
-        self._awaited: set[str] = set()
+        self._awaited: dict[str, int] = {}
+        """When a hint may next cause a try at each key. A refused try can wake other nodes, which then try too."""
         self._to_try: set[str] = set()
 
     def hint(self, heads: Heads) -> None:
         """Record which keys these lanes show to have waiters."""
         for key in with_prefix(heads, KEY_WAITERS):
-            self._awaited.add(key)
-            self._try_soon(key)
+            if self._awaited.setdefault(key, 0) <= self._clock.now():
+                self._try_soon(key)
 
     def ended(self, run: RunData, _: Ending) -> None:
         """Hand on the key of a run that has finished."""
@@ -42,9 +43,10 @@ class KeyWaiters(Service):
                 run = RunData.load(rows[0], {})
                 run.key = key
                 run.next_lane = None
-                await self._store.update([(run.token.text, run.row(read_token(self._env.unique_id())))])
+                if not all(await self._store.update([(run.token.text, run.row(read_token(self._env.unique_id())))])):
+                    self._awaited[key] = self._clock.now() + RETRY_DELAY
             elif key not in self._to_try:
-                self._awaited.discard(key)
+                self._awaited.pop(key, None)
 
     def _try_soon(self, key: str) -> None:
         self._to_try.add(key)
