@@ -11,6 +11,8 @@ These rules apply to every operation:
 - The engine may repeat a call whose reply was lost, so repeating a call must be safe.
 - Several calls may be in flight on one connection. A call must end promptly when its task is cancelled.
 - A call reports a failure by raising any exception. Later calls must work again as soon as the server does.
+- A `Connection` holds at most three connections to its server, counting the one for `listen`. If it is used for one
+  call at a time and never listens, it holds one. A call waits for a free connection rather than failing.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +24,11 @@ from fastapi_cron.errors import ConfigurationError
 
 MAX_BATCH = 1000
 MAX_BATCH_TEXT = 4 * 1024 * 1024
+MAX_HINTS = 100
+BRIEF = 2048
+"""A `brief` read leaves out a row's `args`, and gives at most this many characters of its `body`."""
+HIDDEN = "~"
+"""A lane of rows that starts with this is left out of `heads` and of wake-ups. There may be millions of such lanes."""
 
 RunState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 State = Literal[RunState, "skipped"]
@@ -32,7 +39,7 @@ STATES: tuple[State, ...] = (*RUN_STATES, "skipped")
 
 
 class Row(NamedTuple):
-    """A run as it is stored. The fields before `lane` never change, and `update` writes the others."""
+    """A run as it is stored. `update` writes the fields in `CHANGEABLE`, and the others never change."""
 
     id: str
     """32 hexadecimal digits. A newer row has a greater id."""
@@ -51,7 +58,7 @@ class Row(NamedTuple):
     due: int
     """When a queued row may start, when a running row's lease ends, or when any other row may be deleted.
 
-    It may be as late as the year 9999, which means never.
+    It may be any number up to 2**50. The engine gives meanings of its own to values beyond any real instant.
     """
     since: int
     """When the row entered its current state."""
@@ -60,10 +67,20 @@ class Row(NamedTuple):
     key: str
     """A unique key of up to 32 ASCII characters, or empty. Only one row in a namespace may hold each key."""
     body: str
+    labels: tuple[str, ...] = ()
+    """Up to 16 distinct texts of up to 32 ASCII characters, by which a `Query` can find the row.
+
+    A store only indexes them, when the row is inserted. It never returns them: rows that are read have no labels.
+    """
+
+
+COLUMNS = Row._fields[:-1]
+"""The fields that a store keeps and returns: all but `labels`."""
+CHANGEABLE = ("priority", "lane", "state", "due", "since", "token", "key", "body")
 
 
 class Record(NamedTuple):
-    """A small named value: a schedule, a node, a limit or a pause."""
+    """A small named value: a schedule, a node, a limit, a pause, or an entry in a run's journal."""
 
     name: str
     """Up to 210 characters."""
@@ -74,6 +91,11 @@ class Record(NamedTuple):
     due: int = 0
     value: str = ""
     """The store never looks inside the value, which may be a few megabytes."""
+
+
+def journal_prefix(run_id: str) -> str:
+    """The records whose names start with this are the run's journal. They are deleted together with its row."""
+    return f"journal/{run_id}/"
 
 
 class Change(NamedTuple):
@@ -92,13 +114,15 @@ Verdict = Literal["applied", "stale", "taken"]
 class Query:
     """Selects the rows that meet every condition that is not `None`.
 
-    These queries must stay fast however many other rows there are:
+    A query's cost must follow the size of its answer, however many other rows there are, if it has:
 
-    - `states`, with or without `job` and `before`;
+    - `states`, with or without `before`, and with at most one of `job`, `queue` and `key`;
     - `due_by`, with or without `due_from`, on states other than `queued`;
-    - any condition on `running` rows.
+    - any condition, on `running` rows.
 
-    A query with `job` and further conditions may read that job's rows in `states`, and a bounded number of others.
+    Any other query may read the rows that meet one of its conditions, but it must be about the most selective one
+    among these: `states` with `job`, with `queue` or with the range of `since`; one of `labels`; and `key`. It stops
+    reading once it has its answer, so the newest page of a common label is quick.
     """
 
     states: Sequence[State]
@@ -118,10 +142,20 @@ class Query:
     A query that uses `spare` has a `job` and exactly one state.
     """
     limit: int = MAX_BATCH
+    queue: str | None = None
+    key: str | None = None
+    """The row holds this key, which is not empty."""
+    labels: Sequence[str] = ()
+    """The row has all of these."""
+    since_from: int | None = None
+    """The row's `since` is this or later."""
+    brief: bool = False
+    """Whether `find` returns rows in their brief form. See `BRIEF`."""
 
 
 Wake = Callable[[Mapping[str, int] | None], None]
-"""A listener's callback. It receives the earliest `due` of newly queued rows by lane, or `None` to ask for a poll."""
+"""A listener's callback. It receives the earliest `due` of newly queued rows by lane, or the hints that were
+given to `notify`, or `None` to ask for a poll."""
 
 
 def in_turn(row: Row) -> tuple[int, int, str]:
@@ -130,12 +164,17 @@ def in_turn(row: Row) -> tuple[int, int, str]:
 
 
 def queued_heads(rows: Iterable[Row]) -> dict[str, int]:
-    """The earliest `due` of the queued rows in each lane, in the form that a `Wake` callback receives."""
+    """The earliest `due` of the queued rows in each lane that is not hidden, as a `Wake` callback receives it."""
     heads: dict[str, int] = {}
     for row in rows:
-        if row.state == "queued" and row.due <= heads.get(row.lane, row.due):
+        if row.state == "queued" and row.due <= heads.get(row.lane, row.due) and not row.lane.startswith(HIDDEN):
             heads[row.lane] = row.due
     return heads
+
+
+def in_brief(row: Row) -> Row:
+    """The brief form of a row."""
+    return row._replace(args="", body=row.body[:BRIEF])
 
 
 def check_schema_version(found: int, known: int) -> None:
@@ -162,6 +201,9 @@ class Connection(ABC):
         - the row's own id, if the row is now stored or already was;
         - otherwise the id of the row that holds its key;
         - empty text, if a user's uncommitted transaction is taking the key. The engine then calls again.
+
+        Index the labels of each row that is stored, in the same atomic step. If the row was stored already and has no
+        labels, it gains these. That is how the rows of an earlier format get theirs.
         """
 
     @abstractmethod
@@ -180,9 +222,18 @@ class Connection(ABC):
         """
 
     @abstractmethod
-    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
+    async def peek(
+        self,
+        lanes: Collection[str],
+        now: int,
+        limit: int,
+        skip: Collection[str] = (),
+        each: bool = False,
+        brief: bool = False,
+    ) -> list[Row]:
         """Return up to `limit` queued rows in `lanes` that are due by `now`, and whose group is not in `skip`.
 
+        With `each`, the limit applies to each lane instead, and there are at most about `MAX_BATCH` rows in all.
         Order them by highest priority, then earliest `due`, then lowest id. There may be thousands of lanes. Rows in
         other lanes, and rows that are not yet due, must not slow the call down.
         """
@@ -197,13 +248,13 @@ class Connection(ABC):
 
     @abstractmethod
     async def heads(self) -> dict[str, int]:
-        """Return the earliest `due` of every lane that has queued rows or records.
+        """Return the earliest `due` of every lane that has queued rows or records, and is not hidden.
 
-        Every poll calls this, so its cost must depend on the number of lanes, not on the number of rows.
+        Every poll calls this, so its cost must depend only on the number of lanes that it returns.
         """
 
     @abstractmethod
-    async def fetch(self, ids: Sequence[str]) -> list[Row]:
+    async def fetch(self, ids: Sequence[str], brief: bool = False) -> list[Row]:
         """Return the rows with these ids, in any order. Leave out ids that do not exist."""
 
     @abstractmethod
@@ -217,12 +268,13 @@ class Connection(ABC):
     async def delete(self, queries: Sequence[Query]) -> list[int]:
         """For each query, delete up to `limit` matching rows, and return how many were deleted.
 
-        The store chooses which matches to delete. These queries never include the state `running`.
+        A row's labels and its journal go with it. The store chooses which matches to delete. These queries never
+        include the state `running`.
         """
 
     @abstractmethod
     async def count(self) -> dict[tuple[str, State], int]:
-        """Return the number of rows for each queue and state that has any."""
+        """Return the number of rows for each queue and state that has any. This must not read every row."""
 
     @abstractmethod
     async def read(self, names: Sequence[str]) -> list[Record]:
@@ -233,8 +285,8 @@ class Connection(ABC):
         """Return the first `limit` records, in code point order, whose names start with `prefix` and follow `after`."""
 
     @abstractmethod
-    async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        """Return up to `limit` records in `lane` that are due by `now`, earliest first."""
+    async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
+        """Return the records that are due by `now`: the earliest `limit` of each lane, all sorted earliest first."""
 
     @abstractmethod
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
@@ -244,7 +296,7 @@ class Connection(ABC):
 
         - `stale`: the stored version is neither `expected` nor `record.version`. Nothing is written.
         - `taken`: another row holds the key of the change's row. Nothing is written.
-        - `applied`: the record is written, and the row is inserted unless its id exists.
+        - `applied`: the record is written, and the row is inserted with its labels, unless its id exists.
 
         If two calls create the same record at once, with rows that share a key, the loser may get `stale` or `taken`.
         """
@@ -257,8 +309,11 @@ class Connection(ABC):
         """
 
     @abstractmethod
-    async def notify(self) -> None:
-        """Call the `wake` callback of the namespace's other listeners with `None`. A write always comes first."""
+    async def notify(self, hints: Mapping[str, int] | None = None) -> None:
+        """Call the `wake` callback of the namespace's other listeners with `hints`. A write always comes first.
+
+        There are at most `MAX_HINTS`, which need not name real lanes. A store may deliver `None` in their place.
+        """
 
     @abstractmethod
     async def close(self) -> None:

@@ -4,14 +4,17 @@ import asyncio
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from heapq import merge
 from itertools import islice, takewhile
 from typing import Any, Generic, TypeVar
 
 from fastapi_cron._util.clock import wall_time
 from fastapi_cron.stores.base import (
+    CHANGEABLE,
+    HIDDEN,
     Change,
     Connection,
     Query,
@@ -21,10 +24,11 @@ from fastapi_cron.stores.base import (
     Store,
     Verdict,
     Wake,
+    in_brief,
     in_turn,
+    journal_prefix,
     queued_heads,
 )
-from fastapi_cron.stores.common import CHANGEABLE
 
 K = TypeVar("K", bound=Hashable)
 
@@ -63,12 +67,18 @@ class _Space:
         self.lock = threading.Lock()
         self.rows: dict[str, Row] = {}
         self.keys: dict[str, str] = {}
-        self.ids: _Index[tuple[str | None, State]] = _Index()
-        """Ids by job and state. The job `None` has every row of the state."""
+        self.ids: _Index[tuple[State, str, str]] = _Index()
+        """Ids by state, and by a field's name and value. With an empty name, it has every row of the state."""
+        self.labels: dict[str, tuple[str, ...]] = {}
+        """Labels by id."""
+        self.times: _Index[State] = _Index()
+        """The `(since, id)` of rows, by state."""
         self.expiries: _Index[State] = _Index()
         """The `(due, id)` of rows that are neither queued nor running, by state."""
         self.queued: dict[str, _Index[int]] = {}
         """The `(due, id)` of queued rows, by lane and then by priority."""
+        self.visible: set[str] = set()
+        """The lanes of `queued` that are not hidden."""
         self.counts: Counter[tuple[str, State]] = Counter()
         self.records: dict[str, Record] = {}
         self.names: list[str] = []
@@ -79,28 +89,61 @@ class _Space:
         """The id of the row that holds this row's key, or the row's own id if the key is free."""
         return self.keys.get(row.key, row.id)
 
+    def insert(self, row: Row) -> None:
+        """Store a row unless its key is held. If it is stored already, it only gains its labels, if it has none."""
+        stored = self.rows.get(row.id)
+        if stored is None and self.holder(row) != row.id:
+            return
+        if stored:
+            self.remove(stored)
+        if row.labels:
+            self.labels.setdefault(row.id, row.labels)
+        self.add(stored or (row._replace(labels=()) if row.labels else row))
+
+    def delete(self, row: Row) -> None:
+        """Remove a row for good, with its labels and its journal."""
+        self.remove(row)
+        self.labels.pop(row.id, None)
+        for record in self.scan(journal_prefix(row.id), "", len(self.names)):
+            self.put(Record(record.name, ""))
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
+        start = max(bisect_left(self.names, prefix), bisect_right(self.names, after))
+        names = map(self.names.__getitem__, range(start, min(start + limit, len(self.names))))
+        return [self.records[name] for name in takewhile(lambda name: name.startswith(prefix), names)]
+
+    def filed_under(self, row: Row) -> list[tuple[State, str, str]]:
+        """The lists of `ids` that have this row."""
+        labels = (("label", label) for label in self.labels.get(row.id, ()))
+        return [(row.state, *each) for each in (("", ""), ("job", row.job), ("queue", row.queue), *labels)]
+
     def add(self, row: Row) -> None:
         self.rows[row.id] = row
         self.counts[row.queue, row.state] += 1
-        self.ids.add((None, row.state), row.id)
-        self.ids.add((row.job, row.state), row.id)
+        self.times.add(row.state, (row.since, row.id))
+        for name in self.filed_under(row):
+            self.ids.add(name, row.id)
         if row.key:
             self.keys[row.key] = row.id
         if row.state == "queued":
             self.queued.setdefault(row.lane, _Index()).add(row.priority, (row.due, row.id))
+            if not row.lane.startswith(HIDDEN):
+                self.visible.add(row.lane)
         elif row.state != "running":
             self.expiries.add(row.state, (row.due, row.id))
 
     def remove(self, row: Row) -> None:
         del self.rows[row.id]
         self.counts[row.queue, row.state] -= 1
-        self.ids.remove((None, row.state), row.id)
-        self.ids.remove((row.job, row.state), row.id)
+        self.times.remove(row.state, (row.since, row.id))
+        for name in self.filed_under(row):
+            self.ids.remove(name, row.id)
         self.keys.pop(row.key, None)
         if row.state == "queued":
             self.queued[row.lane].remove(row.priority, (row.due, row.id))
             if not self.queued[row.lane]:
                 del self.queued[row.lane]
+                self.visible.discard(row.lane)
         elif row.state != "running":
             self.expiries.remove(row.state, (row.due, row.id))
 
@@ -126,30 +169,54 @@ class _Space:
         rows = merge(*levels, key=in_turn)
         return list(islice((row for row in rows if row.group not in skip), limit))
 
-    def candidates(self, query: Query, state: State) -> Iterator[str]:
-        """Ids that may match, from the shorter of two indexes. They are newest first unless the query has `due_by`."""
-        ids = self.ids.get((query.job, state), [])
-        end = min(len(ids) if query.before is None else bisect_left(ids, query.before), len(ids) - query.spare)
-        if query.due_by is not None and (expiries := self.expiries.get(state)):
-            first = 0 if query.due_from is None else bisect_left(expiries, (query.due_from,))
-            in_range = range(first, bisect_left(expiries, (query.due_by + 1,)))
+    def candidates(self, query: Query, state: State) -> Iterable[str]:
+        """Ids that may match, from the shortest index. They are newest first unless the query has `due_by`."""
+        if query.key is not None:
+            return [run_id] if (run_id := self.keys.get(query.key)) and self.rows[run_id].state == state else []
+        names = [("", ""), ("job", query.job), ("queue", query.queue), *(("label", each) for each in query.labels)]
+        ids = min((self.ids.get((state, name, value), []) for name, value in names if value is not None), key=len)
+        end = len(ids) if query.before is None else bisect_left(ids, query.before)
+        if query.due_by is not None and state in self.expiries:
+            in_range = _between(self.expiries[state], query.due_from, query.due_by)
             if len(in_range) < end:
-                entries = map(expiries.__getitem__, in_range)
-                return (run_id for _, run_id in entries if run_id <= ids[end - 1])
+                return (self.expiries[state][index][1] for index in in_range)
+        times = self.times.get(state, [])
+        if len(in_range := _between(times, query.since_from, query.since_by)) < end // 10:
+            return sorted((times[index][1] for index in in_range), reverse=True)
         return (ids[index] for index in reversed(range(end)))
 
     def matching(self, query: Query) -> list[Row]:
+        before = query.before
+        if query.spare:
+            history = self.ids.get((query.states[0], "job", query.job or ""), [])
+            oldest_spared = history[-query.spare] if len(history) >= query.spare else ""
+            before = oldest_spared if before is None else min(before, oldest_spared)
+            query = replace(query, before=before)
         ids = merge(*(self.candidates(query, state) for state in query.states), reverse=True)
         rows = (
             row
             for row in map(self.rows.__getitem__, ids)
-            if (query.job is None or row.job == query.job)
+            if (before is None or row.id < before)
+            and (query.job is None or row.job == query.job)
+            and (query.queue is None or row.queue == query.queue)
             and (query.token is None or row.token == query.token)
             and (query.due_from is None or row.due >= query.due_from)
             and (query.due_by is None or row.due <= query.due_by)
+            and (query.since_from is None or row.since >= query.since_from)
             and (query.since_by is None or row.since <= query.since_by)
+            and all(label in self.labels.get(row.id, ()) for label in query.labels)
         )
         return sorted(islice(rows, query.limit), reverse=True)
+
+
+def _between(entries: list[tuple[int, str]], first: int | None, last: int | None) -> range:
+    """The positions of the sorted entries whose instant lies between these two, which are both included."""
+    start = 0 if first is None else bisect_left(entries, (first,))
+    return range(start, len(entries) if last is None else bisect_left(entries, (last + 1,)))
+
+
+def _in_form(rows: list[Row], brief: bool) -> list[Row]:
+    return list(map(in_brief, rows)) if brief else rows
 
 
 class MemoryConnection(Connection):
@@ -171,8 +238,7 @@ class MemoryConnection(Connection):
         holders = []
         with space.lock:
             for row in rows:
-                if row.id not in space.rows and space.holder(row) == row.id:
-                    space.add(row)
+                space.insert(row)
                 holders.append(row.id if row.id in space.rows else space.holder(row))
         self._announce(rows)
         return holders
@@ -186,7 +252,7 @@ class MemoryConnection(Connection):
                 done.append(old is not None and old.token in (expected, row.token) and space.holder(row) == row.id)
                 if old and done[-1]:
                     space.remove(old)
-                    space.add(Row._make(old[:CHANGEABLE] + row[CHANGEABLE:]))
+                    space.add(old._replace(**{name: getattr(row, name) for name in CHANGEABLE}))
         self._announce(row for _, row in rows)
         return done
 
@@ -199,9 +265,20 @@ class MemoryConnection(Connection):
                     rows[run_id] = rows[run_id]._replace(due=until)
         return held
 
-    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
+    async def peek(
+        self,
+        lanes: Collection[str],
+        now: int,
+        limit: int,
+        skip: Collection[str] = (),
+        each: bool = False,
+        brief: bool = False,
+    ) -> list[Row]:
+        skipped = set(skip)
         with self._space.lock:
-            return self._space.ready(lanes, now, limit, set(skip))
+            parts = [[lane] for lane in lanes] if each else [lanes]
+            rows = [row for part in parts for row in self._space.ready(part, now, limit, skipped)]
+        return _in_form(sorted(rows, key=in_turn), brief)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         space = self._space
@@ -216,16 +293,16 @@ class MemoryConnection(Connection):
     async def heads(self) -> dict[str, int]:
         space = self._space
         with space.lock:
-            heads = {lane: min(items[0][0] for items in levels.values()) for lane, levels in space.queued.items()}
+            heads = {lane: min(items[0][0] for items in space.queued[lane].values()) for lane in space.visible}
             return heads | {lane: items[0][0] for lane, items in space.lanes.items()}
 
-    async def fetch(self, ids: Sequence[str]) -> list[Row]:
+    async def fetch(self, ids: Sequence[str], brief: bool = False) -> list[Row]:
         with self._space.lock:
-            return [self._space.rows[run_id] for run_id in set(ids) if run_id in self._space.rows]
+            return _in_form([self._space.rows[run_id] for run_id in set(ids) if run_id in self._space.rows], brief)
 
     async def find(self, query: Query) -> list[Row]:
         with self._space.lock:
-            return self._space.matching(query)
+            return _in_form(self._space.matching(query), query.brief)
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
         counts = []
@@ -234,7 +311,7 @@ class MemoryConnection(Connection):
                 rows = self._space.matching(query)
                 counts.append(len(rows))
                 for row in rows:
-                    self._space.remove(row)
+                    self._space.delete(row)
         return counts
 
     async def count(self) -> dict[tuple[str, State], int]:
@@ -246,14 +323,13 @@ class MemoryConnection(Connection):
             return [self._space.records[name] for name in set(names) if name in self._space.records]
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        space = self._space
-        with space.lock:
-            start = max(bisect_left(space.names, prefix), bisect_right(space.names, after))
-            return [space.records[name] for name in space.names[start : start + limit] if name.startswith(prefix)]
-
-    async def due(self, lane: str, now: int, limit: int) -> list[Record]:
         with self._space.lock:
-            return [self._space.records[name] for due, name in self._space.lanes.get(lane, [])[:limit] if due <= now]
+            return self._space.scan(prefix, after, limit)
+
+    async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
+        with self._space.lock:
+            entries = sorted(entry for lane in lanes for entry in self._space.lanes.get(lane, [])[:limit])
+            return [self._space.records[name] for due, name in entries if due <= now]
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         space = self._space
@@ -269,15 +345,15 @@ class MemoryConnection(Connection):
                     verdicts.append("applied")
                     space.put(record)
                     if row and row.id not in space.rows:
-                        space.add(row)
+                        space.insert(row)
         self._announce(change.row for change in changes if change.row)
         return verdicts
 
     async def listen(self, wake: Wake) -> None:
         self._space.listeners[self] = asyncio.get_running_loop(), wake
 
-    async def notify(self) -> None:
-        self._wake_others(None)
+    async def notify(self, hints: Mapping[str, int] | None = None) -> None:
+        self._wake_others(hints)
 
     async def close(self) -> None:
         self._space.listeners.pop(self, None)

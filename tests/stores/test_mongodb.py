@@ -289,7 +289,7 @@ async def test_no_query_reads_rows_or_records_that_it_does_not_need(client, conn
         await store.find(Query(query.states, query.job, query.token, query.before, limit=3))
     await store.delete([Query(FINISHED, due_by=999), Query(["succeeded"], "other", spare=5, limit=3)])
     await store.scan("r5", "", 3)
-    await store.due("added1", 1000, 3)
+    await store.due(["added1"], 1000, 3)
     await store.swap([Change("v", Record("r1", "w"), row(901, key="free"))])
     await database.command("profile", 0)
 

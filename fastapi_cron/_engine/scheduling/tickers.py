@@ -167,7 +167,7 @@ class AddedTicker(_Ticker):
 
     async def _fire_batch(self, lane: str, now: int) -> int:
         """Deal with a batch of a lane's due schedules, and return its size."""
-        records = await self._store.due(lane, now, ADDED_BATCH)
+        records = await self._store.due([lane], now, ADDED_BATCH)
         schedules = []
         tidied = []
         for record in records:

@@ -76,7 +76,7 @@ class ConnectionChecks(Checks):
             assert await db.count() == {("queue", "queued"): 2}
             assert await db.peek(["lane"], 100, 99) == await db.find(Query(["queued"], "job")) == rows
             assert await db.fetch([run_id(1)]) == rows[1:]
-            assert await db.read(["name"]) == await db.scan("", "", 99) == await db.due("records", 99, 99) == records
+            assert await db.read(["name"]) == await db.scan("", "", 99) == await db.due(["records"], 99, 99) == records
             assert numbers(await db.claim(["lane"], 100, 99, "mine", 200)) == [100 + n, 1]
             assert await db.renew([(run_id(99 + n), "mine")], 300) == [False]
             assert await db.update([("mine", row(1, state="failed", token="end"))]) == [True]

@@ -38,7 +38,7 @@ class LimitChecks(Checks):
         for place, record in enumerate(records):
             assert await db.scan(record.name, "", 99) == [r for r in records if r.name.startswith(record.name)]
             assert await db.scan("", record.name, 1) == records[place + 1 : place + 2]
-            assert await db.due(record.lane, 100, 9) == [record]
+            assert await db.due([record.lane], 100, 9) == [record]
 
     async def test_the_longest_texts_are_kept_whole(self, db: Connection) -> None:
         # Varied characters, as an index may fit a long text only by compressing it.
@@ -51,7 +51,7 @@ class LimitChecks(Checks):
             record = Record(wide(210, last), token, lane[::-1], 5)
             assert await db.swap([Change("", record, long)]) == ["applied"]
             assert await db.find(Query(["queued"], job)) == await db.peek([lane], 100, 9) == [long]
-            assert await db.read([record.name]) == await db.due(record.lane, 5, 9) == [record]
+            assert await db.read([record.name]) == await db.due([record.lane], 5, 9) == [record]
             assert await db.scan(record.name, "", 9) == [record]
             assert (await db.heads())[lane] == 100
             assert (await db.count())[job, "queued"] == 1
@@ -78,7 +78,7 @@ class LimitChecks(Checks):
         await db.swap([creation("name", "records", NEVER)])
         assert await db.heads() == {"lane": -1000, "records": NEVER}
         assert await db.peek(["lane"], NEVER, 99) == rows
-        assert await db.due("records", NEVER - 1, 9) == []
+        assert await db.due(["records"], NEVER - 1, 9) == []
         assert await db.claim(["lane"], NEVER - 1, 99, "mine", NEVER) == [
             each._replace(state="running", since=NEVER - 1, due=NEVER, token="mine")
             for each in rows

@@ -1,17 +1,19 @@
 """Random operations, compared with the memory store."""
 
+from dataclasses import replace
 from itertools import count
 from random import Random
 from typing import Any
 
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import STATES, Change, Connection, Query, Record, Row, State
+from fastapi_cron.stores.base import HIDDEN, STATES, Change, Connection, Query, Record, Row, State
 from fastapi_cron.stores.conformance.base import Checks, all_rows, row, run_id
 from fastapi_cron.stores.memory import MemoryStore
 
-STEPS = 400
+STEPS = 600
 JOBS = "job", "Job"
-LANES = "a", "b", "c"
+LANES = "a", "b", f"{HIDDEN}c"
+LABELS = "l1", "l2", "l3"
 RECORD_LANES = "x", "y"
 NAMES = "a", "a:1", "a:2", "b", "b:1"
 KEYS = "k1", "k2", "k3", "k4", "k5", "k6"
@@ -52,7 +54,7 @@ class _CallMaker(Random):
         rows = self.sample(self.rows, min(size, len(self.rows))) or [row(0)]
         match operation:
             case "insert":
-                return ([self._row(self.choice(keys)) for _ in keys] + rows[:1],)
+                return ([self._row(self.choice(keys)) for _ in keys] + [rows[0]._replace(labels=self._labels())],)
             case "update":
                 # A key that one row gives up is not offered to another: a store may write them in any order.
                 free = [key if key not in {each.key for each in rows} else "" for key in keys]
@@ -64,17 +66,23 @@ class _CallMaker(Random):
             case "swap":
                 return (list(map(self._change, self.sample(NAMES, size), keys)),)
             case "peek":
-                return lanes, now, limit, self.sample(["g", "h"], size - 1)
+                return lanes, now, limit, self.sample(["g", "h"], size - 1), self._flip(), self._flip()
             case "claim":
                 return lanes, now, limit, self._token(), now + 3
             case "find":
-                return (self._query(self.sample(STATES, size), limit),)
+                return (replace(self._query(self.sample(STATES, size), limit), brief=self._flip()),)
             case "delete":
                 return ([self._query(self.sample([state for state in STATES if state != "running"], size), 999)],)
             case "scan":
                 return self.choice(["", "a", "a:", "b"]), self.choice(["", *NAMES]), limit
             case _:
-                return self.choice(RECORD_LANES), self.randrange(100), limit
+                return self.sample(RECORD_LANES, min(size, 2)), self.randrange(100), limit
+
+    def _flip(self) -> bool:
+        return self.random() < 0.5
+
+    def _labels(self) -> tuple[str, ...]:
+        return tuple(self.sample(LABELS, self.randrange(3)))
 
     def _token(self) -> str:
         return f"t{next(self._serial)}"
@@ -84,14 +92,16 @@ class _CallMaker(Random):
 
     def _row(self, key: str) -> Row:
         fixed = {"job": self.choice(JOBS), "queue": self.choice("pq"), "group": self.choice(["", "g", "h"])}
-        return self._next(row(self.getrandbits(128), priority=self.randint(-1, 1), **fixed), key)
+        return self._next(row(self.getrandbits(128), labels=self._labels(), **fixed), key)
 
     def _next(self, old: Row, key: str) -> Row:
         state = self.choice(["queued", self.choice(STATES)])
-        due = NEVER if state == "succeeded" and self.random() < 0.5 else self.randrange(12)
+        due = self.randrange(12)
+        if state == "succeeded" and self._flip():
+            due = self.choice([NEVER, NEVER + 1 + due])
         token = self._token()
         changed = old._replace(lane=self.choice(LANES), state=state, due=due, since=self.randrange(12))
-        return changed._replace(token=token, key=key, body=f"body of {token}")
+        return changed._replace(priority=self.randint(-1, 1), token=token, key=key, body=f"body of {token}")
 
     def _change(self, name: str, key: str) -> Change:
         stored = next((record.version for record in self.records if record.name == name), "")
@@ -107,9 +117,15 @@ class _CallMaker(Random):
             "before": run_id(self.getrandbits(128)),
             "due_from": self.randrange(8),
             "due_by": self.randrange(12),
+            "since_from": self.randrange(8),
             "since_by": self.randrange(12),
+            "queue": self.choice("pq"),
+            "key": self.choice(KEYS),
+            "labels": self.sample(LABELS, self.randint(1, 2)),
         }
         given = dict(self.sample(list(conditions.items()), self.randint(0, 3)))
+        if "due_by" in given and self.random() < 0.2:
+            given |= {"due_from": NEVER + 1, "due_by": NEVER + 1 + given["due_by"]}
         if "job" in given and len(states) == 1:
             given["spare"] = self.randrange(3)
         return Query(states, limit=999 if "due_by" in given else limit, **given)

@@ -83,9 +83,9 @@ class RecordChecks(Checks):
     async def test_due_gives_a_lanes_records_earliest_first(self, db: Connection) -> None:
         changes = [creation("c", "x", 9), creation("a", "x", 10), creation("b", "x", 100), creation("d", "x", 101)]
         await db.swap([creation("e", "y", 1), creation("f", "", 1), *changes[::-1]])
-        assert await db.due("x", 100, 9) == [change.record for change in changes[:3]]
-        assert await db.due("x", 100, 2) == [change.record for change in changes[:2]]
-        assert await db.due("x", 8, 9) == []
+        assert await db.due(["x"], 100, 9) == [change.record for change in changes[:3]]
+        assert await db.due(["x"], 100, 2) == [change.record for change in changes[:2]]
+        assert await db.due(["x"], 8, 9) == []
 
     async def test_heads_follow_records_beside_rows(self, db: Connection) -> None:
         await db.insert([row(1)])
@@ -95,4 +95,4 @@ class RecordChecks(Checks):
         assert await db.heads() == {"lane": 100, "x": 20, "z": 5}
         await db.swap([Change("v1", Record("b", "")), Change("v2", Record("c", "v3"))])
         assert await db.heads() == {"lane": 100, "x": 30}
-        assert await db.due("y", 100, 9) == await db.due("z", 100, 9) == []
+        assert await db.due(["y"], 100, 9) == await db.due(["z"], 100, 9) == []

@@ -20,10 +20,10 @@ from sqlalchemy import (
     union_all,
 )
 
-from fastapi_cron.stores.base import STATES, Query, Record, Row, State
+from fastapi_cron.stores.base import COLUMNS, STATES, Query, Record, State
 from fastapi_cron.stores.common import Index, index_for, sql_conditions
 
-ROW_COLUMNS = tuple({"group": "grp", "key": "run_key"}.get(field, field) for field in Row._fields)
+ROW_COLUMNS = tuple({"group": "grp", "key": "run_key"}.get(field, field) for field in COLUMNS)
 """The column for each field of a `Row`, in order. Two fields are renamed, because they are reserved words in SQL."""
 
 runs = table("fastapi_cron_runs", column("space"), *map(column, ROW_COLUMNS))
