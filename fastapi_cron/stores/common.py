@@ -26,14 +26,17 @@ def index_for(query: Query, state: State) -> Index:
     return "expiry" if state != "queued" and query.due_by is not None and query.due_by < NEVER else "state"
 
 
-def sql_conditions(query: Query, id_column: str = "id") -> tuple[list[str], dict[str, Any]]:
-    """Return the query's conditions as SQL, except for its states, and the values of their `:named` parameters."""
+def sql_conditions(query: Query, id_column: str = "id", key_column: str = "key") -> tuple[list[str], dict[str, Any]]:
+    """Return the query's conditions as SQL, all but states and labels, and the values of the `:named` parameters."""
     conditions = {
         "job = :job": query.job,
+        "queue = :queue": query.queue,
+        f"{key_column} = :key": query.key,
         "token = :token": query.token,
         f"{id_column} < :before": query.before,
         "due >= :due_from": query.due_from,
         "due <= :due_by": query.due_by,
+        "since >= :since_from": query.since_from,
         "since <= :since_by": query.since_by,
     }
     given = {sql: value for sql, value in conditions.items() if value is not None}
