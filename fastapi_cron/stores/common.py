@@ -1,6 +1,7 @@
 """Constants and helpers that several stores share."""
 
 from collections.abc import Collection, Iterable
+from itertools import starmap
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -45,8 +46,8 @@ def sql_conditions(query: Query, id_column: str = "id", key_column: str = "key")
 
 
 def as_rows(values: Iterable[Iterable[Any]]) -> list[Row]:
-    """Make a `Row` from each sequence of field values."""
-    return list(map(Row._make, values))
+    """Make a `Row` from each sequence of values of its `COLUMNS`."""
+    return list(starmap(Row, values))
 
 
 def as_json(value: Collection[object]) -> str:

@@ -4,11 +4,22 @@ import sqlite3
 from pathlib import Path
 
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import Row, check_schema_version
+from fastapi_cron.stores.base import COLUMNS, check_schema_version, journal_prefix
 
-VERSION = 1
-ROW_COLUMNS = tuple("grp" if field == "group" else field for field in Row._fields)
-EXPIRING = f"state <> 'queued' AND state <> 'running' AND due < {NEVER}"
+VERSION = 2
+RUNS = "fastapi_cron_runs"
+RECORDS = "fastapi_cron_records"
+LABELS = "fastapi_cron_labels"
+ROW_COLUMNS = tuple("grp" if field == "group" else field for field in COLUMNS)
+ENDED = "state <> 'queued' AND state <> 'running'"
+EXPIRING = f"{ENDED} AND due < {NEVER}"
+LASTING = f"{ENDED} AND due >= {NEVER}"
+
+
+def _in_journal(run_id: str) -> str:
+    """SQL for whether a record's `name` is in the journal of the run whose id is the SQL `run_id`."""
+    prefix = "'" + journal_prefix(f"' || {run_id} || '") + "'"
+    return f"name >= {prefix} AND name < {prefix} || CAST(x'ff' AS TEXT)"
 
 
 def _counter(name: str, event: str, row: str, step: int) -> str:
@@ -47,6 +58,18 @@ SCHEMA = [
         due INTEGER NOT NULL, value TEXT NOT NULL)""",
     "CREATE UNIQUE INDEX IF NOT EXISTS fastapi_cron_records_name ON fastapi_cron_records (space, name)",
     "CREATE INDEX IF NOT EXISTS fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> ''",
+    # Version 2 only adds to version 1. SQLite maintains all of this for the statements of version 1's nodes too.
+    """CREATE TABLE IF NOT EXISTS fastapi_cron_labels (
+        space INTEGER NOT NULL, label TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (space, label, id)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX IF NOT EXISTS fastapi_cron_labels_id ON fastapi_cron_labels (space, id)",
+    f"""CREATE TRIGGER IF NOT EXISTS fastapi_cron_cascade AFTER DELETE ON fastapi_cron_runs BEGIN
+        DELETE FROM fastapi_cron_labels WHERE space = old.space AND id = old.id;
+        DELETE FROM fastapi_cron_records WHERE space = old.space AND {_in_journal("old.id")}; END""",
+    """CREATE INDEX IF NOT EXISTS fastapi_cron_runs_queue ON fastapi_cron_runs (space, queue, state, id)
+        WHERE state <> 'running'""",
+    f"CREATE INDEX IF NOT EXISTS fastapi_cron_runs_since ON fastapi_cron_runs (space, state, since) WHERE {ENDED}",
+    f"CREATE INDEX IF NOT EXISTS fastapi_cron_runs_lasting ON fastapi_cron_runs (space, due) WHERE {LASTING}",
 ]
 
 
@@ -71,7 +94,7 @@ class Namespace:
 
 
 def copy_unfinished_runs(db: sqlite3.Connection, target: Path) -> None:
-    """Copy every namespace's queued and running rows into the store at `target`, unless they are there already."""
+    """Copy every namespace's queued and running rows, with their labels and journals, into the store at `target`."""
     with db:
         db.execute("BEGIN")
         _create_schema(db)
@@ -79,10 +102,15 @@ def copy_unfinished_runs(db: sqlite3.Connection, target: Path) -> None:
     db.execute("ATTACH ? AS target", [str(target)])
     try:
         db.execute("INSERT OR IGNORE INTO target.fastapi_cron_spaces (name) SELECT name FROM main.fastapi_cron_spaces")
-        db.execute(f"""INSERT OR IGNORE INTO target.fastapi_cron_runs (space, {columns})
-            SELECT there.space, {columns} FROM main.fastapi_cron_runs JOIN main.fastapi_cron_spaces USING (space)
-                JOIN target.fastapi_cron_spaces AS there USING (name)
-            WHERE state IN ('queued', 'running')""")
+        runs = f"""(SELECT there.space AS new_space, run.* FROM main.{RUNS} AS run
+            JOIN main.fastapi_cron_spaces USING (space) JOIN target.fastapi_cron_spaces AS there USING (name)
+            WHERE state IN ('queued', 'running')) AS run"""
+        db.execute(f"INSERT OR IGNORE INTO target.{RUNS} (space, {columns}) SELECT new_space, {columns} FROM {runs}")
+        copied = f"{runs} CROSS JOIN target.{RUNS} AS copy ON copy.space = new_space AND copy.id = run.id"
+        db.execute(f"""INSERT OR IGNORE INTO target.{LABELS} SELECT new_space, label, run.id
+            FROM {copied} CROSS JOIN main.{LABELS} AS old ON old.space = run.space AND old.id = run.id""")
+        db.execute(f"""INSERT OR IGNORE INTO target.{RECORDS} SELECT new_space, name, version, old.lane, old.due, value
+            FROM {copied} CROSS JOIN main.{RECORDS} AS old ON old.space = run.space AND {_in_journal("run.id")}""")
     finally:
         db.execute("DETACH target")
 
