@@ -1,7 +1,7 @@
 """The operations that both dialects share, and the abstract steps that each dialect implements."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,17 +10,31 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron._util.text import describe_error, digest
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.base import Connection, Query, Record, Row, State, Wake, check_schema_version, queued_heads
+from fastapi_cron.stores.base import (
+    Connection,
+    Query,
+    Record,
+    Row,
+    State,
+    Wake,
+    check_schema_version,
+    in_brief,
+    queued_heads,
+)
 from fastapi_cron.stores.common import AFTER_ANY_NAME, as_rows
 from fastapi_cron.stores.sql import reads
 from fastapi_cron.stores.sql.commits import CommitWatcher, Heads
-from fastapi_cron.stores.sql.pool import Opener, Pool, Statement
-from fastapi_cron.stores.sql.reads import Reads
+from fastapi_cron.stores.sql.plans import Plan, plans_for
+from fastapi_cron.stores.sql.pool import Opener, Pool, Rows, Statement
+from fastapi_cron.stores.sql.reads import Reads, Shape
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
 
-VERSION = 1
+VERSION = 2
+FIRST_PROBE = 500
+"""How many entries of each index are read at first, to learn which of a query's conditions is the most selective."""
 RUNS = reads.runs.name
 RECORDS = reads.records.name
+LABELS = reads.labels.name
 COLUMN_LIST = ", ".join(reads.ROW_COLUMNS)
 
 
@@ -33,6 +47,8 @@ class SQLConnection(Connection):
     names: ClassVar[Sequence[str]]
     """The dialect's names in URLs and in SQLAlchemy."""
     poll_interval: ClassVar[float]
+    pool_size: ClassVar[int] = 3
+    """How many connections may run statements. A dialect that listens on a further connection has one fewer."""
     schema: ClassVar[str]
     """The SQL that creates the schema or upgrades it to `VERSION`, under a lock."""
     _reads: ClassVar[Reads]
@@ -63,7 +79,7 @@ class SQLConnection(Connection):
             if not self._is_denied(error):
                 raise
             raise ConfigurationError(
-                f"this database user may not create or read the fastapi_cron_* tables ({describe_error(error)}). "
+                f"this user may not create, upgrade or read the fastapi_cron_* tables ({describe_error(error)}). "
                 "Have an administrator apply the SQL that `fastapi-cron migrate --sql` prints, "
                 "and grant SELECT, INSERT, UPDATE and DELETE on those tables."
             ) from error
@@ -97,14 +113,16 @@ class SQLConnection(Connection):
         answers = await self._insert_within(transaction, rows)
         return [answers.get(row.id, "") if row.key else row.id for row in rows]
 
-    async def fetch(self, ids: Sequence[str]) -> list[Row]:
-        return as_rows(await self._run(self._reads.fetch, ids=list(ids)))
+    async def fetch(self, ids: Sequence[str], brief: bool = False) -> list[Row]:
+        return self._rows(
+            await self._run(self._reads.fetch_brief if brief else self._reads.fetch, ids=list(ids)), brief
+        )
 
     async def find(self, query: Query) -> list[Row]:
         if not query.states:
             return []
-        match, values = self._reads.matching(query)
-        return sorted(as_rows(await self._run(match.rows, **values)), reverse=True)
+        found = await self._search(query, partial(self._reads.rows, brief=query.brief))
+        return sorted(self._rows(found, query.brief), reverse=True)
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
         return [await self._delete_matching(query) if query.states else 0 for query in queries]
@@ -117,9 +135,6 @@ class SQLConnection(Connection):
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
         return await self._records(reads.SCAN, first=prefix, after=after, last=prefix + AFTER_ANY_NAME, limit=limit)
-
-    async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        return await self._records(reads.DUE, lane=lane, now=now, limit=limit)
 
     async def listen(self, wake: Wake) -> None:
         self._wake = wake
@@ -137,10 +152,35 @@ class SQLConnection(Connection):
     async def _records(self, statement: Statement, **values: Any) -> list[Record]:
         return list(map(Record._make, await self._run(statement, **values)))
 
+    @staticmethod
+    def _rows(found: Rows, brief: bool) -> list[Row]:
+        return list(map(in_brief, as_rows(found))) if brief else as_rows(found)
+
+    async def _search(self, query: Query, statement: Callable[[Shape, Plan, bool], Statement]) -> Rows:
+        """Run `statement` for the query, with a plan that costs about as little as any.
+
+        Each round reads more entries of every plan's index. The search ends when an index has no further entries, or
+        when the entries of the first plan, which are the newest, already hold the whole answer.
+        """
+        shape, values = self._reads.shape(query)
+        plans = tuple(plans_for(query))
+        if len(plans) == 1:
+            return await self._run(statement(shape, plans[0], False), **values)
+        budget = FIRST_PROBE + query.limit
+        while True:
+            probes = sorted(map(tuple, await self._run(self._reads.probe(shape, plans), **values | {"limit": budget})))
+            position, entries, _ = min(probes, key=lambda probe: probe[1])
+            if entries < budget:
+                return await self._run(statement(shape, plans[position], False), **values)
+            found = await self._run(statement(shape, plans[0], True), oldest=probes[0][2], **values)
+            if len(found) == query.limit:
+                return found
+            budget *= 4
+
     async def _delete_matching(self, query: Query) -> int:
-        match, values = self._reads.matching(query)
-        ids = sorted(run_id for (run_id,) in await self._run(match.ids, **values))
-        return await self._delete(ids, match.condition, values) if ids else 0
+        ids = sorted(run_id for (run_id,) in await self._search(query, self._reads.ids))
+        shape, values = self._reads.shape(query)
+        return await self._delete(ids, shape.condition, values) if ids else 0
 
     async def _find_holders(self, rows: Sequence[Row]) -> dict[str, str]:
         """Map each row's id to itself if the row is stored, or else to the committed holder of its key, if any."""
@@ -173,4 +213,4 @@ class SQLConnection(Connection):
 
     @abstractmethod
     async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
-        """Delete the rows with these ids that still meet `condition`, and return their number."""
+        """Delete the rows with these ids that still meet `condition`, with their labels and journals. Count them."""

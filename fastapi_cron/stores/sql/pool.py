@@ -14,7 +14,6 @@ from typing import Any
 from sqlalchemy import CompoundSelect, Dialect, Select, event, text
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
-SIZE = 6
 ATTEMPTS = 8
 
 Statement = str | Select[Any] | CompoundSelect[Any]
@@ -51,12 +50,12 @@ Opener = Callable[[], Awaitable[DriverConnection]]
 
 
 class Pool:
-    """Holds up to `SIZE` connections, which are opened as they are needed."""
+    """Holds up to `size` connections, which are opened as they are needed."""
 
-    def __init__(self, opener: Opener) -> None:
+    def __init__(self, opener: Opener, size: int) -> None:
         self._opener = opener
         self._idle: list[DriverConnection] = []
-        self._slots = asyncio.Semaphore(SIZE)
+        self._slots = asyncio.Semaphore(size)
         self._closed = False
 
     async def open(self) -> DriverConnection:

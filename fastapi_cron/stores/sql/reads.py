@@ -1,14 +1,16 @@
 """The tables, and the queries that both dialects share, in SQLAlchemy Core. Each query is built only once."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 from sqlalchemy import (
     ColumnElement,
     CompoundSelect,
     FromClause,
     Select,
+    TextClause,
     and_,
     bindparam,
     column,
@@ -20,14 +22,17 @@ from sqlalchemy import (
     union_all,
 )
 
-from fastapi_cron.stores.base import COLUMNS, STATES, Query, Record, State
-from fastapi_cron.stores.common import Index, index_for, sql_conditions
+from fastapi_cron.stores.base import BRIEF, CHANGEABLE, COLUMNS, STATES, Query, Record, State
+from fastapi_cron.stores.common import sql_conditions
+from fastapi_cron.stores.sql.plans import RANGES, Index, Plan
 
 ROW_COLUMNS = tuple({"group": "grp", "key": "run_key"}.get(field, field) for field in COLUMNS)
 """The column for each field of a `Row`, in order. Two fields are renamed, because they are reserved words in SQL."""
+CHANGEABLE_COLUMNS = tuple(ROW_COLUMNS[COLUMNS.index(field)] for field in CHANGEABLE)
 
 runs = table("fastapi_cron_runs", column("space"), *map(column, ROW_COLUMNS))
 records = table("fastapi_cron_records", column("space"), *map(column, Record._fields))
+labels = table("fastapi_cron_labels", column("space"), column("label"), column("id"))
 versions = table("fastapi_cron_schema", column("version"))
 
 ROW = [runs.c[field] for field in ROW_COLUMNS]
@@ -55,20 +60,38 @@ SCAN = (
     .order_by(records.c.name)
     .limit(LIMIT)
 )
-DUE = (
-    _records(records.c.lane != constant(""), records.c.lane == bindparam("lane"), records.c.due <= bindparam("now"))
-    .order_by(records.c.due)
-    .limit(LIMIT)
-)
+
+SERVED: dict[Index, tuple[str, ...]] = {
+    "running": ("before",),
+    "state": ("before",),
+    "queue": ("before", "queue"),
+    "job": ("before", "job"),
+    "since": ("since_from", "since_by"),
+    "expiry": ("due_from", "due_by"),
+    "late_expiry": ("due_from", "due_by"),
+}
+"""The conditions of a `Query` that narrow the part of each index that is read."""
 
 
-class Match(NamedTuple):
-    """The statements for every `Query` that has the same states and the same kinds of condition."""
+@dataclass(frozen=True)
+class Shape:
+    """A `Query` without its values. Queries with the same shape share their statements."""
 
-    ids: Select[Any]
-    rows: Select[Any]
-    condition: str
-    """The query as an SQL condition, with which a delete checks that a row still matches."""
+    states: tuple[State, ...]
+    conditions: tuple[str, ...]
+    """SQL conditions on a run's columns. Each ends with the name of its parameter."""
+    labels: int
+    """The number of labels. Their parameters are `:label0`, `:label1` and so on."""
+    spare: bool
+
+    @cached_property
+    def condition(self) -> str:
+        """The states and the conditions as SQL, with which a delete checks that a row still matches."""
+        return str(and_(column("state").in_(list(map(constant, self.states))), *map(text, self.conditions)))
+
+    def only(self, *parameters: str) -> list[TextClause]:
+        """Return the conditions that have these parameters."""
+        return [text(sql) for sql in self.conditions if sql.partition(":")[2] in parameters]
 
 
 class Reads(ABC):
@@ -76,17 +99,25 @@ class Reads(ABC):
 
     indexed_id = "id"
     """The SQL expression for the id in the secondary indexes."""
+    brief_body: ColumnElement[Any] = literal_column(f"SUBSTR(body, 1, {BRIEF})")
+    """The SQL expression for the first `BRIEF` characters of the body. Any further characters are cut off later."""
 
     def __init__(self) -> None:
-        self._match = lru_cache(256)(self._build_match)
+        self.ids = lru_cache(256)(self._ids)
+        self.rows = lru_cache(256)(self._rows)
+        self.probe = lru_cache(256)(self._probe)
 
     @abstractmethod
     def is_in(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         """Return the condition that `value` is in the list that `parameter` holds."""
 
     @abstractmethod
-    def use_index(self, index: Index, query: Select[Any]) -> Select[Any]:
+    def use_index(self, index: Index | Literal["primary"], query: Select[Any]) -> Select[Any]:
         """Make a query of the runs use one index, whatever the statistics say."""
+
+    def use_label_index(self, source: FromClause, query: Select[Any]) -> Select[Any]:
+        """Make a query of the labels table, or of an alias of it, use the primary key `(space, label, id)`."""
+        return query
 
     @abstractmethod
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
@@ -104,6 +135,11 @@ class Reads(ABC):
     def fetch(self) -> Select[Any]:
         """Selects the runs in `:ids`."""
         return select(*ROW).where(in_namespace(runs), self.is_in(runs.c.id, "ids"))
+
+    @cached_property
+    def fetch_brief(self) -> Select[Any]:
+        """Selects the same as `fetch`, in brief."""
+        return self.in_brief(self.fetch)
 
     @cached_property
     def read(self) -> Select[Any]:
@@ -126,26 +162,88 @@ class Reads(ABC):
         """Select the same as `count_state`, by reading each of the state's entries in an index."""
         return self._in_state(index, state, runs.c.queue, constant(state), func.count()).group_by(runs.c.queue)
 
-    def matching(self, query: Query) -> tuple[Match, dict[str, Any]]:
-        """Return the statements for a query that names at least one state, and their parameters."""
-        given, values = sql_conditions(query, self.indexed_id)
-        indexes = tuple((state, index_for(query, state)) for state in STATES if state in query.states)
-        return self._match(indexes, tuple(given), query.spare > 0), values
+    def in_brief(self, rows: Select[Any]) -> Select[Any]:
+        """Make a query of whole runs leave out the arguments and most of the body."""
+        shortened = {"args": constant(""), "body": self.brief_body}
+        columns = [shortened.get(each.name, each) for each in ROW]
+        return rows.with_only_columns(*columns)
 
-    def _build_match(self, indexes: tuple[tuple[State, Index], ...], given: tuple[str, ...], spare: bool) -> Match:
+    def shape(self, query: Query) -> tuple[Shape, dict[str, Any]]:
+        """Return the shape of a query that names at least one state, and its parameters."""
+        conditions, values = sql_conditions(query, self.indexed_id, "run_key")
+        values |= {f"label{position}": label for position, label in enumerate(query.labels)}
+        states = tuple(state for state in STATES if state in query.states)
+        return Shape(states, tuple(conditions), len(query.labels), query.spare > 0), values | {"keys": [query.key]}
+
+    def _rows(self, shape: Shape, plan: Plan, windowed: bool, brief: bool) -> Select[Any]:
+        """Select the runs whose ids `_ids` selects."""
+        rows = self.rows_of(self.ids(shape, plan, windowed))
+        return self.in_brief(rows) if brief else rows
+
+    def _ids(self, shape: Shape, plan: Plan, windowed: bool) -> Select[Any]:
+        """Select the ids of up to `:limit` matches. A `windowed` query reads no id that is less than `:oldest`."""
         indexed_id: ColumnElement[str] = literal_column(self.indexed_id)
+        spared = []
+        if shape.spare:
+            history = self._in_state("job", shape.states[0], runs.c.id).where(*shape.only("job")).correlate(None)
+            newest = history.order_by(indexed_id.desc()).limit(ONE).offset(bindparam("spare"))
+            spared.append(indexed_id <= newest.scalar_subquery())
+
+        def further_conditions(run_id: ColumnElement[Any]) -> list[ColumnElement[bool]]:
+            return [self._has_label(run_id, position) for position in range(shape.labels) if position != plan.label]
+
+        if not plan.indexes:
+            ids = self._labelled(shape, plan.label) if plan.label is not None else self._holder()
+            run_id = ids.selected_columns.id
+            # As a scalar subquery, the check is one lookup for each id. The server cannot turn it into a join.
+            run = select(ONE).where(in_namespace(runs), runs.c.id == run_id).correlate_except(runs)
+            run = self.use_index("primary", run.where(text(f"({shape.condition}) IS TRUE"), *spared))
+            ids = ids.where(run.scalar_subquery().is_not(None), *further_conditions(run_id))
+            return (ids.where(run_id >= bindparam("oldest")) if windowed else ids).limit(LIMIT)
         parts = []
-        for state, index in indexes:
+        for state, index in plan.indexes:
             part = self._in_state(index, state, runs.c.id).correlate(None)
-            if spare:
-                newest = part.where(runs.c.job == bindparam("job")).order_by(indexed_id.desc())
-                part = part.where(indexed_id <= newest.limit(ONE).offset(bindparam("spare")).scalar_subquery())
-            order = runs.c.due if index == "expiry" else indexed_id.desc()
-            parts.append(part.where(*map(text, given)).order_by(order).limit(LIMIT))
-        matches = union_all(*parts).subquery("matches")
-        ids = select(matches.c.id).order_by(matches.c.id.desc()).limit(LIMIT)
-        condition = and_(column("state").in_([constant(state) for state, _ in indexes]), *map(text, given))
-        return Match(ids, self.rows_of(ids), str(condition))
+            part = part.where(*map(text, shape.conditions), *spared, *further_conditions(runs.c.id))
+            if windowed:
+                part = part.where(indexed_id >= bindparam("oldest"))
+            any_will_do = RANGES.get(index) == "due" and shape.only("due_by")
+            parts.append(part.order_by(runs.c.due if any_will_do else indexed_id.desc()).limit(LIMIT))
+        return _newest(parts)
+
+    def _probe(self, shape: Shape, plans: tuple[Plan, ...]) -> CompoundSelect[Any]:
+        """Select each plan's position, how many entries it may read (up to `:limit`), and the least id among those."""
+        probes = []
+        for position, plan in enumerate(plans):
+            if plan.label is not None:
+                entries = self._labelled(shape, plan.label).limit(LIMIT)
+            else:
+                entries = _newest([self._entries(shape, state, index) for state, index in plan.indexes])
+            probes.append(select(literal_column(str(position)), func.count(), func.min(entries.subquery().c.id)))
+        return union_all(*probes)
+
+    def _entries(self, shape: Shape, state: State, index: Index) -> Select[Any]:
+        order = runs.c[RANGES[index]] if index in RANGES else literal_column(self.indexed_id).desc()
+        return self._in_state(index, state, runs.c.id).where(*shape.only(*SERVED[index])).order_by(order).limit(LIMIT)
+
+    def _holder(self) -> Select[Any]:
+        return select(self.holders().subquery("holder").c.id)
+
+    def _labelled(self, shape: Shape, position: int) -> Select[Any]:
+        ids = select(labels.c.id).where(in_namespace(labels), labels.c.label == bindparam(f"label{position}"))
+        if shape.only("before"):
+            ids = ids.where(labels.c.id < bindparam("before"))
+        return self.use_label_index(labels, ids.order_by(labels.c.id.desc()).correlate(None))
+
+    def _has_label(self, run_id: ColumnElement[Any], position: int) -> ColumnElement[bool]:
+        other = labels.alias(f"other{position}")
+        entry = select(ONE).where(in_namespace(other), other.c.label == bindparam(f"label{position}"))
+        entry = self.use_label_index(other, entry.where(other.c.id == run_id))
+        return entry.correlate_except(other).scalar_subquery().is_not(None)
 
     def _in_state(self, index: Index, state: State, *columns: ColumnElement[Any]) -> Select[Any]:
         return self.use_index(index, select(*columns).where(in_namespace(runs), runs.c.state == constant(state)))
+
+
+def _newest(parts: list[Select[Any]]) -> Select[Any]:
+    matches = union_all(*parts).subquery("matches")
+    return select(matches.c.id).order_by(matches.c.id.desc()).limit(LIMIT)

@@ -35,7 +35,7 @@ class SQLStore(Store):
         self.thread_safe = isinstance(source, URL)
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
-        connection = self._dialect(Pool(self._opener), namespace)
+        connection = self._dialect(Pool(self._opener, self._dialect.pool_size), namespace)
         try:
             await connection.migrate()
         except BaseException:

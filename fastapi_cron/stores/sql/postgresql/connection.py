@@ -2,21 +2,22 @@
 
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import from_json
 
-from fastapi_cron.stores.base import Change, Query, Row, Verdict, Wake, in_turn, queued_heads
-from fastapi_cron.stores.common import CHANGEABLE, as_json, as_rows
+from fastapi_cron.stores.base import CHANGEABLE, Change, Query, Record, Row, Verdict, Wake, in_turn, queued_heads
+from fastapi_cron.stores.common import as_json, as_rows
 from fastapi_cron.stores.sql.commits import Heads
-from fastapi_cron.stores.sql.connection import RUNS, SQLConnection
+from fastapi_cron.stores.sql.connection import LABELS, RUNS, SQLConnection
 from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql import drivers, statements
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
-from fastapi_cron.stores.sql.postgresql.schema import ADD_GUARD, SCHEMA
+from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
 from fastapi_cron.stores.sql.reads import VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
@@ -28,12 +29,15 @@ CLAIM_REPLY = 64 * 1024
 A larger reply could fill the socket of a frozen node, which would keep the claim from committing.
 """
 
+_changeable = attrgetter(*CHANGEABLE)
+
 
 class PostgreSQLConnection(SQLConnection):
     """One namespace of a PostgreSQL database."""
 
     names = ("postgresql", "postgres")
     poll_interval = 1
+    pool_size = 2
     schema = SCHEMA
     opener = staticmethod(drivers.opener)
     _reads = PostgreSQLReads()
@@ -47,10 +51,6 @@ class PostgreSQLConnection(SQLConnection):
         self._sender = secrets.token_hex(8)
         self._listener: Listener | None = None
         self._next_compaction = 0.0
-
-    async def migrate(self) -> None:
-        await super().migrate()
-        await self._run(ADD_GUARD)  # A store that 0.1.0 made has the current version, but no guard.
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
@@ -67,9 +67,18 @@ class PostgreSQLConnection(SQLConnection):
         done = set(map(tuple, await self._run(statements.RENEW, batch=as_json(sorted(claims)), until=until)))
         return [claim in done for claim in claims]
 
-    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
-        rows = await self._run(statements.PEEK, lanes=list(set(lanes)), now=now, limit=limit, skip=list(skip))
-        return sorted(as_rows(rows), key=in_turn)
+    async def peek(
+        self,
+        lanes: Collection[str],
+        now: int,
+        limit: int,
+        skip: Collection[str] = (),
+        each: bool = False,
+        brief: bool = False,
+    ) -> list[Row]:
+        sql = statements.peek(each, brief)
+        found = await self._run(sql, lanes=list(set(lanes)), now=now, limit=limit, skip=list(skip))
+        return sorted(self._rows(found, brief), key=in_turn)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         values = {"lanes": list(set(lanes)), "now": now, "limit": limit, "token": token, "until": until}
@@ -91,6 +100,9 @@ class PostgreSQLConnection(SQLConnection):
             await self._run(statements.COMPACT_COUNTS)
         return counts
 
+    async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
+        return await self._records(statements.DUE, lanes=list(set(lanes)), now=now, limit=limit)
+
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         verdicts: dict[str, Verdict] = {}
         waiting = sorted(changes, key=lambda change: change.record.name)
@@ -111,8 +123,8 @@ class PostgreSQLConnection(SQLConnection):
         self._listener = Listener(self._pool, f"{statements.CHANNEL}{self._space}", on_notification)
         await self._listener.tried.wait()
 
-    async def notify(self) -> None:
-        await self._run(statements.NOTIFY, payload=self._sender)
+    async def notify(self, hints: Mapping[str, int] | None = None) -> None:
+        await self._run(statements.NOTIFY, payload=self._payload(hints) if hints else self._sender)
 
     async def close(self) -> None:
         if self._listener:
@@ -123,7 +135,7 @@ class PostgreSQLConnection(SQLConnection):
         # Not in the user's transaction: a commit with a NOTIFY holds a server-wide lock while it waits for the disk
         # and the standbys, so the app's transactions would commit one at a time.
         await super()._announce(heads)
-        await self._run(statements.NOTIFY, payload=self._payload(heads))
+        await self.notify(heads)
 
     async def _version(self) -> int:
         if not await self._run(statements.SCHEMA_NAME):
@@ -134,13 +146,16 @@ class PostgreSQLConnection(SQLConnection):
         return getattr(error, "sqlstate", None) in ("42501", "3F000")
 
     async def _insert(self, rows: Sequence[Row]) -> None:
-        await self._run(statements.INSERT, batch=as_json(rows), payload=self._payload(queued_heads(rows)))
+        sql = statements.INSERT_LABELLED if any(row.labels for row in rows) else statements.INSERT
+        await self._run(sql, batch=as_json(rows), payload=self._payload(queued_heads(rows)))
 
     async def _prepare_for_sessions(self) -> None:
         # The user's session may have another search path.
         ((schema,),) = await self._run(statements.SCHEMA_NAME)
-        table = f"{schema}.{RUNS}".replace(":", r"\:")
-        self._session_insert = f"{statements.insert(table)} RETURNING id, run_key"
+        schema = schema.replace(":", r"\:")
+        self._session_insert = f"{statements.insert(f'{schema}.{RUNS}')} RETURNING id, run_key"
+        self._labelled_session_insert = f"""WITH inserted AS ({self._session_insert}),
+            labelled AS ({statements.insert_labels(f"{schema}.{LABELS}")}) TABLE inserted"""
 
     async def _insert_within(self, transaction: Transaction, rows: Sequence[Row]) -> dict[str, str]:
         answers = {}
@@ -151,7 +166,8 @@ class PostgreSQLConnection(SQLConnection):
             # Looked up outside the transaction, which a conflict with a row newer than its snapshot would abort.
             answers = await self._find_holders(keyed)
         if new := [row for row in rows if (not row.key or row.key in locked) and row.id not in answers]:
-            inserted = await transaction.run(self._session_insert, {"space": self._space, "batch": as_json(new)})
+            sql = self._labelled_session_insert if any(row.labels for row in new) else self._session_insert
+            inserted = await transaction.run(sql, {"space": self._space, "batch": as_json(new)})
             holders = transaction.enqueued.holders
             holders.update({(self._space, key): run_id for run_id, key in inserted if key})
             answers |= {row.id: holders.get((self._space, row.key), "") for row in new}
@@ -170,7 +186,7 @@ class PostgreSQLConnection(SQLConnection):
 
 def _update_batch(rows: Sequence[tuple[str, Row]]) -> str:
     """Encode an update. Neighbouring rows with the same change share an item, as short runs often end alike."""
-    neighbours = groupby(sorted(rows, key=lambda each: each[1].id), lambda each: (each[0], each[1][CHANGEABLE:]))
+    neighbours = groupby(sorted(rows, key=lambda each: each[1].id), lambda each: (each[0], _changeable(each[1])))
     return as_json(
         [(",".join([row.id for _, row in alike]), expected, *change) for (expected, change), alike in neighbours]
     )

@@ -1,6 +1,6 @@
 """PostgreSQL's form of the shared queries."""
 
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import (
     ARRAY,
@@ -11,13 +11,14 @@ from sqlalchemy import (
     bindparam,
     column,
     func,
+    literal_column,
     select,
     table,
     text,
 )
 
-from fastapi_cron.stores.base import State
-from fastapi_cron.stores.common import Index
+from fastapi_cron.stores.base import BRIEF, State
+from fastapi_cron.stores.sql.plans import Index
 from fastapi_cron.stores.sql.postgresql.schema import CONDITIONS, INDEXED_ID
 from fastapi_cron.stores.sql.reads import ROW, Reads, constant, in_namespace, runs
 
@@ -28,12 +29,14 @@ class PostgreSQLReads(Reads):
     """Passes a list as one array, and chooses a partial index by repeating that index's condition."""
 
     indexed_id = INDEXED_ID
+    # A SQL_ASCII database counts bytes, so `substr` could cut a character in two.
+    brief_body = literal_column(f"CASE WHEN getdatabaseencoding() = 'UTF8' THEN substr(body, 1, {BRIEF}) ELSE body END")
 
     def is_in(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         return value == any_(bindparam(parameter).cast(ARRAY(Text)))
 
-    def use_index(self, index: Index, query: Select[Any]) -> Select[Any]:
-        return query.where(text(CONDITIONS[index]))
+    def use_index(self, index: Index | Literal["primary"], query: Select[Any]) -> Select[Any]:
+        return query if index == "primary" else query.where(text(CONDITIONS[index]))
 
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
         return select(*ROW).where(in_namespace(runs), runs.c.id == any_(func.array(ids.scalar_subquery())))

@@ -8,12 +8,13 @@ update of the same runs would deadlock.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
-from fastapi_cron.stores.base import Change, Record
-from fastapi_cron.stores.common import CHANGEABLE
-from fastapi_cron.stores.sql.connection import COLUMN_LIST, RECORDS, RUNS
-from fastapi_cron.stores.sql.postgresql.schema import QUEUED
-from fastapi_cron.stores.sql.reads import ROW_COLUMNS
+from fastapi_cron.stores.base import HIDDEN, Change, Record, Row
+from fastapi_cron.stores.sql.connection import COLUMN_LIST, LABELS, RECORDS, RUNS
+from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
+from fastapi_cron.stores.sql.postgresql.schema import INDEXED_ID, QUEUED
+from fastapi_cron.stores.sql.reads import CHANGEABLE_COLUMNS, ROW_COLUMNS
 
 CHANNEL = "fastapi_cron_"
 """The prefix of the NOTIFY channel. The namespace's number follows it."""
@@ -36,6 +37,7 @@ def _unpack(array: str, names: Sequence[str]) -> dict[str, str]:
 
 
 _RUN = _unpack("run", ROW_COLUMNS)
+_LABELS_OF_RUN = f"run->{Row._fields.index('labels')}"
 
 
 def _try_key_lock(key: str) -> str:
@@ -63,9 +65,16 @@ def insert(table: str, source: str = f"{_BATCH} AS run") -> str:
         WHERE CASE WHEN {key} = '' THEN true ELSE {_try_key_lock(key)} END ON CONFLICT DO NOTHING"""
 
 
-def _distinct_lanes(table: str, source: str) -> str:
+def insert_labels(table: str, owners: str = "inserted", source: str = f"{_BATCH} AS run") -> str:
+    """Insert into the labels table of this name the labels of each `run` of `source` whose id is in `owners`."""
+    return f"""INSERT INTO {table} (space, label, id) SELECT {_SPACE}, label, {_RUN["id"]}
+        FROM {source}, jsonb_array_elements_text({_LABELS_OF_RUN}) AS label
+        WHERE ({_RUN["id"]} IN (SELECT id FROM {owners})) IS TRUE ON CONFLICT DO NOTHING"""
+
+
+def _distinct_lanes(table: str, source: str, start: str = "") -> str:
     """Define a table of the lanes in `source`, with one index lookup for each lane."""
-    return f"""{table} (each_lane) AS ((SELECT lane FROM {source} ORDER BY lane LIMIT 1)
+    return f"""{table} (each_lane) AS ((SELECT lane FROM {source} {start} ORDER BY lane LIMIT 1)
         UNION ALL SELECT (SELECT lane FROM {source} AND lane > each_lane ORDER BY lane LIMIT 1)
             FROM {table} WHERE each_lane IS NOT NULL)"""
 
@@ -82,14 +91,29 @@ def _due_in_level(condition: str = "") -> str:
     return f"{_IN_LANE} AND priority = level AND due <= :now {condition} ORDER BY due, id"
 
 
-def _ready(condition: str = "") -> str:
-    """Define the table `ready`, of the due rows in `:lanes` that should start first."""
-    return f"""WITH RECURSIVE lanes (each_lane) AS (SELECT unnest(CAST(:lanes AS text[]))), {_LEVELS}, ready AS (
-        SELECT each_lane, level, id FROM levels, LATERAL (SELECT due, id {_due_in_level(condition)} LIMIT :limit) AS run
-        ORDER BY level DESC, due, id LIMIT :limit)"""
+def _ready(condition: str = "", each: bool = False) -> str:
+    """Define the table `ready`, of the due rows in `:lanes` that should start first. `each` limits each lane."""
+    due = f"FROM levels, LATERAL (SELECT due, id {_due_in_level(condition)} LIMIT :limit) AS run"
+    order = "ORDER BY level DESC, due, id"
+    ready = f"SELECT each_lane, level, id {due} {order} LIMIT :limit"
+    if each:
+        ranked = f"SELECT id, row_number() OVER (PARTITION BY each_lane {order}) AS place {due}"
+        ready = f"SELECT id FROM ({ranked}) AS ranked WHERE place <= :limit"
+    return f"WITH RECURSIVE lanes (each_lane) AS (SELECT unnest(CAST(:lanes AS text[]))), {_LEVELS}, ready AS ({ready})"
 
 
 INSERT = f"WITH inserted AS ({insert(RUNS)}) SELECT {_NOTIFY}"
+
+# `unlabelled` has the rows that were stored earlier without labels. Its lock makes a concurrent delete wait, so that
+# the delete's trigger finds the new labels.
+INSERT_LABELLED = f"""WITH inserted AS ({insert(RUNS)} RETURNING id), unlabelled AS (
+        SELECT id FROM {_BATCH} AS run, LATERAL (
+            SELECT id FROM {RUNS} WHERE {_IN_SPACE} AND id = {_RUN["id"]} FOR KEY SHARE) AS stored
+        WHERE {_LABELS_OF_RUN} <> '[]'
+            AND (SELECT 1 FROM {LABELS} WHERE {_IN_SPACE} AND {INDEXED_ID} = {_RUN["id"]} LIMIT 1) IS NULL
+    ), owners AS (TABLE inserted UNION ALL TABLE unlabelled
+    ), labelled AS ({insert_labels(LABELS, "owners")})
+    SELECT {_NOTIFY}"""
 
 NOTIFY = f"SELECT {_NOTIFY}"
 
@@ -99,8 +123,8 @@ LOCK_KEYS = f"""SELECT key FROM unnest(CAST(:keys AS text[])) AS key
     WHERE pg_try_advisory_xact_lock(hashtextextended(key, {_SPACE}))"""
 
 # The ids of the written rows are returned only if some rows were refused.
-UPDATE = f"""WITH {_changes("expected", *ROW_COLUMNS[CHANGEABLE:])}, done AS (
-        UPDATE {RUNS} AS stored SET {", ".join(f"{name} = new.{name}" for name in ROW_COLUMNS[CHANGEABLE:])}
+UPDATE = f"""WITH {_changes("expected", *CHANGEABLE_COLUMNS)}, done AS (
+        UPDATE {RUNS} AS stored SET {", ".join(f"{name} = new.{name}" for name in CHANGEABLE_COLUMNS)}
         {_JOIN_CHANGES} AND (stored.token = new.expected OR stored.token = new.token)
             AND CASE WHEN new.run_key IN ('', stored.run_key) THEN true ELSE {_try_key_lock("new.run_key")} AND (
                 SELECT id FROM {RUNS} WHERE {_IN_SPACE} AND run_key <> '' AND run_key = new.run_key) IS NULL END
@@ -111,8 +135,16 @@ UPDATE = f"""WITH {_changes("expected", *ROW_COLUMNS[CHANGEABLE:])}, done AS (
 RENEW = f"""WITH {_changes("expected")} UPDATE {RUNS} AS stored SET due = :until
     {_JOIN_CHANGES} AND token = expected AND state || '' = 'running' RETURNING id, token"""
 
-PEEK = f"""{_ready("AND grp <> ALL(CAST(:skip AS text[]))")}
-    SELECT {COLUMN_LIST} FROM {RUNS} WHERE {_IN_SPACE} AND id = ANY(ARRAY(SELECT id FROM ready))"""
+_BRIEF = {"args": "''", "body": str(PostgreSQLReads.brief_body)}
+
+
+@cache
+def peek(each: bool, brief: bool) -> str:
+    """Select the due rows in `:lanes` that should start first, except those of the groups in `:skip`."""
+    columns = ", ".join(_BRIEF.get(name, name) for name in ROW_COLUMNS) if brief else COLUMN_LIST
+    return f"""{_ready("AND grp <> ALL(CAST(:skip AS text[]))", each)}
+        SELECT {columns} FROM {RUNS} WHERE {_IN_SPACE} AND id = ANY(ARRAY(SELECT id FROM ready))"""
+
 
 _UNLESS_LARGE = {name: f"CASE WHEN octet_length({name}) <= :size THEN {name} END" for name in ("args", "body")}
 
@@ -133,7 +165,11 @@ CLAIM = f"""{_ready()}, shares AS (
     SELECT {", ".join(_UNLESS_LARGE.get(name, name) for name in ROW_COLUMNS)}
     FROM claimed ORDER BY priority DESC, was_due, id"""
 
-HEADS = f"""WITH RECURSIVE {_distinct_lanes("lanes", _QUEUED)}, {_distinct_lanes("record_lanes", _LANED_RECORDS)},
+# The hidden lanes sort together, so the lanes before and after them are listed separately.
+HEADS = f"""WITH RECURSIVE {_distinct_lanes("low_lanes", f"{_QUEUED} AND lane < '{HIDDEN}'")},
+    {_distinct_lanes("high_lanes", _QUEUED, f"AND lane >= chr({ord(HIDDEN) + 1})")},
+    lanes AS (SELECT * FROM (TABLE low_lanes UNION ALL TABLE high_lanes) AS visible WHERE each_lane IS NOT NULL),
+    {_distinct_lanes("record_lanes", _LANED_RECORDS)},
     {_LEVELS}
     SELECT each_lane, min((SELECT due {_IN_LANE} AND priority = level ORDER BY due LIMIT 1))
         FROM levels WHERE level IS NOT NULL GROUP BY each_lane
@@ -144,6 +180,7 @@ _CHANGE = {name: f"change->{index}" for index, name in enumerate(Change._fields)
 _RECORD = _unpack(_CHANGE["record"], Record._fields)
 _STORED_VERSION = f"SELECT version FROM {RECORDS} WHERE {_IN_SPACE} AND name = {_RECORD['name']}"
 _RECORD_COLUMNS = ", ".join(Record._fields)
+_FRESH_RUNS = "(SELECT run FROM fresh WHERE run IS NOT NULL) AS runs"
 _WRITE_RECORDS = f"""INSERT INTO {RECORDS} (space, {_RECORD_COLUMNS})
     SELECT {_SPACE}, {_RECORD_COLUMNS} FROM applied WHERE version <> ''"""
 
@@ -156,7 +193,8 @@ SWAP = f"""WITH changes AS MATERIALIZED (
             coalesce(({_STORED_VERSION}), '') AS seen, coalesce(({_STORED_VERSION} FOR UPDATE), '') AS found
         FROM {_BATCH} AS change
     ), fresh AS MATERIALIZED (SELECT * FROM changes WHERE found = seen AND found IN (expected, version)
-    ), inserted AS ({insert(RUNS, "(SELECT run FROM fresh WHERE run IS NOT NULL) AS runs")} RETURNING id
+    ), inserted AS ({insert(RUNS, _FRESH_RUNS)} RETURNING id
+    ), labelled AS ({insert_labels(LABELS, source=_FRESH_RUNS)}
     ), applied AS MATERIALIZED (
         SELECT * FROM fresh WHERE run IS NULL OR {_RUN["run_key"]} = '' OR {_RUN["id"]} IN (SELECT id FROM inserted)
             OR (SELECT id FROM {RUNS} WHERE {_IN_SPACE} AND id = {_RUN["id"]}) IS NOT NULL
@@ -170,8 +208,13 @@ SWAP = f"""WITH changes AS MATERIALIZED (
         ORDER BY name COLLATE "C"), {_NOTIFY} FROM changes"""
 
 
+DUE = f"""SELECT record.* FROM unnest(CAST(:lanes AS text[])) AS each_lane, LATERAL (
+        SELECT {_RECORD_COLUMNS} FROM {_LANED_RECORDS} AND lane = each_lane AND due <= :now ORDER BY due LIMIT :limit
+    ) AS record ORDER BY due"""
+
+
 def delete(condition: str) -> str:
-    """Delete the runs in `:ids` that meet `condition`, and select their number."""
+    """Delete the runs in `:ids` that meet `condition`, and select their number. A trigger deletes what they own."""
     return f"""WITH deleted AS (
         DELETE FROM {RUNS} WHERE {_IN_SPACE} AND id = ANY(CAST(:ids AS text[])) AND ({condition}) IS TRUE RETURNING 1)
         SELECT count(*) FROM deleted"""
