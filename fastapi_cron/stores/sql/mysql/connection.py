@@ -4,41 +4,44 @@ A write that takes several statements is sent as one message, from START TRANSAC
 primary key or with SKIP LOCKED, because a scan would wait at any row that a user's transaction has not yet committed.
 """
 
+import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from fastapi_cron.stores.base import Change, Record, Row, Verdict, in_turn
-from fastapi_cron.stores.common import CHANGEABLE, as_json
-from fastapi_cron.stores.sql.connection import COLUMN_LIST, RECORDS, RUNS, SQLConnection
-from fastapi_cron.stores.sql.mysql import drivers, statements
+from fastapi_cron._util.log import logger
+from fastapi_cron._util.text import describe_error
+from fastapi_cron.stores.base import CHANGEABLE, Change, Record, Row, State, Verdict, Wake, in_turn
+from fastapi_cron.stores.cancelling import end
+from fastapi_cron.stores.common import as_json
+from fastapi_cron.stores.sql.connection import COLUMN_LIST, LABELS, RECORDS, RUNS, SQLConnection
+from fastapi_cron.stores.sql.connection import VERSION as KNOWN_VERSION
+from fastapi_cron.stores.sql.mysql import counts, drivers, statements
+from fastapi_cron.stores.sql.mysql.drivers import atomic
+from fastapi_cron.stores.sql.mysql.lanes import Lanes
 from fastapi_cron.stores.sql.mysql.reads import IN_SPACE, KEY_IS_HELD, MySQLReads
-from fastapi_cron.stores.sql.mysql.schema import SCHEMA
-from fastapi_cron.stores.sql.mysql.statements import KEYS, RECORD_COLUMNS, atomic, batch_table, binary, join
-from fastapi_cron.stores.sql.pool import Rows
-from fastapi_cron.stores.sql.reads import ROW_COLUMNS, VERSION
+from fastapi_cron.stores.sql.mysql.schema import INDEX_NAMES, INDEXES, SCHEMA
+from fastapi_cron.stores.sql.mysql.statements import KEYS, RECORD_COLUMNS, batch_table, binary, join
+from fastapi_cron.stores.sql.pool import Pool, Rows
+from fastapi_cron.stores.sql.reads import CHANGEABLE_COLUMNS, ROW_COLUMNS, VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
+LOCK_TIMEOUT = 1205
 NO_TABLE = 1146
 DENIED = (1044, 1142)
 MAX_MESSAGE = 3_000_000
 """The characters of JSON in one message. Once encoded and escaped, they fit the smallest default max_allowed_packet."""
-LEVELS_PER_QUERY = 100
-"""A level is a priority that has queued rows in a lane."""
-INDEX_PAGE = 100
-NO_ROW = [0 if statements.TYPES[name] == "BIGINT" else "" for name in ROW_COLUMNS]
-
-
-class Candidate(NamedTuple):
-    """A due row. Candidates sort in the order in which they should start."""
-
-    negated_priority: int
-    due: int
-    id: str
-    lane: str
+UPGRADE_PAUSE = 2
+"""The seconds for which an upgrade that could not lock a table leaves that table to the running nodes."""
+MAINTENANCE_INTERVAL = 10
+READ_UNCOMMITTED = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
+NEW_ROW = (*ROW_COLUMNS, "labels", "key_is_free")
+NO_ROW = [0 if statements.TYPES[name] == "BIGINT" else "" for name in NEW_ROW[:-1]]
+_changeable = attrgetter(*CHANGEABLE)
 
 
 class MySQLConnection(SQLConnection):
@@ -53,17 +56,34 @@ class MySQLConnection(SQLConnection):
     # UUID_SHORT begins with the server's id and the second in which it started.
     _identity_sql = "SELECT HEX(CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24)), HEX(DATABASE())"
 
+    def __init__(self, pool: Pool, namespace: str) -> None:
+        super().__init__(pool, namespace)
+        self._lanes = Lanes(self._run)
+        self._counts = counts.Counts(self._run)
+        self._maintenance: asyncio.Task[None] | None = None
+
+    async def migrate(self) -> None:
+        while True:
+            try:
+                return await super().migrate()
+            except Exception as error:
+                if error.args[:1] != (LOCK_TIMEOUT,):
+                    raise
+            logger.warning("The upgrade of the fastapi_cron_* tables is waiting for an open transaction to end.")
+            await asyncio.sleep(UPGRADE_PAUSE)
+
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
-        columns = ROW_COLUMNS[CHANGEABLE:]
-        runs = f"{batch_table('id', 'expected', *columns, 'key_is_free')} {join(RUNS, 'r', 'id')}"
+        runs = f"{batch_table('id', 'expected', *CHANGEABLE_COLUMNS, 'key_is_free')} {join(RUNS, 'r', 'id')}"
         token_matches = f"r.token IN ({binary('expected')}, {binary('token')})"
         key = binary("run_key")
+        writable = f"""{token_matches}
+            AND CASE WHEN {key} IN ('', r.run_key) THEN 1 WHEN b.key_is_free THEN {statements.HAS_KEY} END"""
         busy = await self._keys_of_sessions([row.key for _, row in rows])
         done = await self._write(
-            sorted((row.id, expected, *row[CHANGEABLE:], int(row.key not in busy)) for expected, row in rows),
-            statements.take_keys(runs, token_matches) if any(row.key for _, row in rows) else "DO 0",
-            f"""UPDATE {runs} SET {", ".join(f"r.{name} = b.{name}" for name in columns)} WHERE {token_matches}
-                AND CASE WHEN {key} IN ('', r.run_key) THEN 1 WHEN b.key_is_free THEN {statements.HAS_KEY} END""",
+            sorted((row.id, expected, *_changeable(row), int(row.key not in busy)) for expected, row in rows),
+            *([statements.take_keys(runs, token_matches)] if any(row.key for _, row in rows) else []),
+            counts.record("r.queue", "r.state", "b.state", f"{runs} WHERE {writable} FOR UPDATE"),
+            f"UPDATE {runs} SET {', '.join(f'r.{name} = b.{name}' for name in CHANGEABLE_COLUMNS)} WHERE {writable}",
             f"SELECT r.id FROM {runs} WHERE r.token = {binary('token')} AND r.run_key = {key}",
         )
         await self._delete_stale_keys("id", [row.id for _, row in rows])
@@ -77,14 +97,25 @@ class MySQLConnection(SQLConnection):
         done = set(map(tuple, await self._write(sorted(claims), *steps, until=until)))
         return [claim in done for claim in claims]
 
-    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
-        ready = await self._ready(lanes, now, limit, skip)
-        rows = await self.fetch([each.id for each in ready]) if ready else []
+    async def peek(
+        self,
+        lanes: Collection[str],
+        now: int,
+        limit: int,
+        skip: Collection[str] = (),
+        each: bool = False,
+        brief: bool = False,
+    ) -> list[Row]:
+        ready = await (self._lanes.ready_in_each if each else self._lanes.ready)(lanes, now, limit, skip)
+        lane_of = {candidate.id: candidate.lane for candidate in ready}
+        rows = await self.fetch(list(lane_of), brief) if ready else []
+        rows = [row for row in rows if row.lane == lane_of[row.id]]  # A row may have changed between the two reads.
         return sorted((row for row in rows if row.state == "queued" and row.due <= now), key=in_turn)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         # Each level locks only its share of the limit, so that a concurrent claim gets the rows that come next.
-        shares = Counter((each.lane, -each.negated_priority) for each in await self._ready(lanes, now, limit, ()))
+        ready = await self._lanes.ready(lanes, now, limit, ())
+        shares = Counter((each.lane, -each.negated_priority) for each in ready)
         if not shares:
             return []
         values: dict[str, Any] = {"now": now, "token": token, "until": until}
@@ -100,18 +131,20 @@ class MySQLConnection(SQLConnection):
         steps.append(f"UPDATE {runs} SET r.state = 'running', r.due = :until, r.since = :now, r.token = :token")
         sql = f"{atomic(steps)}; SELECT b.due, r.{', r.'.join(ROW_COLUMNS)} FROM {runs} WHERE r.token = :token"
         found = await self._run(sql, repeatable=False, **values)
-        claimed = [(was_due, Row._make(fields)) for was_due, *fields in found]
+        claimed = [(was_due, Row(*fields)) for was_due, *fields in found]
         return [row for _, _, row in sorted((-row.priority, was_due, row) for was_due, row in claimed)]
 
     async def heads(self) -> dict[str, int]:
-        heads: dict[str, int] = {}
-        records = f"{RECORDS} FORCE INDEX (by_lane) WHERE {IN_SPACE} AND lane > ''"
-        for lane, *_, due in [*await self._levels(), *await self._earliest_due(records, ["lane"])]:
-            heads[lane] = min(due, heads.get(lane, due))
-        return heads
+        return await self._lanes.heads()
+
+    async def count(self) -> dict[tuple[str, State], int]:
+        return await self._counts.read()
+
+    async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
+        return await self._lanes.due_records(lanes, now, limit)
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
-        batch = batch_table(*ROW_COLUMNS, "key_is_free", "expected", *RECORD_COLUMNS)
+        batch = batch_table(*NEW_ROW, "expected", *RECORD_COLUMNS)
         records = f"{batch} {join(RECORDS, 'c', 'name', 'record_name')}"
         fresh = f"c.version IN ({binary('expected')}, {binary('record_version')})"
         row_is_stored = f"(b.id = '' OR {statements.IS_STORED})"
@@ -127,7 +160,7 @@ class MySQLConnection(SQLConnection):
             # An empty record stands in for a missing record, so that there is a row to lock.
             f"""INSERT INTO {RECORDS} (space, name, version, lane, due, value)
                 SELECT :space, b.record_name, '', '', 0, '' FROM {batch} ON DUPLICATE KEY UPDATE space = :space""",
-            *statements.insert(records, f"b.id <> '' AND {fresh}", rows),
+            *statements.insert(records, f"b.id <> '' AND {fresh}", rows, statements.IS_STORED),
             f"UPDATE {records} SET {assignments} WHERE {fresh} AND {row_is_stored}",
             f"SELECT b.record_name, IF({fresh}, IF({row_is_stored}, 'applied', 'taken'), 'stale') FROM {records}",
             f"DELETE c FROM {records} WHERE c.version = ''",
@@ -135,16 +168,44 @@ class MySQLConnection(SQLConnection):
         by_name = dict(verdicts)
         return [by_name[change.record.name] for change in changes]
 
-    async def notify(self) -> None:
+    async def listen(self, wake: Wake) -> None:
+        await super().listen(wake)
+        # Only a worker listens, so a short-lived client or a heartbeat does no maintenance.
+        self._maintenance = self._maintenance or asyncio.create_task(self._maintain())
+
+    async def notify(self, hints: Mapping[str, int] | None = None) -> None:
         """Do nothing. MySQL has no notifications, so its nodes poll often instead."""
+
+    async def close(self) -> None:
+        try:
+            if self._maintenance:
+                await end(self._maintenance)
+        finally:
+            await super().close()
+
+    async def _maintain(self) -> None:
+        """Periodically correct the counts, and rebuild the indexes that a migration of the app's has dropped."""
+        while True:
+            await asyncio.sleep(MAINTENANCE_INTERVAL)
+            try:
+                if await self._lacks_indexes():
+                    await self.migrate()
+                await self._counts.maintain()
+            except Exception as error:
+                logger.warning("The store's periodic maintenance failed: %s", describe_error(error))
 
     async def _version(self) -> int:
         try:
-            return (await self._run(VERSION))[0][0] or 0
+            version: int = (await self._run(VERSION))[0][0] or 0
         except Exception as error:
             if error.args[:1] != (NO_TABLE,):
                 raise
             return 0
+        return 0 if version == KNOWN_VERSION and await self._lacks_indexes() else version
+
+    async def _lacks_indexes(self) -> bool:
+        found = set(map(tuple, await self._run(INDEX_NAMES)))
+        return any((table, name) not in found for table, names in INDEXES.items() for name in names)
 
     def _is_denied(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in DENIED
@@ -152,8 +213,9 @@ class MySQLConnection(SQLConnection):
     async def _insert(self, rows: Sequence[Row]) -> None:
         keys = [row.key for row in rows if row.key]
         busy = {*await self._keys_of_sessions(keys), *await self._committed_keys(keys)}
-        values = [(*row, 1) for row in rows if row.key not in busy]
-        await self._write(values, *statements.insert(batch_table(*ROW_COLUMNS, "key_is_free"), "TRUE", rows))
+        # A row whose key is busy may be stored already, and then gains its labels.
+        values = [(*row, int(row.key not in busy)) for row in rows if row.labels or row.key not in busy]
+        await self._write(values, *statements.insert(batch_table(*NEW_ROW), "TRUE", rows, statements.HAS_LABELS))
 
     async def _prepare_for_sessions(self) -> None:
         # With MariaDB's snapshot isolation, a transaction is rolled back if it locks a row that changed after its
@@ -167,16 +229,26 @@ class MySQLConnection(SQLConnection):
         answers = await self._find_holders(keyed) if keyed else {}
         new = [row for row in rows if row.id not in answers]
         answers |= {row.id: await self._take_key_within(transaction, row) for row in new if row.key}
-        sql = f"""INSERT INTO {RUNS} (space, {COLUMN_LIST}) VALUES (:space, :{", :".join(ROW_COLUMNS)})
-            ON DUPLICATE KEY UPDATE space = space"""
-        # Text is sent as bytes, because the session's character set may not hold all text.
-        encoded = [
-            [value.encode() if isinstance(value, str) else value for value in row]
-            for row in new
-            if not row.key or answers[row.id] == row.id
-        ]
-        if values := [dict(zip(ROW_COLUMNS, row, strict=True), space=self._space) for row in encoded]:
-            await transaction.run(sql, values)
+        new = [row for row in new if not row.key or answers[row.id] == row.id]
+        if keyed and new and len(rows) > 1:  # The engine repeats the whole call while one of the keys is busy.
+            sql = f"{READ_UNCOMMITTED}; SELECT id FROM {RUNS} WHERE {IN_SPACE} AND id IN :ids"
+            stored = {run_id for (run_id,) in await self._run(sql, ids=[row.id for row in new])}
+            new = [row for row in new if row.id not in stored]
+
+        async def write(sql: str, names: Sequence[str], batch: Sequence[Sequence[object]]) -> None:
+            # Text is sent as bytes, because the session's character set may not hold all text.
+            encoded = [[value.encode() if isinstance(value, str) else value for value in each] for each in batch]
+            if values := [dict(zip(names, each, strict=True), space=self._space) for each in encoded]:
+                await transaction.run(sql, values)
+
+        repeatable = "ON DUPLICATE KEY UPDATE space = space"
+        sql = f"INSERT INTO {RUNS} (space, {COLUMN_LIST}) VALUES (:space, :{', :'.join(ROW_COLUMNS)}) {repeatable}"
+        await write(sql, ROW_COLUMNS, [row[:-1] for row in new])
+        sql = f"INSERT INTO {LABELS} VALUES (:space, :label, :id) {repeatable}"
+        await write(sql, ["label", "id"], [(label, row.id) for row in new for label in row.labels])
+        for (queue, state), total in Counter((row.queue, row.state) for row in new).items():
+            sql = f"{self._ignoring_snapshot} {counts.ADD_IN_SESSION}"
+            await write(sql, ["queue", "state", "total"], [(queue, state, total)])
         return answers
 
     async def _take_key_within(self, transaction: Transaction, row: Row) -> str:
@@ -209,12 +281,10 @@ class MySQLConnection(SQLConnection):
                     await transaction.run("DO RELEASE_LOCK(:lock)", values)
 
     async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
-        wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {statements.TYPES['id']} PATH '$')) AS b"
-        sql = f"""DELETE r FROM {wanted} STRAIGHT_JOIN {RUNS} AS r FORCE INDEX (PRIMARY)
-            ON r.{IN_SPACE} AND r.id = {binary("wanted")} WHERE ({condition}) IS TRUE"""
-        counts = await self._write(ids, sql, "SELECT ROW_COUNT()", **values)
+        steps, journals = statements.delete(condition, ids)
+        deleted = await self._write(ids, *steps, **values, **journals)
         await self._delete_stale_keys("id", ids)
-        return sum(count for (count,) in counts)
+        return sum(count for (count,) in deleted)
 
     async def _write(self, batch: Sequence[object], *steps: str, **values: Any) -> Rows:
         """Run `steps` in a transaction for each part of `batch` that fits in a message. Return the selected rows."""
@@ -230,7 +300,7 @@ class MySQLConnection(SQLConnection):
 
     async def _read_keys(self, keys: Sequence[str], condition: str) -> dict[str, str]:
         """Map keys to run ids, from the rows of the keys table that meet `condition`, even uncommitted rows."""
-        sql = f"""SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
+        sql = f"""{READ_UNCOMMITTED};
             SELECT run_key, id FROM {KEYS} WHERE {IN_SPACE} AND run_key IN :keys AND {condition}"""
         return dict(await self._run(sql, keys=keys))
 
@@ -247,51 +317,6 @@ class MySQLConnection(SQLConnection):
                 FROM {KEYS} FORCE INDEX (PRIMARY) WHERE {IN_SPACE} AND run_key IN :keys FOR UPDATE SKIP LOCKED"""
             keys = f"{batch_table('run_key')} {join(KEYS, 'k', 'run_key')}"
             await self._run(atomic([lock, f"DELETE k FROM {keys} WHERE NOT {KEY_IS_HELD}"]), keys=stale)
-
-    async def _ready(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str]) -> list[Candidate]:
-        """Return the due rows in `lanes` that should start first."""
-        # The lanes are sent as bytes. Given text, the server sorts even a single lane, which is already in order.
-        found = await self._levels("AND lane IN :lanes", lanes=[lane.encode() for lane in lanes]) if lanes else []
-        levels = sorted(Candidate(-priority, due, "", lane) for lane, priority, due in found if due <= now)
-        condition = "AND grp NOT IN :skip" if skip else ""
-        ready: list[Candidate] = []
-        for start in range(0, len(levels), LEVELS_PER_QUERY):
-            if ready and len(ready) == limit and ready[-1] < levels[start]:
-                break
-            values: dict[str, Any] = {"now": now, "limit": limit, "skip": list(skip)}
-            parts = []
-            for number, level in enumerate(levels[start : start + LEVELS_PER_QUERY]):
-                values |= {f"lane{number}": level.lane, f"priority{number}": -level.negated_priority}
-                source = statements.due_in_level(number, condition)
-                parts.append(f"(SELECT priority, due, id, lane {source} LIMIT :limit)")
-            sql = f"""SELECT -priority, due, id, lane FROM ({" UNION ALL ".join(parts)}) AS ready
-                ORDER BY priority DESC, due, id LIMIT :limit"""
-            ready = sorted([*ready, *map(Candidate._make, await self._run(sql, **values))])[:limit]
-        return ready
-
-    async def _levels(self, condition: str = "", **values: Any) -> Rows:
-        """Return the lane, the priority and the earliest due time of each level."""
-        return await self._earliest_due(f"{statements.QUEUED} {condition}", ["lane", "priority"], **values)
-
-    async def _earliest_due(self, source: str, columns: Sequence[str], **values: Any) -> Rows:
-        """Return each distinct value of `columns` with its earliest `due`.
-
-        This reads a page of the index, then skips to the next distinct value. The server can skip through an index by
-        itself, but does not when its statistics date from an emptier table.
-        """
-        group = ", ".join(columns)
-        after = ""
-        heads: list[Any] = []
-        while True:
-            page = f"SELECT {group}, due FROM {source} {after} ORDER BY {group}, due LIMIT {INDEX_PAGE}"
-            sql = f"SELECT {group}, MIN(due), COUNT(*) FROM ({page}) AS index_page GROUP BY {group}"
-            found = await self._run(sql, **values)
-            heads += [head for *head, _ in found]
-            if sum(count for *_, count in found) < INDEX_PAGE:
-                return heads
-            values.update(zip(columns, max(found), strict=False))
-            same_lane = "OR lane = :lane AND priority > :priority" if "priority" in columns else ""
-            after = f"AND (lane > :lane {same_lane})"
 
 
 def _messages(batch: Sequence[object]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import URL
@@ -75,6 +75,11 @@ class AsyncmyConnection(DriverConnection):
                 await self._connection.ensure_closed()
         except TimeoutError:
             self.abort()
+
+
+def atomic(statements: Sequence[str]) -> str:
+    """Join statements into one message that is a whole transaction."""
+    return "; ".join(["START TRANSACTION", *statements, "COMMIT"])
 
 
 def _decoded(rows: Rows) -> Rows:

@@ -1,11 +1,11 @@
 """MySQL's and MariaDB's form of the shared queries."""
 
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Select, bindparam, column, select, table, text
+from sqlalchemy import ColumnElement, FromClause, Select, bindparam, column, literal_column, select, table, text
 
-from fastapi_cron.stores.base import State
-from fastapi_cron.stores.common import Index
+from fastapi_cron.stores.base import BRIEF, State
+from fastapi_cron.stores.sql.plans import Index
 from fastapi_cron.stores.sql.reads import ROW, Reads, in_namespace, runs
 
 keys = table("fastapi_cron_keys", column("space"), column("run_key"), column("id"))
@@ -26,11 +26,17 @@ KEY_IS_HELD = exists(runs.name, "x.id = k.id AND x.run_key = k.run_key")
 class MySQLReads(Reads):
     """Lets the driver expand a list into literals, and chooses an index with a hint."""
 
+    brief_body = literal_column(f"LEFT(body, {4 * BRIEF})")  # The body is bytes, and a character has up to four.
+
     def is_in(self, value: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         return value.bool_op("IN")(bindparam(parameter))
 
-    def use_index(self, index: Index, query: Select[Any]) -> Select[Any]:
-        return query.with_hint(runs, f"FORCE INDEX (by_{'state' if index == 'running' else index})")
+    def use_index(self, index: Index | Literal["primary"], query: Select[Any]) -> Select[Any]:
+        name = {"primary": "PRIMARY", "running": "by_state", "late_expiry": "by_expiry"}.get(index, f"by_{index}")
+        return query.with_hint(runs, f"FORCE INDEX ({name})")
+
+    def use_label_index(self, source: FromClause, query: Select[Any]) -> Select[Any]:
+        return query.with_hint(source, BY_ID)
 
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
         wanted = ids.subquery("wanted")

@@ -1,9 +1,11 @@
 """Fragments of MySQL's writes. A write reads its batch as JSON from the session variable `@batch`."""
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 
-from fastapi_cron.stores.base import Record, Row
-from fastapi_cron.stores.sql.connection import COLUMN_LIST, RUNS
+from fastapi_cron.stores.base import Record, Row, journal_prefix
+from fastapi_cron.stores.sql.connection import COLUMN_LIST, LABELS, RECORDS, RUNS
+from fastapi_cron.stores.sql.mysql import counts
 from fastapi_cron.stores.sql.mysql.reads import BY_ID, IN_SPACE, KEY_IS_HELD, exists, keys
 from fastapi_cron.stores.sql.reads import ROW_COLUMNS
 
@@ -18,6 +20,7 @@ TYPES = {
     **dict.fromkeys(("job", "queue", "lane", "name"), f"VARCHAR(410) {_TEXT}"),
     **dict.fromkeys(("args", "body", "value"), f"LONGTEXT {_TEXT}"),
     **dict.fromkeys(("priority", "due", "since", "key_is_free"), "BIGINT"),
+    "labels": "JSON",
 }
 
 
@@ -40,6 +43,7 @@ def join(table: str, alias: str, column: str, batch_column: str = "") -> str:
 
 IS_STORED = exists(RUNS, f"x.id = {binary('id')}")
 HAS_KEY = exists(KEYS, f"x.run_key = {binary('run_key')} AND x.id = {binary('id')}")
+HAS_LABELS = f"""((SELECT 1 FROM {LABELS} AS x WHERE x.{IN_SPACE} AND x.id = {binary("id")} LIMIT 1) IS NOT NULL)"""
 
 
 def due_in_level(number: int, condition: str = "") -> str:
@@ -57,15 +61,44 @@ def take_keys(source: str, condition: str) -> str:
         ORDER BY {key}, b.ordinal ON DUPLICATE KEY UPDATE space = :space"""
 
 
-def insert(source: str, condition: str, rows: Sequence[Row]) -> Iterator[str]:
-    """Yield the statements that take the keys of the rows of `source` that meet `condition`, and insert those rows."""
+def insert(source: str, condition: str, rows: Sequence[Row], keeps_labels: str) -> Iterator[str]:
+    """Yield the statements that store each row of `source` that meets `condition`, with its key, labels and count.
+
+    A row that meets `keeps_labels` beforehand gains no labels.
+    """
+    if not rows:
+        return
+    is_new = f"{condition} AND NOT {IS_STORED}"
     if any(row.key for row in rows):
-        yield take_keys(source, f"{condition} AND NOT {IS_STORED}")
-    if rows:
-        yield f"""INSERT INTO {RUNS} (space, {COLUMN_LIST}) SELECT :space, b.{", b.".join(ROW_COLUMNS)} FROM {source}
-            WHERE {condition} AND ({binary("run_key")} = '' OR {HAS_KEY}) ON DUPLICATE KEY UPDATE space = :space"""
+        yield take_keys(source, is_new)
+    if labelled := any(row.labels for row in rows):
+        yield f"SELECT GROUP_CONCAT(b.ordinal) INTO @unlabelled FROM {source} WHERE {condition} AND NOT {keeps_labels}"
+    may_be_stored = f"({binary('run_key')} = '' OR {HAS_KEY})"
+    yield counts.record("b.queue", "''", "b.state", f"{source} WHERE {is_new} AND {may_be_stored}")
+    yield f"""INSERT INTO {RUNS} (space, {COLUMN_LIST}) SELECT :space, b.{", b.".join(ROW_COLUMNS)} FROM {source}
+        WHERE {condition} AND {may_be_stored} ON DUPLICATE KEY UPDATE space = :space"""
+    if labelled:
+        yield f"""INSERT INTO {LABELS} SELECT :space, l.label, b.id FROM {source}
+            JOIN JSON_TABLE(b.labels, '$[*]' COLUMNS (label {TYPES["id"]} PATH '$')) AS l
+            WHERE FIND_IN_SET(b.ordinal, @unlabelled) AND {IS_STORED} ON DUPLICATE KEY UPDATE space = :space"""
 
 
-def atomic(statements: Sequence[str]) -> str:
-    """Join statements into one message that is a whole transaction."""
-    return "; ".join(["START TRANSACTION", *statements, "COMMIT"])
+def delete(condition: str, ids: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Return the statements that delete the batch's runs that meet `condition`, and the statements' parameters.
+
+    The last statement selects the number of runs deleted. The server itself deletes their labels.
+    """
+    wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {TYPES['id']} PATH '$')) AS b"
+    runs = f"{wanted} {join(RUNS, 'r', 'id', 'wanted')} WHERE ({condition}) IS TRUE"
+    # Only literal patterns make the server read ranges of names. Padding them limits how many statements are compiled.
+    size = 1 << (len(ids) - 1).bit_length()
+    patterns = {f"journal{n}": f"{journal_prefix(run_id)}%" for n, run_id in enumerate(islice(cycle(ids), size))}
+    in_journals = " OR ".join(f"c.name LIKE :{name}" for name in patterns)
+    has_run = exists(RUNS, "x.id = SUBSTRING_INDEX(SUBSTRING_INDEX(c.name, '/', 2), '/', -1)")
+    steps = [
+        counts.record("r.queue", "r.state", "''", f"{runs} FOR UPDATE"),
+        f"DELETE r FROM {runs}",
+        "SELECT ROW_COUNT()",
+        f"DELETE c FROM {RECORDS} AS c {BY_ID} WHERE c.{IN_SPACE} AND ({in_journals}) AND NOT {has_run}",
+    ]
+    return steps, patterns
