@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from operator import attrgetter
+from typing import Any
 
 from fastapi_cron._util.clock import wall_time
 from fastapi_cron.stores.base import (
@@ -84,15 +85,20 @@ class SQLiteConnection(Connection):
         return sorted(as_rows(rows), key=in_turn)
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
-        def claim(db: sqlite3.Connection) -> list[Row]:
+        def claim(db: sqlite3.Connection) -> list[list[Any]]:
             source = f"{RUNS} WHERE rowid IN ({self._ready()})"
-            if found := select(db, f"{COLUMNS}, rowid", source, [as_json(lanes), now, limit]):
+            columns = "priority, due, id, rowid, job, queue, grp, args, lane, key, body"
+            if found := select(db, columns, source, [as_json(lanes), now, limit]):
                 sql = f"UPDATE {RUNS} SET state = 'running', due = ?, since = ?, token = ? WHERE rowid {IN_LIST}"
-                db.execute(sql, (until, now, token, as_json([fields.pop() for fields in found])))
-            return as_rows(found)
+                db.execute(sql, (until, now, token, as_json([fields[3] for fields in found])))
+            return found
 
-        rows = sorted(await self._database.call(claim, writes=True), key=in_turn)
-        return [row._replace(state="running", due=until, since=now, token=token) for row in rows]
+        found = await self._database.call(claim, writes=True)
+        found.sort(key=lambda fields: (-fields[0], fields[1], fields[2]))
+        return [
+            Row(run_id, job, queue, priority, group, args, lane, "running", until, now, token, key, body)
+            for priority, _, run_id, _, job, queue, group, args, lane, key, body in found
+        ]
 
     async def heads(self) -> dict[str, int]:
         records = f"{RECORDS} INDEXED BY {RECORDS}_lane WHERE space = {self._space} AND lane <> ''"
