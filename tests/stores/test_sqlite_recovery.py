@@ -15,12 +15,13 @@ import pytest
 
 from fastapi_cron import task
 from fastapi_cron.stores import Query, SQLiteStore
-from fastapi_cron.stores.conformance.base import all_rows, creation, numbers, row
+from fastapi_cron.stores.base import journal_prefix
+from fastapi_cron.stores.conformance.base import all_rows, creation, numbers, row, run_id
 from fastapi_cron.stores.sqlite import database, files
 from tests.support import eventually, running
 
 REMOVALS = ["folder", "jobs.db", "jobs.db-wal", "jobs.db-shm", "jobs.db-lock"]
-TABLES = ["runs", "records", "counts", "spaces", "schema"]
+TABLES = ["runs", "records", "labels", "counts", "spaces", "schema"]
 
 WRITER = """
 import asyncio, itertools, sqlite3, sys, threading
@@ -194,6 +195,16 @@ async def test_unfinished_runs_move_to_a_file_that_takes_the_stores_place(connec
     assert stored_numbers(path) == [1, 2, 4, 5, 99]
 
 
+async def test_labels_and_journals_move_with_their_unfinished_runs(connect, path, tmp_path):
+    db = await connect()
+    await db.insert([row(1, labels=("a",)), row(2, state="failed", labels=("a",))])
+    names = [journal_prefix(run_id(number)) + "step" for number in (1, 2)]
+    await db.swap([creation(name) for name in names])
+    (await another_file(tmp_path / "other.db", row(4))).replace(path)
+    assert numbers(await db.find(Query(["queued", "failed"], labels=["a"]))) == [1]
+    assert [record.name for record in await db.scan("", "", 9)] == names[:1]
+
+
 async def test_a_replaced_file_is_named_as_a_problem(connect, store, path, tmp_path):
     db = await connect()
     (await another_file(tmp_path / "other.db", row(4))).replace(path)
@@ -273,11 +284,31 @@ async def test_a_dropped_table_is_created_again(connect, path, table):
     db = await connect()
     await db.insert([row(1)])
     run_sql(path, f"DROP TABLE fastapi_cron_{table}")
-    await db.insert([row(2, key="k"), row(3, key="k")])
+    await db.insert([row(2, key="k", labels=("a",)), row(3, key="k")])
     await db.swap([creation("name")])
     survivors = [2] if table == "runs" else [1, 2]
     assert numbers(await all_rows(db)) == survivors
     assert await db.count() == {("queue", "queued"): len(survivors)}
+
+
+async def test_dropped_runs_leave_no_labels_or_journals_behind(connect, path):
+    db = await connect()
+    await db.insert([row(1, labels=("a",))])
+    await db.swap([creation(journal_prefix(run_id(1)) + "step"), creation("other")])
+    run_sql(path, "DROP TABLE fastapi_cron_runs")
+    await db.insert([row(1)])
+    assert await db.find(Query(["queued"], labels=["a"])) == []
+    assert [record.name for record in await db.scan("", "", 9)] == ["other"]
+
+
+async def test_runs_keep_their_labels_and_journals_when_another_table_is_repaired(connect, path):
+    db = await connect()
+    await db.insert([row(1, labels=("a",))])
+    await db.swap([creation(journal_prefix(run_id(1)) + "step")])
+    run_sql(path, "DROP TABLE fastapi_cron_counts")
+    await db.count()
+    assert numbers(await db.find(Query(["queued"], labels=["a"]))) == [1]
+    assert len(await db.scan("", "", 9)) == 1
 
 
 async def test_a_dropped_table_is_named_as_a_problem(connect, store, path):

@@ -1,6 +1,8 @@
-"""The tables, and how they are created and repaired."""
+"""The tables, and how they are created, upgraded and repaired."""
 
 import sqlite3
+from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 
 from fastapi_cron._util.clock import NEVER
@@ -30,7 +32,7 @@ def _counter(name: str, event: str, row: str, step: int) -> str:
             ON CONFLICT (space, queue, state) DO UPDATE SET total = total + {step}; END"""
 
 
-SCHEMA = [
+VERSION_1 = [
     "CREATE TABLE IF NOT EXISTS fastapi_cron_spaces (space INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
     """CREATE TABLE IF NOT EXISTS fastapi_cron_runs (
         space INTEGER NOT NULL, id TEXT NOT NULL, job TEXT NOT NULL, queue TEXT NOT NULL,
@@ -58,7 +60,9 @@ SCHEMA = [
         due INTEGER NOT NULL, value TEXT NOT NULL)""",
     "CREATE UNIQUE INDEX IF NOT EXISTS fastapi_cron_records_name ON fastapi_cron_records (space, name)",
     "CREATE INDEX IF NOT EXISTS fastapi_cron_records_lane ON fastapi_cron_records (space, lane, due) WHERE lane <> ''",
-    # Version 2 only adds to version 1. SQLite maintains all of this for the statements of version 1's nodes too.
+]
+# SQLite maintains all of these additions for the statements of version 1's nodes too.
+VERSION_2 = [
     """CREATE TABLE IF NOT EXISTS fastapi_cron_labels (
         space INTEGER NOT NULL, label TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (space, label, id)
     ) WITHOUT ROWID""",
@@ -79,12 +83,25 @@ class Namespace:
     def __init__(self, name: str) -> None:
         self._name = name
         self._number: int | None = None
+        self._upgrades_at_once = False
         quoted = name.replace("'", "''")
         self.number_sql = f"(SELECT space FROM fastapi_cron_spaces WHERE name = '{quoted}')"
         """Each statement looks the number up, because it changes if the file or its tables are replaced."""
 
+    def upgrade_steps(self) -> list[Callable[[sqlite3.Connection], object]]:
+        """The steps that finish the first `prepare`. Each is meant for a transaction of its own."""
+        self._upgrades_at_once = True
+        if self._number is not None:
+            return []
+        return [*(methodcaller("execute", statement) for statement in VERSION_2), self.prepare]
+
     def prepare(self, db: sqlite3.Connection) -> bool:
-        """Create whatever is missing, inside the caller's transaction. Returns whether anything was."""
+        """Create whatever is missing, inside the caller's transaction. Returns whether anything was.
+
+        The first opening leaves a version 1 file to `upgrade_steps`, so that other nodes can write between the steps.
+        """
+        if not self._upgrades_at_once and _version(db) == 1:
+            return False
         created = _create_schema(db)
         # The earlier number is tried first, as rows that have it may have survived.
         entries = [(self._number, self._name), (None, self._name)]
@@ -115,17 +132,27 @@ def copy_unfinished_runs(db: sqlite3.Connection, target: Path) -> None:
         db.execute("DETACH target")
 
 
-def _create_schema(db: sqlite3.Connection) -> bool:
+def _version(db: sqlite3.Connection) -> int:
     db.execute("CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version INTEGER PRIMARY KEY)")
     (version,) = db.execute("SELECT coalesce(max(version), 0) FROM fastapi_cron_schema").fetchone()
-    check_schema_version(version, VERSION)
+    return int(version)
+
+
+def _create_schema(db: sqlite3.Connection) -> bool:
+    check_schema_version(_version(db), VERSION)
     db.execute("INSERT OR IGNORE INTO fastapi_cron_schema VALUES (?)", [VERSION])
     before = db.execute("PRAGMA schema_version").fetchone()
-    for statement in SCHEMA:
+    for statement in VERSION_1 + VERSION_2:
         db.execute(statement)
     if db.execute("PRAGMA schema_version").fetchone() == before:
         return False
     db.execute("DELETE FROM fastapi_cron_counts")
     db.execute("""INSERT INTO fastapi_cron_counts SELECT space, queue, state, count(*) FROM fastapi_cron_runs
         WHERE state <> 'running' GROUP BY space, queue, state""")
+    # Dropping the table of runs fires no trigger, so the labels and journals of its rows are left behind.
+    missing = f"NOT EXISTS (SELECT 1 FROM {RUNS} AS run WHERE run.space = entry.space AND run.id = {{}})"
+    db.execute(f"DELETE FROM {LABELS} AS entry WHERE {missing.format('entry.id')}")
+    pattern = journal_prefix("*") + "*"
+    owner = f"substr(name, {pattern.index('*') + 1}, 32)"
+    db.execute(f"DELETE FROM {RECORDS} AS entry WHERE name GLOB ? AND {missing.format(owner)}", [pattern])
     return True

@@ -1,5 +1,6 @@
 """The SQLite store's configuration."""
 
+import asyncio
 import os
 import sqlite3
 from pathlib import Path
@@ -11,6 +12,9 @@ from fastapi_cron.stores.sqlite.connection import SQLiteConnection
 from fastapi_cron.stores.sqlite.database import Database
 from fastapi_cron.stores.sqlite.mounts import vanishes_with_container
 from fastapi_cron.stores.sqlite.schema import Namespace
+
+UPGRADE_PAUSE = 0.02
+"""Seconds between the steps of an upgrade, in which other nodes get their turn to write."""
 
 
 class SQLiteStore(Store):
@@ -32,6 +36,9 @@ class SQLiteStore(Store):
         database = Database(self.path, space.prepare, self._damage)
         try:
             await database.call(lambda db: None)  # The first call opens the file.
+            for step in space.upgrade_steps():
+                await database.call(step, writes=True)
+                await asyncio.sleep(UPGRADE_PAUSE)
         except BaseException:
             await database.close()
             raise
