@@ -2,7 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
-from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Store, Verdict, Wake
+from fastapi_cron.stores.base import (
+    BRIEF,
+    CHANGEABLE,
+    COLUMNS,
+    HIDDEN,
+    Change,
+    Connection,
+    Query,
+    Record,
+    Row,
+    State,
+    Store,
+    Verdict,
+    Wake,
+    in_brief,
+    journal_prefix,
+)
 from fastapi_cron.stores.memory import MemoryStore
 from fastapi_cron.stores.migrations import exclude_store_tables
 from fastapi_cron.stores.sqlite import SQLiteStore
@@ -14,6 +30,10 @@ if TYPE_CHECKING:
     from fastapi_cron.stores.sql import SQLStore as SQLStore
 
 __all__ = [
+    "BRIEF",
+    "CHANGEABLE",
+    "COLUMNS",
+    "HIDDEN",
     "Change",
     "Connection",
     "MemoryStore",
@@ -26,6 +46,8 @@ __all__ = [
     "Verdict",
     "Wake",
     "exclude_store_tables",
+    "in_brief",
+    "journal_prefix",
     "store_from_url",
 ]
 
