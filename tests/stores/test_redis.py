@@ -16,7 +16,7 @@ from fastapi_cron import task
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores import Change, MemoryStore, Query, Record, RedisStore, Row, store_from_url
 from fastapi_cron.stores.conformance import StoreConformance
-from fastapi_cron.stores.redis import listener
+from fastapi_cron.stores.redis import listener, repair
 from tests.fleet.proxy import Proxy
 from tests.servers import missing
 from tests.servers.redis import Cluster, Main, Sentinel, resending_client
@@ -36,6 +36,11 @@ def ids(rows):
 async def fill(db, rows):
     for start in range(0, len(rows), 1000):
         await db.insert(rows[start : start + 1000])
+
+
+def connections_received(server):
+    """The number of connections that the server has accepted, including the one that asks."""
+    return int(server.ask("INFO", "stats").partition("total_connections_received:")[2].split()[0])
 
 
 @asynccontextmanager
@@ -170,9 +175,30 @@ async def test_the_users_client_stays_open_and_may_have_a_tiny_pool(server, name
         assert await client.client_id() == identity
 
 
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_concurrent_calls_and_the_listener_share_three_connections(own_server, own_client):
+    before = connections_received(own_server)
+    async with redis.asyncio.from_url(own_server.url()) as client:
+        async with opened(client if own_client else own_server.url()) as db:
+            await db.listen(print)
+            await asyncio.gather(*(db.insert([row(number)]) for number in range(100)))
+    assert connections_received(own_server) - before - 1 == 3
+
+
+async def test_calls_made_one_at_a_time_share_one_connection_with_a_repair(own_server, monkeypatch):
+    monkeypatch.setattr(repair, "REPAIR_WAIT", 0)
+    async with opened(own_server.url()) as db:
+        await fill(db, [row(number) for number in range(1000)])
+        own_server.ask("DEL", "fastapi_cron:{default}:counts")
+        before = connections_received(own_server)
+        await db.heads()
+        await eventually(db.count)
+        assert connections_received(own_server) - before - 1 == 0
+
+
 async def test_a_newer_schema_is_refused(server, namespace):
-    server.ask("SET", f"fastapi_cron:{{{namespace}}}:schema", 2)
-    with pytest.raises(ConfigurationError, match="schema is version 2"):
+    server.ask("SET", f"fastapi_cron:{{{namespace}}}:schema", 3)
+    with pytest.raises(ConfigurationError, match="schema is version 3"):
         await RedisStore(server.url()).connect(namespace)
 
 
@@ -200,7 +226,7 @@ async def test_a_full_server_refuses_new_runs_whole_and_lets_the_others_end(own_
         assert await db.delete([Query(["succeeded"])]) == [1]
         assert await db.swap([Change("2", Record("node", ""))]) == ["applied"]
     lasting = [key for key in own_server.ask("KEYS", "*") if own_server.ask("TTL", key) == -1]
-    assert lasting == ["fastapi_cron:{default}:schema"]
+    assert sorted(lasting) == [f"fastapi_cron:{{default}}:{key}" for key in ("keys", "labels", "schema")]
 
 
 async def test_a_user_without_channels_or_info_is_served_by_polling(own_server, caplog):

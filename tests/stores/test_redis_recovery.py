@@ -12,19 +12,24 @@ from fastapi_cron.stores.base import STATES
 from fastapi_cron.stores.conformance.base import all_rows, creation, numbers, row, run_id
 from fastapi_cron.stores.redis import repair
 from tests.servers.redis import Cluster, Main
-from tests.support import running
+from tests.support import eventually, running
 
 ROWS = [
     *(row(n, priority=n, key=f"k{n}", group="g") for n in (1, 2, 3)),
     row(4, state="running", key="k4"),
-    row(5, state="succeeded", queue="mail"),
+    row(5, state="succeeded", queue="mail", labels=("tag",)),
+    row(6, lane="~waiting"),
 ]
 CHANGES = [creation("a", "added", 7), creation("b")]
 INDEXES = [
     *("schema", "keys", "counts", "heads", "level:1:lane", "level:2:lane", "level:3:lane", "levels:lane"),
     *("priorities:lane", "ids:queued", "ids:queued:job", "ids:succeeded", "ids:succeeded:job", "due:running"),
-    *("due:succeeded", "since:succeeded:job", "oldest:succeeded", "names", "lane:added"),
+    *("due:succeeded", "since:succeeded:job", "oldest:succeeded", "names", "lane:added", "labels", "label:tag"),
+    *("level:0:~waiting", "levels:~waiting", "priorities:~waiting"),
 ]
+ADDED = ["queues:queued", "queues:succeeded", "times:succeeded", "hidden"]
+"""These are rebuilt without a report, because they also fall behind when a node of release 0.1.0 writes."""
+EMPTY = {"schema": {"": "2"}, "keys": {"": "whole"}, "labels": {"": "whole"}}
 DATA = ["rows", "args", "bodies", "records"]
 
 
@@ -83,29 +88,30 @@ def contents(server):
 
 
 async def test_these_tests_try_every_key(db, server):
-    assert sorted(contents(server)) == sorted(INDEXES + DATA)
+    assert sorted(contents(server)) == sorted(INDEXES + ADDED + DATA)
 
 
-@pytest.mark.parametrize("key", INDEXES)
+@pytest.mark.parametrize("key", INDEXES + ADDED)
 async def test_a_lost_index_is_rebuilt_exactly(db, server, key):
     before = contents(server)
     lose(server, key)
     await db.heads()
-    assert contents(server) == before
+    await eventually(lambda: contents(server) == before)
 
 
-@pytest.mark.parametrize("key", INDEXES)
+@pytest.mark.parametrize("key", INDEXES + ADDED)
 async def test_a_lost_index_is_rebuilt_after_a_write_has_started_it_again(db, server, key):
     lose(server, key)
     newer = [each._replace(id=run_id(10 + n), key=f"new{n}") for n, each in enumerate(ROWS)]
     await db.insert(newer)
     await db.swap([creation("c", "added", 9)])
     await db.heads()
+    await eventually(lambda: "catch_up" not in contents(server))
     repaired = contents(server)
     server.ask("FLUSHALL")
     await db.insert(ROWS + newer)
     await db.swap([*CHANGES, creation("c", "added", 9)])
-    assert repaired == contents(server) | {"schema": {"": "1"}}
+    assert repaired == contents(server)
 
 
 @pytest.mark.parametrize("key", INDEXES + DATA)
@@ -128,7 +134,7 @@ async def test_a_claim_does_not_fail_even_before_the_next_poll(db, server, key):
 async def test_lost_rows_and_records_leave_nothing_behind(db, server):
     lose(server, "rows", "records")
     await db.heads()
-    assert list(contents(server)) == ["schema"]
+    assert contents(server) == EMPTY
 
 
 async def test_a_lost_row_does_not_hold_its_key(db, server):
@@ -136,9 +142,22 @@ async def test_a_lost_row_does_not_hold_its_key(db, server):
     assert await db.insert([row(9, key="k1")]) == [run_id(9)]
 
 
-async def test_a_key_that_was_taken_twice_ends_with_one_holder(db, server):
+async def test_a_key_is_still_held_after_its_index_is_lost(db, server):
     lose(server, "keys")
+    assert await db.insert([row(9, key="k1")]) == [run_id(1)]
+
+
+async def test_no_key_is_given_out_while_its_index_is_being_rebuilt(db, server, monkeypatch):
+    monkeypatch.setattr(repair, "REPAIR_WAIT", 0)
+    lose(server, "keys")
+    with pytest.raises(redis.ResponseError, match="lost the index of unique keys"):
+        await db.insert([row(9, key="free")])
+
+
+async def test_a_key_that_was_taken_twice_ends_with_one_holder(db, server):
+    server.ask("HDEL", "fastapi_cron:{default}:keys", "k1")
     await db.insert([row(9, key="k1")])
+    lose(server, "counts")
     await db.heads()
     assert numbers(each for each in await all_rows(db) if each.key == "k1") == [9]
 
@@ -152,7 +171,7 @@ async def test_a_full_server_can_be_repaired(db, server):
 
 
 async def test_a_namespace_that_a_later_release_has_upgraded_is_not_repaired(db, server):
-    server.ask("SET", "fastapi_cron:{default}:schema", 2)
+    server.ask("SET", "fastapi_cron:{default}:schema", 3)
     lose(server, "counts")
     await db.heads()
     assert "counts" not in contents(server)
@@ -168,24 +187,24 @@ async def test_a_store_of_many_pages_is_rebuilt_from_its_data_alone(db, server):
     await db.insert(rows[1000:])
     await db.swap([creation(f"r{n}", f"added{n % 2}", n) for n in range(700)])
     before = contents(server)
-    lose(server, *(key for key in before if key not in DATA))
+    lose(server, *(key for key in before if key not in [*DATA, "labels"]))
     await db.heads()
     assert contents(server) == before
     lose(server, "rows", "records")
     await db.heads()
-    assert list(contents(server)) == ["schema"]
+    assert contents(server) == EMPTY
 
 
-async def test_ordinary_work_is_never_taken_for_damage(db, store):
+async def test_ordinary_work_is_never_taken_for_damage(db, server, store):
     model, dice = await MemoryStore().connect("model"), Random(5)
     await model.insert(ROWS)
     for step in range(10, 160):
-        fields = {"state": dice.choice(STATES), "lane": dice.choice("ab"), "key": dice.choice(["", "x", "y"])}
+        fields = {"state": dice.choice(STATES), "lane": dice.choice("ab~"), "key": dice.choice(["", "x", "y"])}
         old = dice.choice(await all_rows(model) or ROWS)
         name, *arguments = dice.choice(
             [
-                ("insert", [row(step, priority=step % 3, due=step, **fields)]),
-                ("update", [(old.token, old._replace(token=str(step), **fields))]),
+                ("insert", [row(step, priority=step % 3, due=step, labels=("a", "b")[: step % 3], **fields)]),
+                ("update", [(old.token, old._replace(token=str(step), priority=step % 2, **fields))]),
                 ("claim", ["a", "b"], 200, 1, str(step), 300),
                 ("delete", [Query(["queued", "failed"], before=run_id(step - 20))]),
             ]
@@ -193,6 +212,7 @@ async def test_ordinary_work_is_never_taken_for_damage(db, store):
         for each in db, model:
             await getattr(each, name)(*arguments)
         await db.heads()
+        assert not server.ask("EXISTS", "fastapi_cron:{default}:catch_up")
     assert store.problems() == []
 
 

@@ -1,15 +1,24 @@
 """The store's operations, each as a call of the script."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 from typing import Any, cast
 
 from redis.exceptions import ResponseError
 
-from fastapi_cron.stores.base import Change, Connection, Query, Record, Row, State, Verdict, Wake
-from fastapi_cron.stores.common import CHANGEABLE
-from fastapi_cron.stores.redis.encoding import pack, pack_query, read_numbers, read_records, read_rows, split
+from fastapi_cron.stores.base import CHANGEABLE, Change, Connection, Query, Record, Row, State, Verdict, Wake, in_turn
+from fastapi_cron.stores.redis.encoding import (
+    pack,
+    pack_query,
+    read_numbers,
+    read_records,
+    read_rows,
+    row_fields,
+    split,
+)
 from fastapi_cron.stores.redis.listener import Listener
 from fastapi_cron.stores.redis.repair import Repairer
 from fastapi_cron.stores.redis.script import Script
@@ -17,6 +26,10 @@ from fastapi_cron.stores.redis.script import Script
 DONE = ord("1")
 START = 0, 0
 """Where the script begins to look for a query's rows."""
+FIRST_PAGE = 100
+LARGEST_PAGE = 2000
+
+changeable_fields = attrgetter(*CHANGEABLE)
 
 
 class RedisConnection(Connection):
@@ -32,22 +45,32 @@ class RedisConnection(Connection):
 
     async def insert(self, rows: Sequence[Row]) -> list[str]:
         ids = [row.id for row in rows]
-        others = split(await self._call("insert", pack([len(ids), *ids, *chain.from_iterable(rows)])))
+        others = split(await self._call("insert", pack([len(ids), *ids, *row_fields(rows)])))
         return [other or own for other, own in zip(others, ids, strict=True)]
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         fields: list[object] = [len(rows), *[row.id for _, row in rows]]
         for expected, row in rows:
             fields.append(expected)
-            fields += row[CHANGEABLE:]
+            fields += changeable_fields(row)
         return [flag == DONE for flag in await self._call("update", pack(fields))]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         ids, tokens = zip(*claims, strict=True)
         return [flag == DONE for flag in await self._call("renew", pack([len(ids), *ids, until, *tokens]))]
 
-    async def peek(self, lanes: Collection[str], now: int, limit: int, skip: Collection[str] = ()) -> list[Row]:
-        return read_rows(await self._call("peek", pack([now, limit, len(skip), *skip, *set(lanes)])))
+    async def peek(
+        self,
+        lanes: Collection[str],
+        now: int,
+        limit: int,
+        skip: Collection[str] = (),
+        each: bool = False,
+        brief: bool = False,
+    ) -> list[Row]:
+        fields = [now, limit, int(each), int(brief), len(skip), *skip, *set(lanes)]
+        rows = read_rows(await self._call("peek", pack(fields)))
+        return sorted(rows, key=in_turn) if each else rows
 
     async def claim(self, lanes: Collection[str], now: int, limit: int, token: str, until: int) -> list[Row]:
         nonce = secrets.token_hex(12)
@@ -57,9 +80,9 @@ class RedisConnection(Connection):
         reply = await (self._repairer.check() if self._repairer.check_is_due() else self._script("heads"))
         return dict(read_numbers(reply))
 
-    async def fetch(self, ids: Sequence[str]) -> list[Row]:
+    async def fetch(self, ids: Sequence[str], brief: bool = False) -> list[Row]:
         distinct = set(ids)
-        return read_rows(await self._call("fetch", pack([len(distinct), *distinct])))
+        return read_rows(await self._call("fetch", pack([len(distinct), *distinct, int(brief)])))
 
     async def find(self, query: Query) -> list[Row]:
         return await (self._find_newest(query) if query.due_by is None else self._find_any(query))
@@ -78,22 +101,23 @@ class RedisConnection(Connection):
         start = f"[{prefix}" if prefix > after else f"({after}"
         return read_records(await self._call("scan", pack([prefix, start, limit])))
 
-    async def due(self, lane: str, now: int, limit: int) -> list[Record]:
-        return read_records(await self._call("due", pack([lane, now, limit])))
+    async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
+        records = read_records(await self._call("due", pack([now, limit, *set(lanes)])))
+        return sorted(records, key=attrgetter("due", "name"))
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
         ids = [change.row.id for change in changes if change.row]
         fields: list[object] = [len(ids), *ids]
         for expected, record, row in changes:
-            fields += (expected, 1, *record, *row) if row else (expected, 0, *record)
+            fields += (expected, 1, *record, *row_fields([row])) if row else (expected, 0, *record)
         return cast(list[Verdict], split(await self._call("swap", pack(fields))))
 
     async def listen(self, wake: Wake) -> None:
         self._listeners.append(listener := Listener(self._script, wake))
         await listener.started()
 
-    async def notify(self) -> None:
-        await self._call("notify")
+    async def notify(self, hints: Mapping[str, int] | None = None) -> None:
+        await self._call("notify", pack(list(chain.from_iterable((hints or {}).items()))))
 
     async def close(self) -> None:
         try:
@@ -114,12 +138,37 @@ class RedisConnection(Connection):
         return await self._script(operation, fields)
 
     async def _find_newest(self, query: Query) -> list[Row]:
+        """Read from the highest id down, until that has cost as much as reading the query's range of `since`."""
         rows: list[Row] = []
         before = query.before
+        size = min(max(query.limit, FIRST_PAGE), LARGEST_PAGE)
+        read = 0
         while before != "" and (left := query.limit - len(rows)):
-            page, floor = await self._call("find_newest", pack_query(query, before=before, limit=left))
+            rest = replace(query, before=before, limit=left)
+            page, floor, rows_by_since = await self._call("find_newest", pack_query(rest, size=size))
+            if 0 < rows_by_since < read:
+                return rows + await self._find_by_since(rest)
             rows += read_rows(page)
             before = floor.decode()
+            read += size
+            size = min(2 * size, LARGEST_PAGE)
+        return rows
+
+    async def _find_by_since(self, query: Query) -> list[Row]:
+        """Read each state's whole range of `since`, and keep the rows with the highest ids."""
+        rows: list[Row] = []
+        for state in query.states:
+            since_by = [query.since_by]
+            while since_by:
+                part = replace(query, states=[state], since_by=since_by[0])
+                above = rows[-1].id if len(rows) == query.limit else ""
+                if reply := await self._call("find_by_since", pack_query(part, above=above)):
+                    page, *since_by = reply
+                    found = read_rows(page)
+                else:
+                    since_by = []
+                    found = await self._find_newest(part)
+                rows = sorted({row.id: row for row in rows + found}.values(), reverse=True)[: query.limit]
         return rows
 
     async def _find_any(self, query: Query) -> list[Row]:

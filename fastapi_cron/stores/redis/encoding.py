@@ -6,6 +6,7 @@ Sending each field as an argument of its own would cost more, in the driver and 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import chain, repeat
 from typing import Any
 
 from fastapi_cron.stores.base import Query, Record, Row
@@ -21,6 +22,14 @@ def pack(fields: Sequence[object]) -> bytes:
     if packed.count(0) != len(fields):
         raise ValueError("text with a NUL cannot be stored or looked up.")
     return packed
+
+
+def row_fields(rows: Sequence[Row]) -> list[object]:
+    """The fields of rows that are to be inserted. A row's labels, which come last, are JSON or empty text."""
+    fields: list[object] = list(chain.from_iterable(rows))
+    width = len(Row._fields)
+    fields[width - 1 :: width] = [json.dumps(row.labels, separators=(",", ":")) if row.labels else "" for row in rows]
+    return fields
 
 
 def pack_query(query: Query, **changes: object) -> bytes:
@@ -46,6 +55,7 @@ def read_rows(reply: Sequence[bytes]) -> list[Row]:
         return []
     ids, stored, args, bodies = map(split, reply)
     columns = _columns(STORED_FIELDS, stored) | {"id": ids, "args": args, "body": bodies}
+    columns["labels"] = repeat((), len(ids))
     return list(map(Row._make, zip(*map(columns.__getitem__, Row._fields), strict=True)))
 
 

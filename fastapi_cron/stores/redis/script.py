@@ -11,27 +11,41 @@ from urllib.parse import quote
 
 from redis.exceptions import NoScriptError
 
-from fastapi_cron.stores.base import STATES, Record, Row
-from fastapi_cron.stores.common import CHANGEABLE
+from fastapi_cron.stores.base import BRIEF, CHANGEABLE, HIDDEN, STATES, Record, Row, journal_prefix
 from fastapi_cron.stores.redis.driver import DriverConnection
 from fastapi_cron.stores.redis.encoding import STORED_FIELDS
 
-SCHEMA_VERSION = 1
-CALLS_AT_ONCE = 8
+SCHEMA_VERSION = 2
+
+BACKGROUND = (
+    "catch_up",
+    "start_repair",
+    "index_rows",
+    "index_records",
+    "list_keys",
+    "clean",
+    "recount",
+    "finish_repair",
+)
+"""The operations that a connection calls of its own accord, beside the calls that it is given."""
+_INSPECTING = ("namespace", "batches", "indexes", "added", "deleting", "inspecting", "catch_up")
 
 # Redis runs a script from the top at each call, so an operation gets only the files that it needs.
 FILES = {
     ("open", "now", "notify", "heads", "count"): ("namespace",),
     ("insert", "update", "renew", "fetch"): ("batches", "indexes", "rows"),
     ("peek", "claim"): ("batches", "indexes", "rows", "lanes"),
-    ("find_any", "find_newest", "delete"): ("batches", "indexes", "rows", "queries"),
-    ("read", "scan", "due", "swap"): ("batches", "indexes", "rows", "records"),
-    ("check", "index_rows", "index_records", "list_keys", "clean", "recount"): (
-        "namespace",
+    ("find_any", "find_newest", "find_by_since", "delete"): (
         "batches",
         "indexes",
-        "repair",
+        "rows",
+        "added",
+        "deleting",
+        "queries",
     ),
+    ("read", "scan", "due", "swap"): ("batches", "indexes", "rows", "records"),
+    ("check",): (*_INSPECTING, "check"),
+    BACKGROUND: (*_INSPECTING, "repair"),
 }
 
 
@@ -42,9 +56,13 @@ def _layout(name: str, fields: Sequence[str]) -> dict[str, str]:
 
 PLACEHOLDERS = {
     "schema_version": SCHEMA_VERSION,
+    "brief": BRIEF,
+    "hidden": HIDDEN,
+    "journal_format": journal_prefix("%s"),
+    "journals": journal_prefix("%s").partition("%s")[0],
     "states": ", ".join(map(repr, STATES)),
     **_layout("row", Row._fields),
-    **_layout("update", Row._fields[CHANGEABLE:]),
+    **_layout("update", CHANGEABLE),
     **_layout("stored", STORED_FIELDS),
     **_layout("record", Record._fields),
 }
@@ -72,10 +90,25 @@ class Script:
         # No key is named by the bare prefix. Cluster holds back a call with a missing key while its slot is being
         # moved, so a script never runs, and fails halfway, on a node that has only some of the keys.
         self._keys = b"2", f"{prefix}schema".encode(), prefix.encode()
-        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
+        # Each slot is a connection. The second and last is added when two calls overlap, not counting BACKGROUND ones.
+        self._slots = asyncio.Semaphore(1)
+        self._has_second_slot = False
+        self._calls = 0
 
     async def __call__(self, operation: str, fields: bytes = b"") -> Any:
         """Run an operation and return its reply, in which text is bytes."""
+        if self._has_second_slot or operation in BACKGROUND:
+            return await self._send(operation, fields)
+        if self._calls:
+            self._has_second_slot = True
+            self._slots.release()
+        self._calls += 1
+        try:
+            return await self._send(operation, fields)
+        finally:
+            self._calls -= 1
+
+    async def _send(self, operation: str, fields: bytes) -> Any:
         source, digest = SCRIPTS[operation]
         arguments = *self._keys, operation.encode(), self.channel, self.sender, fields
         async with self._slots:

@@ -3,8 +3,9 @@
 local new_rows = pending('HSET', 'rows')
 local buckets, buckets_by_fixed = {}, {}
 local holders, moved_keys = {}, {}
+local keys_are_whole = false
 
--- Splits a stored row. The last value, `fixed`, is its job, queue and priority, which never change and stay packed.
+-- Splits a stored row. The last value, `fixed`, is its job, queue and priority, which rarely change and stay packed.
 local function parse(row)
   local due, since, token, key, state, lane, group, at = decode('sssssss', row)
   return due, since, token, key, state, lane, group, sub(row, at)
@@ -25,13 +26,18 @@ local function bucket_of(command, state, lane, fixed)
   }
   if state == 'queued' then
     bucket.level = pending(command, 'level:' .. priority .. ':' .. lane)
+    bucket.hidden = is_hidden(lane) and pending(command, 'hidden')
   else
     bucket.by_due = pending(command, 'due:' .. state)
   end
   if state ~= 'running' then
     bucket.by_id = pending(command, 'ids:' .. state)
     bucket.by_job = pending(command, 'ids:' .. state .. ':' .. job)
-    bucket.by_since = state ~= 'queued' and pending(command, 'since:' .. state .. ':' .. job)
+    bucket.by_queue = pending(command, 'queues:' .. state)
+    if state ~= 'queued' then
+      bucket.by_since = pending(command, 'since:' .. state .. ':' .. job)
+      bucket.by_time = pending(command, 'times:' .. state)
+    end
   end
   buckets_by_fixed[fixed] = bucket
   buckets[#buckets + 1] = bucket
@@ -49,20 +55,43 @@ local function holder(key, id)
   return holders[key] or id
 end
 
+-- Like `holder`, for a row that wants to take `key`. While entries of `keys` may be missing, no key counts as free.
+local function checked_holder(key, id)
+  local other = holder(key, id)
+  if key ~= '' and other == id then
+    keys_are_whole = keys_are_whole or call('HGET', prefix .. 'keys', '') == WHOLE
+    if not keys_are_whole then error('Redis has lost the index of unique keys, which is being rebuilt') end
+  end
+  return other
+end
+
+-- Adds a row to the index of each of its labels, which are given as JSON.
+local function add_labels(id, labels)
+  for _, label in ipairs(cjson.decode(labels)) do push(pending('ZADD', 'label:' .. label), '0', id) end
+end
+
 -- Adds a row to `rows` and to its indexes. Returns the row as it will be stored.
 local function add_row(id, due, since, token, key, state, lane, group, fixed)
   local bucket = bucket_of('ZADD', state, lane, fixed)
   bucket.rows = bucket.rows + 1
   if bucket.level then
     push(bucket.level, due, id .. group)
-    if due ~= bucket.earliest and (not bucket.earliest or due - bucket.earliest < 0) then bucket.earliest = due end
+    if bucket.hidden then
+      push(bucket.hidden, '0', id)
+    elseif due ~= bucket.earliest and (not bucket.earliest or due - bucket.earliest < 0) then
+      bucket.earliest = due
+    end
   else
     push(bucket.by_due, due, id)
   end
   if bucket.by_id then
     push(bucket.by_id, '0', id)
     push(bucket.by_job, '0', id)
-    if bucket.by_since then push(bucket.by_since, since, id) end
+    push(bucket.by_queue, '0', bucket.queue .. NUL .. id)
+    if bucket.by_since then
+      push(bucket.by_since, since, id)
+      push(bucket.by_time, since, id)
+    end
   end
   if key ~= '' then holders[key], moved_keys[key] = id, true end
   local row = due .. NUL .. since .. NUL .. token .. NUL .. key .. NUL .. state .. NUL .. lane .. NUL .. group .. NUL
@@ -71,17 +100,23 @@ local function add_row(id, due, since, token, key, state, lane, group, fixed)
   return row
 end
 
--- Removes a row from its indexes.
+-- Removes a row from its indexes. Returns the row's bucket.
 local function remove_row(id, key, state, lane, group, fixed)
   local bucket = bucket_of('ZREM', state, lane, fixed)
   bucket.rows = bucket.rows - 1
   if bucket.level then push(bucket.level, id .. group) else push(bucket.by_due, id) end
+  if bucket.hidden then push(bucket.hidden, id) end
   if bucket.by_id then
     push(bucket.by_id, id)
     push(bucket.by_job, id)
-    if bucket.by_since then push(bucket.by_since, id) end
+    push(bucket.by_queue, bucket.queue .. NUL .. id)
+    if bucket.by_since then
+      push(bucket.by_since, id)
+      push(bucket.by_time, id)
+    end
   end
   if key ~= '' then holders[key], moved_keys[key] = false, true end
+  return bucket
 end
 
 local function refresh_level(lane, priority)
@@ -94,7 +129,7 @@ local function refresh_level(lane, priority)
     call('ZREM', prefix .. 'levels:' .. lane, priority)
     call('ZREM', prefix .. 'priorities:' .. lane, priority)
   end
-  refresh_head(lane, 'levels:' .. lane)
+  if not is_hidden(lane) then refresh_head(lane, 'levels:' .. lane) end
 end
 
 local function refresh_oldest(state, job)

@@ -64,7 +64,7 @@ end
 local function next_ids(lanes, now, limit, skip)
   local priorities, levels, heads = {}, {}, get_many('heads', lanes)
   for index, lane in ipairs(lanes) do
-    if heads[index] and heads[index] - now <= 0 then
+    if heads[index] and heads[index] - now <= 0 or is_hidden(lane) then
       -- Each due level gives at least one row, unless groups are skipped.
       for _, priority in ipairs(due_priorities(lane, now, next(skip) and math.huge or limit)) do
         local rank = -priority
@@ -86,13 +86,18 @@ local function next_ids(lanes, now, limit, skip)
 end
 
 function operations.peek()
-  local now, limit, groups, at = decode('sss', input)
+  local now, limit, each, brief, groups, at = decode('sssss', input)
   local skip, group = {}, nil
   for _ = 1, tonumber(groups) do
     group, at = decode('s', input, at)
     skip[group] = true
   end
-  return reply_with(next_ids(remaining(at), now, tonumber(limit), skip))
+  if each == '0' then return reply_with(next_ids(remaining(at), now, tonumber(limit), skip), brief == '1') end
+  local ids = {}
+  for _, lane in ipairs(remaining(at)) do
+    for _, id in ipairs(next_ids({lane}, now, tonumber(limit), skip)) do ids[#ids + 1] = id end
+  end
+  return reply_with(ids, brief == '1')
 end
 
 -- The rows that an earlier delivery of the same call claimed, and that still have its token.

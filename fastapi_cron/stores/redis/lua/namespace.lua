@@ -1,7 +1,14 @@
 -- Operations on a namespace as a whole.
 
+-- Starts a namespace, or upgrades it from format 1. The new indexes are filled later, by catch_up.lua.
+local function upgrade()
+  call('SET', KEYS[1], SCHEMA_VERSION)
+  call('HSET', prefix .. 'keys', '', WHOLE)
+  call('HSET', prefix .. 'labels', '', WHOLE)
+end
+
 function operations.open()
-  if call('EXISTS', KEYS[1]) == 0 then call('SET', KEYS[1], SCHEMA_VERSION) end
+  if (call('GET', KEYS[1]) or '1') == '1' then upgrade() end
   -- Hosted servers often forbid CONFIG, and a few forbid INFO too.
   local info = ''
   for _, section in ipairs({'memory', 'persistence'}) do
@@ -17,11 +24,19 @@ function operations.now()
 end
 
 function operations.notify()
-  publish('')
+  publish(sub(input, 1, -2))
 end
 
 function operations.heads()
-  return concat(call('HGETALL', prefix .. 'heads'), NUL)
+  local heads = call('HGETALL', prefix .. 'heads')
+  for index = #heads - 1, 1, -2 do
+    -- A node of release 0.1.0 lists a hidden lane here when it changes one of the lane's rows.
+    if is_hidden(heads[index]) and call('EXISTS', prefix .. 'lane:' .. heads[index]) == 0 then
+      call('HDEL', prefix .. 'heads', table.remove(heads, index))
+      table.remove(heads, index)
+    end
+  end
+  return concat(heads, NUL)
 end
 
 function operations.count()

@@ -17,8 +17,12 @@ function operations.scan()
 end
 
 function operations.due()
-  local lane, now, limit = decode('sss', input)
-  return reply_records(call('ZRANGEBYSCORE', prefix .. 'lane:' .. lane, '-inf', now, 'LIMIT', '0', limit))
+  local now, limit, at = decode('ss', input)
+  local found = {}
+  for index, lane in ipairs(remaining(at)) do
+    found[index] = reply_records(call('ZRANGEBYSCORE', prefix .. 'lane:' .. lane, '-inf', now, 'LIMIT', '0', limit))
+  end
+  return concat(found)
 end
 
 function operations.swap()

@@ -1,153 +1,25 @@
--- Noticing that keys have been evicted or deleted, and repairing the namespace.
+-- Repairing a namespace after some of its keys have been evicted or deleted.
 --
--- The data is in `rows`, `args`, `bodies` and `records`. Every other key is an index that can be rebuilt from those.
+-- The data is in `rows`, `args`, `bodies` and `records`. Every other key is an index that can be rebuilt from those,
+-- except that `labels` and the `label:` keys are rebuilt from each other.
 -- Each step of a repair is atomic and safe to repeat, so nodes go on working, and several may repair at once.
 
-local STATES = {$states}
-local SAMPLE_SIZE = 10
-local MOST_LEVELS = 2000
-local PAGE = 200
-
-local function size_of(key)
-  return call('ZCARD', prefix .. key)
-end
-
-local function has_member(key, member)
-  return call('ZSCORE', prefix .. key, member) ~= false
-end
-
-local function has_field(key, field)
-  return call('HEXISTS', prefix .. key, field) == 1
-end
-
--- The index that lists every row in a state.
-local function state_index(state)
-  return state == 'running' and 'due:running' or 'ids:' .. state
-end
-
--- The next two functions gather the index entries that stored rows or records should have, without writing them.
-local function expect_rows(ids)
-  for index, row in ipairs(get_many('rows', ids)) do
-    if row then add_row(ids[index], parse(row)) end
-  end
-end
-
-local function expect_records(names)
-  local lanes = {}
-  for _, record in ipairs(get_many('records', names)) do
-    if record then
-      local $record_fields = decode($record_format, record)
-      push(pending('ZADD', 'names'), '0', name)
-      if lane ~= '' then
-        push(pending('ZADD', 'lane:' .. lane), due, name)
-        lanes[lane] = true
-      end
-    end
-  end
-  return lanes
-end
-
--- The fields of `counts` that belong to a state, and whether they add up to the size of the state's index.
-local function counters_of(state)
-  local counters, total, counts = {}, 0, call('HGETALL', prefix .. 'counts')
-  for index = 1, #counts, 2 do
-    if sub(counts[index], 1, #state + 1) == state .. ':' then
-      local count = tonumber(counts[index + 1])
-      counters[#counters + 1] = counts[index]
-      total = total + (count > 0 and count or math.huge)
-    end
-  end
-  return counters, total == size_of(state_index(state))
-end
-
-local function sizes_agree()
-  local rows = 0
-  for _, state in ipairs(STATES) do
-    local size = size_of(state_index(state))
-    local _, counted_rightly = counters_of(state)
-    if not counted_rightly or (state ~= 'queued' and size_of('due:' .. state) ~= size) then return false end
-    rows = rows + size
-  end
-  for _, hash in ipairs({'rows', 'args', 'bodies'}) do
-    if call('HLEN', prefix .. hash) ~= rows then return false end
-  end
-  return call('HLEN', prefix .. 'records') == size_of('names')
-end
-
--- Whether every queued row can be reached from `heads`. With very many lanes or priorities, that is left to the sample.
-local function lanes_agree()
-  local queued, budget = 0, MOST_LEVELS
-  for _, lane in ipairs(call('HKEYS', prefix .. 'heads')) do
-    local levels = size_of('levels:' .. lane)
-    if levels ~= size_of('priorities:' .. lane) or (levels == 0 and size_of('lane:' .. lane) == 0) then return false end
-    budget = budget - 1 - levels
-    if budget < 0 then return true end
-    for _, priority in ipairs(call('ZRANGE', prefix .. 'levels:' .. lane, '0', '-1')) do
-      queued = queued + size_of('level:' .. priority .. ':' .. lane)
-    end
-  end
-  return queued == size_of('ids:queued')
-end
-
--- A few members of an index. Successive rounds go through the whole index.
-local function sample(key, round)
-  local first = round % math.max(math.ceil(size_of(key) / SAMPLE_SIZE), 1) * SAMPLE_SIZE
-  return call('ZRANGE', prefix .. key, first, first + SAMPLE_SIZE - 1)
-end
-
--- Whether a few rows and records are in all their indexes. This covers the indexes whose right size is not known.
-local function sample_is_indexed(round)
-  for _, state in ipairs(STATES) do expect_rows(sample(state_index(state), round)) end
-  for lane in pairs(expect_records(sample('names', round))) do
-    if not has_field('heads', lane) then return false end
-  end
-  for key, entries in pairs(gathered.ZADD) do
-    for index = 2, entries.n, 2 do
-      if not has_member(key, entries[index]) then return false end
-    end
-  end
-  for key, id in pairs(holders) do
-    if call('HGET', prefix .. 'keys', key) ~= id then return false end
-  end
-  for _, bucket in ipairs(buckets) do
-    if bucket.by_since and not has_member('oldest:' .. bucket.state, bucket.job) then return false end
-    if bucket.level and not (has_member('levels:' .. bucket.lane, bucket.priority) and has_field('heads', bucket.lane))
-    then
-      return false
-    end
-  end
-  return true
-end
-
--- Returns 1 if the namespace is damaged, and the heads, so that a poll and a check share one call.
-function operations.check()
-  local version = call('GET', KEYS[1])
-  -- A later release's layout is not ours to judge.
-  local sound = version
-    and (version ~= SCHEMA_VERSION or (sizes_agree() and lanes_agree() and sample_is_indexed(decode('s', input))))
-  return {sound and 0 or 1, operations.heads()}
-end
-
--- A full server refuses a script's first write unless it is a removal, and allows every later one.
-local function allow_writes()
-  call('HDEL', prefix .. 'counts', '')
-end
-
--- One page of HSCAN or ZSCAN: the next cursor, and the fields or members.
-local function scan(command, key, cursor)
-  local next_cursor, entries = unpack(call(command, prefix .. key, cursor, 'COUNT', PAGE))
-  local members = {}
-  for index = 1, #entries, 2 do members[#members + 1] = entries[index] end
-  return next_cursor, members
+-- The first step. If one of these hashes is lost again meanwhile, the last step does not find this mark.
+function operations.start_repair()
+  allow_writes()
+  call('HSETNX', prefix .. 'keys', '', 'rebuilding')
+  call('HSETNX', prefix .. 'labels', '', 'rebuilding')
 end
 
 function operations.index_rows()
   allow_writes()
-  local cursor, ids = scan('HSCAN', 'rows', (decode('s', input)))
+  local cursor, ids = scan('rows', (decode('s', input)))
+  local labels = get_many('labels', ids)
   for index, row in ipairs(get_many('rows', ids)) do
     local id, due, since, token, key, state, lane, group, fixed = ids[index], parse(row)
-    -- While `keys` was missing, a second row may have taken this row's key.
+    -- While `keys` was missing, a node of release 0.1.0 may have given this row's key to a second row.
     add_row(id, due, since, token, holder(key, id) == id and key or '', state, lane, group, fixed)
+    if labels[index] then add_labels(id, labels[index]) end
     -- The engine fails a run whose text is empty, and says that it is damaged.
     call('HSETNX', prefix .. 'args', id, '')
     call('HSETNX', prefix .. 'bodies', id, '')
@@ -163,7 +35,7 @@ end
 
 function operations.index_records()
   allow_writes()
-  local cursor, names = scan('HSCAN', 'records', (decode('s', input)))
+  local cursor, names = scan('records', (decode('s', input)))
   local lanes = expect_records(names)
   write()
   for lane in pairs(lanes) do refresh_head(lane, 'lane:' .. lane) end
@@ -175,14 +47,6 @@ function operations.list_keys()
   local cursor, keys = unpack(call('SCAN', (decode('s', input)), 'MATCH', prefix .. '*', 'COUNT', 10 * PAGE))
   for index, key in ipairs(keys) do keys[index] = sub(key, #prefix + 1) end
   return {cursor, keys}
-end
-
-local function drop_unexpected(key, members)
-  local expected, entries = {}, pending('ZADD', key)
-  for index = 2, entries.n, 2 do expected[entries[index]] = true end
-  for _, member in ipairs(members) do
-    if not expected[member] then call('ZREM', prefix .. key, member) end
-  end
 end
 
 -- For each kind of key, a function that removes those of the given members that refer to nothing.
@@ -208,7 +72,21 @@ end
 
 function cleaners.keys(_, keys)
   for index, id in ipairs(get_many('keys', keys)) do
-    if id and not has_field('rows', id) then call('HDEL', prefix .. 'keys', keys[index]) end
+    if id and keys[index] ~= '' and not has_field('rows', id) then call('HDEL', prefix .. 'keys', keys[index]) end
+  end
+end
+
+-- Also puts the label back into `labels`, if it is missing there.
+function cleaners.label(key, ids, label)
+  for index, stored in ipairs(get_many('labels', ids)) do
+    local id, labels, listed = ids[index], cjson.decode(stored or '[]'), false
+    for _, each in ipairs(labels) do listed = listed or each == label end
+    if not has_field('rows', id) then
+      call('ZREM', prefix .. key, id)
+    elseif not listed then
+      labels[#labels + 1] = label
+      call('HSET', prefix .. 'labels', id, cjson.encode(labels))
+    end
   end
 end
 
@@ -240,7 +118,7 @@ function operations.clean()
     -- Scanning `args` or `bodies` copies every large text, so it is done only if they have more entries than `rows`.
     if cleaner and (cleaner ~= cleaners.args or call('HLEN', prefix .. key) > call('HLEN', prefix .. 'rows')) then
       local members
-      cursor, members = scan(call('TYPE', prefix .. key).ok == 'hash' and 'HSCAN' or 'ZSCAN', key, cursor)
+      cursor, members = scan(key, cursor)
       cleaner(key, members, rest)
       budget = budget - #members
       if cursor ~= '0' then return {number - 1, cursor} end
@@ -251,7 +129,7 @@ function operations.clean()
   return {#keys, cursor}
 end
 
--- The last step. Counting in pages would miss the rows that change meanwhile, so a state is counted in one call.
+-- Counting in pages would miss the rows that change meanwhile, so a state is counted in one call.
 function operations.recount()
   allow_writes()
   local state = decode('s', input)
@@ -267,5 +145,13 @@ function operations.recount()
     for _, counter in ipairs(counters) do call('HDEL', prefix .. 'counts', counter) end
     for queue, count in pairs(by_queue) do call('HSET', prefix .. 'counts', state .. ':' .. queue, count) end
   end
+end
+
+-- The last step. Catching up then removes the entries of lost rows from the added indexes.
+function operations.finish_repair()
+  start_catching_up()
   call('SETNX', KEYS[1], SCHEMA_VERSION)
+  for _, hash in ipairs({'keys', 'labels'}) do
+    if has_field(hash, '') then call('HSET', prefix .. hash, '', WHOLE) end
+  end
 end
