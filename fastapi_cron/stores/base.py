@@ -248,7 +248,7 @@ class Connection(ABC):
 
     @abstractmethod
     async def heads(self) -> dict[str, int]:
-        """Return the earliest `due` of every lane that has queued rows or records, and is not hidden.
+        """Return the earliest `due` of every lane that has records, or that has queued rows and is not hidden.
 
         Every poll calls this, so its cost must depend only on the number of lanes that it returns.
         """
