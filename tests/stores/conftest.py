@@ -1,10 +1,14 @@
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 from sqlalchemy import create_engine
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from tests.stored.dumps import PostgreSQL
 from tests.stores.databases import ASYNC_DRIVERS, SYNC_DRIVERS, with_driver
+
+FIRST_RELEASE = Path(__file__).parents[1] / "stored" / "v1" / "postgresql.sql"
 
 
 @pytest.fixture
@@ -22,3 +26,11 @@ async def engines():
             return engine
 
         yield engines
+
+
+@pytest.fixture
+def first_release_url(url_of):
+    """A PostgreSQL store that 0.1.0 made."""
+    database = PostgreSQL(url_of("postgresql"))
+    database.load(FIRST_RELEASE.read_text(encoding="utf-8"))
+    return database.url

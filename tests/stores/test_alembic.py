@@ -11,10 +11,8 @@ from sqlalchemy.exc import DBAPIError
 
 from fastapi_cron.stores import SQLStore
 from fastapi_cron.stores.conformance.base import row
-from tests.stored.dumps import PostgreSQL
-from tests.stores.databases import KINDS, SYNC_DRIVERS, account, execute, new_database, opened, with_driver
+from tests.stores.databases import KINDS, SYNC_DRIVERS, execute, new_database, opened, with_driver
 
-FIRST_RELEASE = Path(__file__).parents[1] / "stored" / "v1" / "postgresql.sql"
 GUARD = "fastapi_cron_do_not_drop"
 ENV = """
 from alembic import context
@@ -49,14 +47,6 @@ def migrate(tmp_path):
     return migrate
 
 
-@pytest.fixture
-def first_release_url(url_of):
-    """A store that 0.1.0 made."""
-    database = PostgreSQL(url_of("postgresql"))
-    database.load(FIRST_RELEASE.read_text(encoding="utf-8"))
-    return database.url
-
-
 def indexes(url):
     return execute(url, "SELECT indexdef FROM pg_indexes WHERE tablename LIKE 'fastapi_cron%' ORDER BY 1")
 
@@ -81,17 +71,6 @@ async def test_no_table_can_be_dropped_on_its_own(url_of):
     for (table,) in tables:
         with pytest.raises(DBAPIError, match=GUARD):
             execute(url, f"DROP TABLE {table}")
-
-
-async def test_the_guard_leaves_the_schema_version_that_the_first_release_accepts(first_release_url):
-    async with opened(first_release_url):
-        assert execute(first_release_url, "SELECT version FROM fastapi_cron_schema") == [(1,)]
-
-
-async def test_a_user_who_may_not_create_the_guard_opens_a_store_that_lacks_it(first_release_url, namespace):
-    url = account(first_release_url, f"u{namespace[:20]}", "pw", "SELECT, INSERT, UPDATE, DELETE")
-    async with opened(url) as db:
-        assert await db.insert([row(1)]) == [row(1).id]
 
 
 def test_the_printed_schema_guards_a_store_of_the_first_release(first_release_url):

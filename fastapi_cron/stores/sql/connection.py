@@ -63,6 +63,7 @@ class SQLConnection(Connection):
         self._server: list[object] = []
         self._commits = CommitWatcher(self._announce)
         self._wake: Wake = lambda _: None
+        self.problems: list[str] = []
 
     @staticmethod
     @abstractmethod
@@ -84,6 +85,9 @@ class SQLConnection(Connection):
                 "and grant SELECT, INSERT, UPDATE and DELETE on those tables."
             ) from error
         check_schema_version(version, VERSION)
+
+    async def finish_migration(self) -> None:
+        """Wait for the parts of an upgrade that a node would carry out in the background."""
 
     async def now(self) -> int:
         return int((await self._run(self._now_sql))[0][0])
@@ -168,7 +172,8 @@ class SQLConnection(Connection):
             return await self._run(statement(shape, plans[0], False), **values)
         budget = FIRST_PROBE + query.limit
         while True:
-            probes = sorted(map(tuple, await self._run(self._reads.probe(shape, plans), **values | {"limit": budget})))
+            probe_values: dict[str, Any] = values | {"limit": budget}
+            probes = sorted(map(tuple, await self._run(self._reads.probe(shape, plans), **probe_values)))
             position, entries, _ = min(probes, key=lambda probe: probe[1])
             if entries < budget:
                 return await self._run(statement(shape, plans[position], False), **values)

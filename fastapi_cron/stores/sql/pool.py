@@ -7,7 +7,8 @@ executing it through Core.
 import asyncio
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -67,6 +68,16 @@ class Pool:
             connection.abort()
             raise
         return connection
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[DriverConnection]:
+        """Lend one of the pool's connections. It is not used again afterwards, so its settings may be changed."""
+        async with self._slots:
+            connection = self._idle.pop() if self._idle else await self.open()
+            try:
+                yield connection
+            finally:
+                connection.abort()
 
     async def run(self, sql: Statement, /, *, repeatable: bool = True, **values: Any) -> Rows:
         """Run SQL that commits by itself, and retry it after a conflict.

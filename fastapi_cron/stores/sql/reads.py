@@ -212,7 +212,7 @@ class Reads(ABC):
 
     def _probe(self, shape: Shape, plans: tuple[Plan, ...]) -> CompoundSelect[Any]:
         """Select each plan's position, how many entries it may read (up to `:limit`), and the least id among those."""
-        probes = []
+        probes: list[Select[Any]] = []
         for position, plan in enumerate(plans):
             if plan.label is not None:
                 entries = self._labelled(shape, plan.label).limit(LIMIT)

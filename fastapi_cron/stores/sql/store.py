@@ -4,7 +4,7 @@ from sqlalchemy import URL, Engine
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.base import Connection, Store
+from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.sql.connection import SQLConnection
 from fastapi_cron.stores.sql.mysql.connection import MySQLConnection
 from fastapi_cron.stores.sql.pool import Pool
@@ -33,15 +33,28 @@ class SQLStore(Store):
         self._opener = self._dialect.opener(source)
         self.poll_interval = self._dialect.poll_interval
         self.thread_safe = isinstance(source, URL)
+        self._problems: list[str] = []
 
-    async def connect(self, namespace: str, *, create: bool = True) -> Connection:
+    async def connect(self, namespace: str, *, create: bool = True) -> SQLConnection:
         connection = self._dialect(Pool(self._opener, self._dialect.pool_size), namespace)
+        connection.problems = self._problems
         try:
             await connection.migrate()
         except BaseException:
             await connection.close()
             raise
         return connection
+
+    async def migrate(self) -> None:
+        """Create or upgrade the tables, and wait for any index that a node would build in the background."""
+        connection = await self.connect("")
+        try:
+            await connection.finish_migration()
+        finally:
+            await connection.close()
+
+    def problems(self) -> list[str]:
+        return list(self._problems)
 
     def schema_sql(self) -> str:
         """Return the SQL that creates or upgrades the tables, for applying by hand. It is safe to apply twice."""

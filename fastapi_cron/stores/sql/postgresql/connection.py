@@ -1,5 +1,6 @@
 """The store's operations in PostgreSQL."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -10,11 +11,13 @@ from typing import Any
 from pydantic_core import from_json
 
 from fastapi_cron.stores.base import CHANGEABLE, Change, Query, Record, Row, Verdict, Wake, in_turn, queued_heads
+from fastapi_cron.stores.cancelling import end
 from fastapi_cron.stores.common import as_json, as_rows
 from fastapi_cron.stores.sql.commits import Heads
 from fastapi_cron.stores.sql.connection import LABELS, RUNS, SQLConnection
 from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql import drivers, statements
+from fastapi_cron.stores.sql.postgresql.indexes import build_indexes, keep_building_indexes
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
 from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
@@ -50,7 +53,11 @@ class PostgreSQLConnection(SQLConnection):
         super().__init__(pool, namespace)
         self._sender = secrets.token_hex(8)
         self._listener: Listener | None = None
+        self._indexing: asyncio.Task[None] | None = None
         self._next_compaction = 0.0
+
+    async def finish_migration(self) -> None:
+        await build_indexes(self._pool)
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
         refused: set[str] = set()
@@ -120,6 +127,8 @@ class PostgreSQLConnection(SQLConnection):
                 wake(from_json(heads) if heads else None)
 
         await super().listen(wake)
+        # A connection that listens belongs to a worker, which lives long enough to build an index.
+        self._indexing = asyncio.create_task(keep_building_indexes(self._pool, self.problems))
         self._listener = Listener(self._pool, f"{statements.CHANNEL}{self._space}", on_notification)
         await self._listener.tried.wait()
 
@@ -127,6 +136,8 @@ class PostgreSQLConnection(SQLConnection):
         await self._run(statements.NOTIFY, payload=self._payload(hints) if hints else self._sender)
 
     async def close(self) -> None:
+        if self._indexing:
+            await end(self._indexing)
         if self._listener:
             await self._listener.close()
         await super().close()

@@ -143,6 +143,7 @@ _GUARD = """CREATE OR REPLACE VIEW fastapi_cron_do_not_drop AS SELECT 1 AS guard
 
 _ADD_INDEXES = "\n".join(
     f"""    IF to_regclass('{name}') IS NULL THEN
+        IF large THEN RAISE lock_not_available; END IF;
         CREATE INDEX {name} ON fastapi_cron_runs {definition};
     END IF;"""
     for name, definition in INDEXES.items()
@@ -153,6 +154,7 @@ SCHEMA = f"""DO $$ DECLARE
     callers_timeout text := current_setting('lock_timeout');
     command text;
     stored integer;
+    large boolean;
 BEGIN
 PERFORM set_config('lock_timeout', '0', true);
 PERFORM pg_advisory_xact_lock(hashtextextended('fastapi_cron_schema', 0));
@@ -174,12 +176,12 @@ IF stored < 1 THEN
     {_TRIGGERS};
 END IF;
 -- Building an index here blocks writes, so a large or busy table is left to be indexed concurrently.
+large := pg_relation_size('fastapi_cron_runs') > {SMALL_TABLE};
 BEGIN
     PERFORM set_config('lock_timeout', '200ms', true);
-    IF pg_relation_size('fastapi_cron_runs') > {SMALL_TABLE} THEN RAISE lock_not_available; END IF;
 {_ADD_INDEXES}
 EXCEPTION WHEN lock_not_available THEN
-    RAISE WARNING 'fastapi_cron_runs may lack indexes. To build them, run "fastapi-cron migrate" as its owner.';
+    RAISE WARNING 'fastapi_cron_runs lacks indexes. To build them, run "fastapi-cron migrate" as its owner.';
 END;
 PERFORM set_config('search_path', callers_path, true), set_config('lock_timeout', callers_timeout, true);
 END $$;"""
