@@ -74,6 +74,16 @@ async def test_an_order_and_its_receipt_roll_back_or_commit_together(shape, url,
     assert execute(url, f"SELECT id FROM {orders}") == [(1,)]
 
 
+@each_isolation
+async def test_labels_commit_or_roll_back_with_their_run(url, isolation, engines, db):
+    async with engines(url, isolation_level=isolation).connect() as connection:
+        await db.insert_within(connection, [row(1, labels=("a",))])
+        await connection.rollback()
+        await db.insert_within(connection, [row(1), row(2, key="k", labels=("a", "b"))])
+        await connection.commit()
+    assert await db.find(Query(["queued"], labels=["a"])) == [row(2, key="k")]
+
+
 @pytest.mark.parametrize("shape", ["session", "connection", "scoped"])
 def test_a_def_route_enqueues_in_its_own_transaction_off_the_loop(shape, url, namespace):
     app = FastAPI(lifespan=ScheduleModule(services=[receipt], store=url, namespace=namespace))

@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from fastapi_cron import ConfigurationError, task
 from fastapi_cron.stores import Change, Query, Record, SQLStore, store_from_url
+from fastapi_cron.stores.base import in_brief
 from fastapi_cron.stores.conformance import StoreConformance
 from fastapi_cron.stores.conformance.base import row
 from tests.fleet.proxy import Proxy
@@ -57,6 +58,7 @@ def source(url, driver):
 
 class TestThroughPgBouncer(StoreConformance):
     test_a_listener_is_woken_by_another_connection = None
+    test_hints_reach_other_listeners_or_ask_them_to_poll = None
 
     @pytest.fixture
     def store(self, pgbouncer):
@@ -215,6 +217,14 @@ async def test_a_database_that_cannot_hold_all_text_is_refused(url_of, namespace
     execute(url, f"CREATE DATABASE db_{namespace} ENCODING LATIN1 TEMPLATE template0")
     with pytest.raises(ConfigurationError, match="LATIN1"):
         await SQLStore(url.set(database=f"db_{namespace}")).connect("default")
+
+
+async def test_a_brief_read_of_a_sql_ascii_database_cuts_no_character_in_two(url_of, namespace):
+    url = make_url(url_of("postgresql"))
+    execute(url, f"CREATE DATABASE db_{namespace} ENCODING SQL_ASCII TEMPLATE template0")
+    async with opened(url.set(database=f"db_{namespace}")) as db:
+        await db.insert([large := row(1, body="{" + "\xe9" * 5000)])
+        assert await db.fetch([large.id], True) == [in_brief(large)]
 
 
 @pytest.mark.parametrize(("kind", "driver"), [*ENGINES, ("postgresql", None), ("mysql", None)])
