@@ -115,6 +115,10 @@ class Reads(ABC):
     def use_index(self, index: Index | Literal["primary"], query: Select[Any]) -> Select[Any]:
         """Make a query of the runs use one index, whatever the statistics say."""
 
+    def read_in_order(self, index: Index, state: State, ids: Select[Any]) -> Select[Any]:
+        """Adapt a sorted and limited query of one index. The result may have further ids, in any order."""
+        return ids
+
     def use_label_index(self, source: FromClause, query: Select[Any]) -> Select[Any]:
         """Make a query of the labels table, or of an alias of it, use the primary key `(space, label, id)`."""
         return query
@@ -207,12 +211,13 @@ class Reads(ABC):
             if windowed:
                 part = part.where(indexed_id >= bindparam("oldest"))
             any_will_do = RANGES.get(index) == "due" and shape.only("due_by")
-            parts.append(part.order_by(runs.c.due if any_will_do else indexed_id.desc()).limit(LIMIT))
+            part = part.order_by(runs.c.due if any_will_do else indexed_id.desc()).limit(LIMIT)
+            parts.append(self.read_in_order(index, state, part))
         return _newest(parts)
 
     def _probe(self, shape: Shape, plans: tuple[Plan, ...]) -> CompoundSelect[Any]:
         """Select each plan's position, how many entries it may read (up to `:limit`), and the least id among those."""
-        probes: list[Select[Any]] = []
+        probes: list[Select[Any, int, Any]] = []
         for position, plan in enumerate(plans):
             if plan.label is not None:
                 entries = self._labelled(shape, plan.label).limit(LIMIT)
@@ -223,7 +228,8 @@ class Reads(ABC):
 
     def _entries(self, shape: Shape, state: State, index: Index) -> Select[Any]:
         order = runs.c[RANGES[index]] if index in RANGES else literal_column(self.indexed_id).desc()
-        return self._in_state(index, state, runs.c.id).where(*shape.only(*SERVED[index])).order_by(order).limit(LIMIT)
+        entries = self._in_state(index, state, runs.c.id).where(*shape.only(*SERVED[index]))
+        return self.read_in_order(index, state, entries.order_by(order).limit(LIMIT))
 
     def _holder(self) -> Select[Any]:
         return select(self.holders().subquery("holder").c.id)

@@ -15,6 +15,7 @@ from sqlalchemy import (
     select,
     table,
     text,
+    true,
 )
 
 from fastapi_cron.stores.base import BRIEF, State
@@ -37,6 +38,18 @@ class PostgreSQLReads(Reads):
 
     def use_index(self, index: Index | Literal["primary"], query: Select[Any]) -> Select[Any]:
         return query if index == "primary" else query.where(text(CONDITIONS[index]))
+
+    def read_in_order(self, index: Index, state: State, ids: Select[Any]) -> Select[Any]:
+        if index != "state":
+            return ids
+        # The index by queue serves here too, because a further index would slow every write by a tenth.
+        source = f"FROM {runs.name} WHERE space = :space AND state = '{state}' AND {CONDITIONS['queue']}"
+        listing = f"""WITH RECURSIVE queues (each_queue) AS ((SELECT queue {source} ORDER BY queue LIMIT 1)
+            UNION ALL SELECT (SELECT queue {source} AND queue > each_queue ORDER BY queue LIMIT 1)
+                FROM queues WHERE each_queue IS NOT NULL) TABLE queues"""
+        queues = text(listing).columns(column("each_queue")).subquery("queues")
+        newest = ids.where(text("queue = each_queue")).lateral("newest")
+        return select(newest.c.id).select_from(queues.join(newest, true()))
 
     def rows_of(self, ids: Select[Any]) -> Select[Any]:
         return select(*ROW).where(in_namespace(runs), runs.c.id == any_(func.array(ids.scalar_subquery())))

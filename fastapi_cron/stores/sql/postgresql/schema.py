@@ -9,12 +9,13 @@ from fastapi_cron.stores.sql.plans import Index
 # indexes also sort ids in another collation than the primary key, so that the primary key cannot serve their queries.
 INDEXED_ID = 'id COLLATE "POSIX"'
 QUEUED = "state = 'queued' AND lane >= ''"
+_BY_QUEUE = "state <> 'running' AND queue >= ''"
 _ENDED = "state <> 'running' AND state <> 'queued'"
 CONDITIONS: dict[Index, str] = {
     "running": "state = 'running'",
-    "state": "state <> 'running' AND queue >= ''",
+    "state": _BY_QUEUE,
     "job": "state <> 'running' AND job >= ''",
-    "queue": "state <> 'running' AND grp >= ''",
+    "queue": _BY_QUEUE,
     "since": f"{_ENDED} AND token >= ''",
     "expiry": f"{_ENDED} AND due < {NEVER}",
     "late_expiry": f"{_ENDED} AND due > {NEVER}",
@@ -23,14 +24,15 @@ CONDITIONS: dict[Index, str] = {
 INDEXES = {
     "fastapi_cron_runs_lane": f"(space, lane, priority, due, id) INCLUDE (grp) WHERE {QUEUED}",
     "fastapi_cron_runs_running": f"(space, {INDEXED_ID}) WHERE {CONDITIONS['running']}",
-    "fastapi_cron_runs_state": f"(space, state, {INDEXED_ID}) WHERE {CONDITIONS['state']}",
     "fastapi_cron_runs_job": f"(space, job, state, {INDEXED_ID}) WHERE {CONDITIONS['job']}",
-    "fastapi_cron_runs_queue": f"(space, queue, state, {INDEXED_ID}) WHERE {CONDITIONS['queue']}",
+    "fastapi_cron_runs_queue": f"(space, state, queue, {INDEXED_ID}) WHERE {CONDITIONS['queue']}",
     "fastapi_cron_runs_since": f"(space, state, since) WHERE {CONDITIONS['since']}",
     "fastapi_cron_runs_expiry": f"(space, state, due) WHERE {CONDITIONS['expiry']}",
     "fastapi_cron_runs_late_expiry": f"(space, state, due) WHERE {CONDITIONS['late_expiry']}",
 }
 """The indexes of the runs that only make queries faster, so that the store works while one of them is being built."""
+REPLACED_INDEX = "fastapi_cron_runs_state"
+"""Dropped once the index by queue is ready. That index has the same condition, so nodes of 0.1.0 can use it too."""
 SMALL_TABLE = 16 * 1024 * 1024
 """Up to this many bytes of runs are indexed within the upgrade, which makes writers wait for a moment."""
 
@@ -180,6 +182,7 @@ large := pg_relation_size('fastapi_cron_runs') > {SMALL_TABLE};
 BEGIN
     PERFORM set_config('lock_timeout', '200ms', true);
 {_ADD_INDEXES}
+    IF to_regclass('{REPLACED_INDEX}') IS NOT NULL THEN DROP INDEX {REPLACED_INDEX}; END IF;
 EXCEPTION WHEN lock_not_available THEN
     RAISE WARNING 'fastapi_cron_runs lacks indexes. To build them, run "fastapi-cron migrate" as its owner.';
 END;
