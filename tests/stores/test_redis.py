@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import traceback
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from random import Random
 from urllib.parse import quote
 
 import pytest
@@ -15,6 +16,7 @@ import redis.asyncio
 from fastapi_cron import task
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores import Change, MemoryStore, Query, Record, RedisStore, Row, store_from_url
+from fastapi_cron.stores.base import STATES, journal_prefix
 from fastapi_cron.stores.conformance import StoreConformance
 from fastapi_cron.stores.redis import listener, repair
 from tests.fleet.proxy import Proxy
@@ -339,6 +341,48 @@ async def test_queries_and_claims_that_take_several_pages_agree_with_the_memory_
 
     async with opened(server.url(), namespace) as db:
         assert await answers(db) == await answers(await MemoryStore().connect(namespace))
+
+
+async def test_a_long_and_old_range_of_times_agrees_with_the_memory_store(server, namespace):
+    dice = Random(1)
+    rows = [
+        row(n, state="failed" if n % 9 else "queued", since=n // 2 + dice.randrange(900), queue=f"q{n % 7}")
+        for n in range(9000)
+    ]
+    queries = [
+        Query(["queued", "failed"], since_by=1900, limit=5),
+        Query(["failed"], "job", since_from=100, since_by=1900, limit=300),
+        Query(["failed"], since_from=700, since_by=1200, queue="q3", limit=20),
+    ]
+    model = await MemoryStore().connect(namespace)
+    async with opened(server.url(), namespace) as db:
+        for each in db, model:
+            await fill(each, rows)
+        for query in queries:
+            assert await db.find(query) == await model.find(query)
+
+
+async def test_a_query_reads_few_rows_beside_its_answer(own_server):
+    rare = [row(n, state="failed", queue="rare", since=n, key=f"k{n}", labels=("rare", "all")) for n in range(3)]
+    common = [row(n, state="failed", since=n, labels=("all",)) for n in range(3, 4000)]
+    conditions = {"queue": "rare"}, {"labels": ["all", "rare"]}, {"labels": ["all"]}, {"key": "k1"}, {"since_by": 2}
+    async with opened(own_server.url()) as db:
+        await fill(db, rare + common)
+        for condition in conditions:
+            own_server.ask("CONFIG", "RESETSTAT")
+            assert await db.find(Query(STATES, limit=3, **condition))
+            assert "cmdstat_evalsha:calls=1," in own_server.ask("INFO", "commandstats"), condition
+
+
+async def test_long_journals_are_deleted_over_several_calls(server, namespace):
+    async with opened(server.url(), namespace) as db:
+        await db.insert([row(number) for number in range(5)])
+        for number in range(5):
+            prefix = journal_prefix(row(number).id)
+            await db.swap([Change("", Record(f"{prefix}{entry}", "1", "timers")) for entry in range(700)])
+        assert await db.delete([Query(["queued"])]) == [5]
+        assert await db.scan("", "", 1) == []
+        assert await db.heads() == {}
 
 
 @pytest.mark.parametrize("name", ["}", "{}", "a}b{c", "*?[ \\é"])
