@@ -180,10 +180,12 @@ async def test_the_users_client_stays_open_and_may_have_a_tiny_pool(server, name
 @pytest.mark.parametrize("own_client", [False, True])
 async def test_concurrent_calls_and_the_listener_share_three_connections(own_server, own_client):
     before = connections_received(own_server)
-    async with redis.asyncio.from_url(own_server.url()) as client:
-        async with opened(client if own_client else own_server.url()) as db:
-            await db.listen(print)
-            await asyncio.gather(*(db.insert([row(number)]) for number in range(100)))
+    async with (
+        redis.asyncio.from_url(own_server.url()) as client,
+        opened(client if own_client else own_server.url()) as db,
+    ):
+        await db.listen(print)
+        await asyncio.gather(*(db.insert([row(number)]) for number in range(100)))
     assert connections_received(own_server) - before - 1 == 3
 
 

@@ -71,7 +71,9 @@ local function sample_is_indexed(round)
     if bucket.by_since and not has_member('oldest:' .. bucket.state, bucket.job) then return false end
     if bucket.level and not has_member('levels:' .. bucket.lane, bucket.priority) then return false end
     if bucket.level and not bucket.hidden and not has_field('heads', bucket.lane) then return false end
-    if bucket.hidden and size_of('levels:' .. bucket.lane) ~= size_of('priorities:' .. bucket.lane) then return false end
+    if bucket.hidden and size_of('levels:' .. bucket.lane) ~= size_of('priorities:' .. bucket.lane) then
+      return false
+    end
   end
   return true, current
 end
