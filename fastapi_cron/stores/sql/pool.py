@@ -7,14 +7,14 @@ executing it through Core.
 import asyncio
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import CompoundSelect, Dialect, Select, event, text
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
-SIZE = 6
 ATTEMPTS = 8
 
 Statement = str | Select[Any] | CompoundSelect[Any]
@@ -51,12 +51,12 @@ Opener = Callable[[], Awaitable[DriverConnection]]
 
 
 class Pool:
-    """Holds up to `SIZE` connections, which are opened as they are needed."""
+    """Holds up to `size` connections, which are opened as they are needed."""
 
-    def __init__(self, opener: Opener) -> None:
+    def __init__(self, opener: Opener, size: int) -> None:
         self._opener = opener
         self._idle: list[DriverConnection] = []
-        self._slots = asyncio.Semaphore(SIZE)
+        self._slots = asyncio.Semaphore(size)
         self._closed = False
 
     async def open(self) -> DriverConnection:
@@ -68,6 +68,16 @@ class Pool:
             connection.abort()
             raise
         return connection
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[DriverConnection]:
+        """Lend one of the pool's connections. It is not used again afterwards, so its settings may be changed."""
+        async with self._slots:
+            connection = self._idle.pop() if self._idle else await self.open()
+            try:
+                yield connection
+            finally:
+                connection.abort()
 
     async def run(self, sql: Statement, /, *, repeatable: bool = True, **values: Any) -> Rows:
         """Run SQL that commits by itself, and retry it after a conflict.
