@@ -204,7 +204,7 @@ def _defaults(value: object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise expected("a dict of job options", value)
     elsewhere = "{0} cannot be a default. Set it on each job's decorator."
-    if sentences := unknown_options(value, options.ALL_OPTIONS - {"name", "concurrency_key"}, elsewhere=elsewhere):
+    if sentences := unknown_options(value, options.ALL_OPTIONS - {"name", *options.KEY_OPTIONS}, elsewhere=elsewhere):
         raise ValueError(" ".join(sentences))
     return value
 

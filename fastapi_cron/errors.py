@@ -1,4 +1,4 @@
-"""The exceptions that the package raises, and `Retry`, which a job raises."""
+"""The exceptions that the package raises, and `Retry` and `Fail`, which a job raises."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -99,3 +99,7 @@ class Retry(Exception):
     def __init__(self, after: Duration = after) -> None:
         super().__init__(after)
         self.after = parse_duration(after)
+
+
+class Fail(Exception):
+    """Raise it in a job to fail the run at once, whatever `retries` says. Give it the reason."""

@@ -12,7 +12,7 @@ from fastapi import FastAPI
 
 from fastapi_cron import Event, ScheduleModule
 from fastapi_cron._app.blueprint import HARNESS, VIRTUAL_TIME, Harness
-from fastapi_cron._util.clock import NEVER, to_datetime, to_instant
+from fastapi_cron._util.clock import to_datetime, to_instant
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores import MemoryStore, Store
 from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, STATES
@@ -126,20 +126,20 @@ def _assert_preconditions(operation, args):
     for row in rows:
         _assert_row(row)
     for record in records:
-        _assert_text(record, name=210, version=64, lane=410, value=None)
+        _assert_text(record, name=210, version=64, lane=420, value=None)
         assert record.version.isascii(), record
         assert isinstance(record.due, int), record
 
 
 def _assert_row(row):
-    _assert_text(row, job=200, queue=200, group=32, lane=410, token=64, key=32, args=None, body=None)
+    _assert_text(row, job=200, queue=200, group=32, lane=420, token=64, key=32, args=None, body=None)
     assert re.fullmatch("[0-9a-f]{32}", row.id), row
     assert row.token, row
     assert (row.group + row.token + row.key).isascii(), row
     assert row.state in STATES, row
     assert -(2**31) <= row.priority < 2**31, row
-    assert all(isinstance(instant, int) and 0 <= instant <= NEVER for instant in (row.due, row.since)), row
-    assert row.state in ("queued", "running") or not row.key, f"a finished run holds a key: {row}"
+    assert all(isinstance(instant, int) and 0 <= instant <= 2**50 for instant in (row.due, row.since)), row
+    assert row.state in ("queued", "running", "succeeded") or not row.key, f"a finished run holds a key: {row}"
 
 
 def _assert_text(item, **longest):

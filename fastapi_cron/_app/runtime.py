@@ -121,6 +121,7 @@ class Runtime:
     async def migrate(self) -> str:
         """Connect, which migrates, and say where the store is. The default store is never created."""
         async with self.client(create=self._configured_store() is not None) as node:
+            await node.store.migrate()
             return str(node.store)
 
     def schema_sql(self) -> str | None:

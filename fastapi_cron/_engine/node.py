@@ -12,9 +12,13 @@ from fastapi_cron._engine.runs.background import Background
 from fastapi_cron._engine.runs.capacity import Capacity
 from fastapi_cron._engine.runs.claims import Claims
 from fastapi_cron._engine.runs.commit import Committer
+from fastapi_cron._engine.runs.expiry import Expiry
+from fastapi_cron._engine.runs.gates import Doorbell
+from fastapi_cron._engine.runs.intake import Intake
 from fastapi_cron._engine.runs.key_waiters import KeyWaiters
-from fastapi_cron._engine.runs.limits import Limiter
+from fastapi_cron._engine.runs.ledgers import Ledgers
 from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
+from fastapi_cron._engine.runs.order_keys import OrderKeys
 from fastapi_cron._engine.runs.reporter import Reporter
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.runs import Runs
@@ -82,26 +86,36 @@ class Node:
     def _wire_runs(self) -> None:
         env = self.env
         store = self.store
-        limiter = Limiter(env, store)
         reporter = Reporter(env)
-        self._capacity = Capacity(env.settings, self.pauses, has_children=self._background is not None)
-        self.runner = Runner(env, self.injector, self._capacity, limiter, reporter, self._background)
+
+        async def flush() -> None:
+            await self._writer.flush()
+
         self.claims = Claims(env)
+        ledgers = Ledgers(env, store, self.claims, flush)
+        self._capacity = capacity = Capacity(env.settings, self.pauses, has_children=self._background is not None)
+        self.runner = runner = Runner(env, self.injector, capacity, ledgers.confirm_start, reporter, self._background)
         self._lanes = WaitingLanes(env)
         self._committer = Committer(store, env.clock)
-        self._writer = Writer(env, store, self.claims, self._committer, self.runner)
+        self._writer: Writer = Writer(env, store, self.claims, self._committer, runner)
+        self.intake = Intake(env, store)
         self.stored = StoredKeeper(
-            env, store, self.claims, self._committer, self._writer, self.runner, self._capacity, self._lanes
+            env, store, self.claims, self._committer, self._writer, runner, capacity, self._lanes, self.intake
         )
-        self.memory = MemoryKeeper(env, self.runner)
-        self.stored.on_ended.add(reporter.ended)
+        self.memory = MemoryKeeper(env, runner)
+        self.stored.on_ended.add(ledgers.ended, reporter.ended)
         self.memory.on_ended.add(reporter.ended)
         self.runs = Runs(env, self.stored, self.memory)
-        self._worker = Worker(env, store, self._lanes, self._capacity, limiter, self.stored, self._writer)
+        self._doorbell = Doorbell(env, store, flush)
+        self._worker = Worker(env, store, self._lanes, capacity, ledgers, self.stored, self._doorbell)
         self.claims.on_doubt.add(self._worker.wake)
+        self._writer.on_caught_up.add(self._worker.resume)
         self._key_waiters = KeyWaiters(env, store)
-        self.stored.on_ended.add(self._key_waiters.ended)
-        self._services += [self._worker, self._key_waiters]
+        self._order_keys = OrderKeys(env, store, self._doorbell)
+        self.stored.on_ended.add(self._key_waiters.ended, self._order_keys.ended)
+        self._expiry = Expiry(env, store, self.stored)
+        self.intake.on_expiring.add(self._expiry.remind)
+        self._services += [self._worker, self._key_waiters, self._order_keys, self._expiry]
 
     def _wire_scheduling(self) -> None:
         env = self.env
@@ -132,9 +146,10 @@ class Node:
 
         interval = env.settings.poll_interval or to_milliseconds(self._backend.poll_interval)
         self.poller = poller = Poller(env, self.store, self.pauses, interval, repair=loss.repair, follow=follow)
-        poller.on_queued.add(self._lanes.hint, self._key_waiters.hint)
-        poller.on_polled.add(lambda heads: self._lanes.hint(heads, new=False))
-        poller.on_polled.add(self._key_waiters.hint, self._added_ticker.hint)
+        poller.on_queued.add(self._lanes.hint, self._key_waiters.hint, self._order_keys.hint)
+        poller.on_polled.add(self._worker.polled, self._key_waiters.hint, self._order_keys.hint)
+        poller.on_polled.add(self._expiry.hint, self._added_ticker.hint)
+        self._doorbell.on_rung.add(poller.announce)
         self._worker.on_emptied.add(poller.wake)
         self._added_ticker.on_emptied.add(poller.wake)
         self.timetable.on_edited.add(poller.announce)
@@ -150,6 +165,7 @@ class Node:
         pruner = Pruner(env, store, self.availability, self.memory)
         self.stored.on_ended.add(pruner.watch)
         self._notes.on_stored.add(pruner.watch)
+        self.poller.on_polled.add(pruner.hint)
         self._clock_repair = ClockRepair(env, store, self.members, self.timetable)
         self._heartbeat.on_set_back.add(self._clock_repair.clock_was_set_back)
         self.members.subscribe(self._clock_repair.follow)
@@ -171,6 +187,8 @@ class Node:
 
     async def close(self) -> None:
         """Disconnect from the store."""
+        await self._expiry.close(BRIEFLY)
+        await self._doorbell.close(BRIEFLY)
         await self.poller.close(BRIEFLY)
         with suppress(StoreError):
             await self.store.close()
@@ -192,7 +210,7 @@ class Node:
         self._clock_repair.check_schedules()
         for service in self._services:
             service.start()
-        for service in (self._worker, self._rescuer, self.monitor):
+        for service in (self._rescuer, self.monitor):
             service.wake()
 
     def begin_shutdown(self) -> None:
@@ -218,6 +236,7 @@ class Node:
         self.runner.expect_stop()
         self._capacity.set_open(False)
         self.memory.close()
+        self._services += self._worker.claimers()
         for service in self._services:
             service.stop()
 
@@ -247,6 +266,8 @@ class Node:
             logger.error(
                 "%d outcomes could not be written. Another node runs each again once its lease ends.", unwritten
             )
+        self._worker.hand_over()
+        self._order_keys.hand_over()
         await self._consequences.close()
         await self._coordination.close(BRIEFLY)
         await self._heartbeat.end()

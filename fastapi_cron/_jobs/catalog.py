@@ -13,14 +13,16 @@ from fastapi_cron._jobs.arguments import Arguments, explain
 from fastapi_cron._jobs.discovery import Found
 from fastapi_cron._jobs.job import Job, Policy, ScheduleDefinition, default_name
 from fastapi_cron._jobs.marks import Mark, marks_of, underlying
-from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, check_options, refuse_unknown
+from fastapi_cron._jobs.options import KEY_OPTIONS, SCHEDULE_OPTIONS, check_options, refuse_unknown
 from fastapi_cron._jobs.rule import Kind, Rule, contradictions, make_rule
 from fastapi_cron._jobs.spec import ScheduleSpec
 from fastapi_cron._util.text import MAX_NAME, check_name, clip, label, printable, suggest
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.schedules import ScheduleError
 
-LIMITS = ("concurrency", "concurrency_key", "rate_limit")
+LIMITS = ("concurrency", "rate_limit", *KEY_OPTIONS)
+FLEET_OPTIONS = ("concurrency", "rate_limit", "order_key", "fairness_key")
+"""The job options that only a store can honour."""
 
 
 class _Options(NamedTuple):
@@ -242,23 +244,21 @@ class Catalog:
 
     def _fleet_faults(self, definition: ScheduleDefinition, own: Mapping[str, Any]) -> list[str]:
         """What a schedule asks for that only the store can give, if it fires from local timers."""
-        rule, policy = definition.rule, definition.job.policy
+        rule = definition.rule
+        policy = definition.job.policy
         if rule.distributed and definition.coordinator is None:
             return []
         if rule.distributed:
             reason = "a coordinator fires from local timers. Pass coordinator=None for this job."
-            used = {name: getattr(policy, name) for name in ("concurrency", "rate_limit")}
+            used = {name: getattr(policy, name) for name in FLEET_OPTIONS}
             used |= {name: getattr(rule, name) for name in ("max_executions", "immediately", "after_finish")}
             used |= {"a timeout": not rule.schedule, "catching up": rule.schedule and rule.missed != "skip"}
         else:
             # The module's defaults apply only where they can.
             reason = "this job runs in every process on its own. Remove that, or make the job distributed."
             used = {name: own.get(name) for name in ("coordinator", "lease")}
-            if policy.limited:
-                used |= {
-                    name: getattr(policy, name) not in (None, self._defaults.get(name))
-                    for name in ("concurrency", "rate_limit")
-                }
+            if policy.limited or policy.order_key:
+                used |= {name: getattr(policy, name) not in (None, self._defaults.get(name)) for name in FLEET_OPTIONS}
         return [f"{what} needs the store, but {reason}" for what in used if used[what]]
 
     def _arguments_of(self, plan: Plan) -> Arguments:
@@ -274,11 +274,19 @@ class Catalog:
 
 
 def _code_faults(job: Job) -> list[str]:
-    faults, key = [], job.policy.concurrency_key
+    faults = []
+    policy = job.policy
     if "generator" in job.code.plan.style:
         faults.append("it is a generator, so calling it would run nothing. Remove its yield.")
-    if key and job.policy.concurrency is None:
+    if not (policy.keyed or policy.order_key):
+        return faults
+    if policy.concurrency_key and policy.concurrency is None:
         faults.append("concurrency_key needs a limit. Add concurrency=1, or more.")
-    if key and key not in job.arguments.parameters:
-        faults.append(f"concurrency_key {key!r} is not one of its arguments.{suggest(key, job.arguments.parameters)}")
+    if policy.rate_limit_key and policy.rate_limit is None:
+        faults.append('rate_limit_key needs a limit. Add one, such as rate_limit="5/second".')
+    parameters = job.arguments.parameters
+    for option in KEY_OPTIONS:
+        if (key := getattr(policy, option)) and key not in parameters:
+            remedy = suggest(key, parameters) or f" They are {', '.join(parameters) or 'none so far'}."
+            faults.append(f"{option} {key!r} is not one of its arguments.{remedy}")
     return faults

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from fastapi_cron._injection.code import Code
@@ -14,7 +15,7 @@ from fastapi_cron.errors import ArgumentError
 from fastapi_cron.schedules import Duration
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Policy:
     """Checked job options. Durations are in milliseconds."""
 
@@ -29,6 +30,10 @@ class Policy:
     concurrency: int | None = None
     concurrency_key: str | None = None
     rate_limit: Rate | None = None
+    rate_limit_key: str | None = None
+    order_key: str | None = None
+    fairness_key: str | None = None
+    expires: int | None = None
     keep: int | None = None
 
     @classmethod
@@ -36,10 +41,25 @@ class Policy:
         """The policy that the job options among `options` describe."""
         return cls(**{name: options[name] for name in options.keys() & cls.__annotations__})
 
-    @property
+    @cached_property
     def limited(self) -> bool:
-        """Whether a run must be admitted by the fleet before it starts."""
-        return self.concurrency is not None or self.rate_limit is not None
+        """Whether a run must be admitted before it starts, because of a limit or of fairness."""
+        return bool(self.concurrency or self.rate_limit or self.fairness_key)
+
+    @cached_property
+    def keyed(self) -> bool:
+        """Whether admission depends on a run's arguments."""
+        return bool(self.concurrency_key or self.rate_limit_key or self.fairness_key)
+
+    @property
+    def grouped_by(self) -> str | None:
+        """The parameter whose value is a run's `group` in the store."""
+        return self.concurrency_key or self.fairness_key or self.rate_limit_key
+
+    @cached_property
+    def guarded(self) -> bool:
+        """Whether it has an option that release 0.1.0 would ignore."""
+        return bool(self.rate_limit_key or self.order_key or self.fairness_key or self.expires)
 
 
 @dataclass(slots=True, eq=False)
@@ -65,10 +85,9 @@ class Job:
         except ArgumentError as error:
             raise ArgumentError(f"{printable(self.name)}: {error}") from None
 
-    def group(self, args: str) -> str:
-        """What a run with these arguments shares its concurrency limit with."""
-        key = self.policy.concurrency_key
-        return self.arguments.fingerprint(args, key) if key else ""
+    def key_value(self, args: str, parameter: str | None) -> str:
+        """A short hash of the argument that a key option names, or nothing if the job does not have that option."""
+        return self.arguments.fingerprint(args, parameter) if parameter else ""
 
 
 @dataclass(slots=True, eq=False)

@@ -4,16 +4,26 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, tzinfo
+from enum import Enum
 from typing import Any, Literal, NamedTuple, TypedDict
+from uuid import UUID
 
 from fastapi import params
 
 from fastapi_cron._util.clock import MINUTE
-from fastapi_cron._util.text import UNQUOTED_TIME, check_name, clip, printable, suggest
+from fastapi_cron._util.text import UNQUOTED_TIME, check_name, clip, is_name, printable, suggest
 from fastapi_cron.coordinators import RunCoordinator
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.schedules import Duration, ScheduleError, parse_instant, parse_zone
 from fastapi_cron.schedules.milliseconds import to_milliseconds
+
+MAX_TAGS = 10
+MAX_TAG_NAME = 40
+MAX_TAG_VALUE = 100
+KEY_OPTIONS = ("concurrency_key", "rate_limit_key", "order_key", "fairness_key")
+"""The options that name one of the job's parameters."""
+
+Tags = Mapping[str, str | int | float | UUID]
 
 
 class JobOptions(TypedDict, total=False):
@@ -31,6 +41,10 @@ class JobOptions(TypedDict, total=False):
     concurrency: int | None
     concurrency_key: str | None
     rate_limit: str | None
+    rate_limit_key: str | None
+    order_key: str | None
+    fairness_key: str | None
+    expires: Duration | None
     keep: Duration | None
 
 
@@ -53,6 +67,7 @@ class ScheduleOptions(TypedDict, total=False):
     lease: Duration | None
     immediately: bool
     after_finish: bool
+    tags: Tags | None
 
 
 class ScheduledJobOptions(JobOptions, ScheduleOptions, total=False):
@@ -62,6 +77,8 @@ class ScheduledJobOptions(JobOptions, ScheduleOptions, total=False):
 JOB_OPTIONS = frozenset(JobOptions.__annotations__)
 SCHEDULE_OPTIONS = frozenset(ScheduleOptions.__annotations__)
 ALL_OPTIONS = JOB_OPTIONS | SCHEDULE_OPTIONS
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 Check = Callable[[Any], Any]
 """Returns a value in its internal form, or raises `ValueError`."""
@@ -183,6 +200,29 @@ def function(value: object) -> object:
     return value
 
 
+def tags(value: object) -> dict[str, str]:
+    """Check tags, and return them as text."""
+    if not isinstance(value, Mapping):
+        raise expected('a dict, such as {"order": 7}', value)
+    if len(value) > MAX_TAGS:
+        raise ValueError(f"{len(value):,} tags is over the limit of {MAX_TAGS}. Pass the rest as arguments.")
+    return {_tag_name(name): _tag_value(name, each) for name, each in value.items()}
+
+
+def _tag_name(name: object) -> str:
+    if not isinstance(name, str) or not is_name(text := name.strip()) or len(text) > MAX_TAG_NAME:
+        raise expected(f"a tag's name of 1 to {MAX_TAG_NAME} characters", name)
+    return text
+
+
+def _tag_value(name: object, value: object) -> str:
+    value = value.value if isinstance(value, Enum) else value
+    text = str(value).strip() if isinstance(value, str | int | float | UUID) and not isinstance(value, bool) else ""
+    if not is_name(text) or len(text) > MAX_TAG_VALUE:
+        raise expected(f"a number, a UUID or text of 1 to {MAX_TAG_VALUE} characters for the tag {name!r}", value)
+    return text.lower() if _UUID.fullmatch(text) else text
+
+
 def _plain_function(value: object) -> object:
     if inspect.iscoroutinefunction(function(value)):
         raise ValueError(
@@ -226,8 +266,9 @@ CHECKS: dict[str, Check] = {
     "queue": check_name,
     "priority": priority,
     "concurrency": optional(whole(1, 1000)),
-    "concurrency_key": optional(check_name),
     "rate_limit": optional(_rate),
+    **dict.fromkeys(KEY_OPTIONS, optional(check_name)),
+    "expires": optional(positive),
     "keep": optional(_duration_from(MINUTE, "a minute")),
     "timezone": zone,
     "distributed": flag,
@@ -245,6 +286,7 @@ CHECKS: dict[str, Check] = {
     "lease": optional(lease),
     "immediately": flag,
     "after_finish": flag,
+    "tags": optional(lambda value: tags(value) or None),
 }
 
 

@@ -47,6 +47,8 @@ class Rule:
     lease: int | None = None
     immediately: bool = False
     after_finish: bool = False
+    tags: dict[str, str] | None = None
+    """The tags of its runs."""
     target: str = ""
     """The name of the job that runs. It is empty if the job and the schedule have the same name."""
     args: str = "{}"

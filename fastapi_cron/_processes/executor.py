@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Encoded
 from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import Heads
 from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.execution import Shutdown
 from fastapi_cron._processes import logs
@@ -94,7 +96,7 @@ class Processes(Pool[JobChild]):
     """Executes attempts in a pool of children. See `Background`."""
 
     _store: StoreClient
-    _announce: Callable[[], None]
+    _announce: Callable[[Heads | None], None]
 
     def __init__(self, env: Environment, injector: Injector, manifest: Manifest) -> None:
         super().__init__(env.settings.processes, "fastapi_cron._processes.child:main")
@@ -102,7 +104,7 @@ class Processes(Pool[JobChild]):
         self._injector = injector
         self._manifest = manifest
 
-    def share_store(self, store: StoreClient, announce: Callable[[], None]) -> None:
+    def share_store(self, store: StoreClient, announce: Callable[[Heads | None], None]) -> None:
         """Say which connection the children's registries use, and how to have every node poll."""
         self._store = store
         self._announce = announce
@@ -182,10 +184,12 @@ class Processes(Pool[JobChild]):
         return await self._unpack(attempt, parts, *packed) if packed else (None, None)
 
     async def _operate(self, operation: str, args: Sequence[Any]) -> Any:
-        if operation == "now":  # A child has to be able to start while the store is down.
+        if operation == "now":
+            with suppress(StoreError):  # A child has to be able to start while the store is down.
+                return await self._store.now()
             return self._env.clock.now()
         if operation == "notify":  # The store would wake every node but this one.
-            return self._announce()
+            return self._announce(*args)
         return await getattr(self._store, operation)(*args)
 
     def _explain(self, error: BaseException) -> BaseException:

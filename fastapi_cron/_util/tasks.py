@@ -1,7 +1,7 @@
 """Helpers for asyncio tasks that nothing awaits."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any
 
 from fastapi_cron._util.clock import Clock
@@ -15,6 +15,16 @@ async def finish_within(tasks: Collection["asyncio.Task[None]"], seconds: float 
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def await_all(*calls: Awaitable[Any]) -> list[Any]:
+    """Await calls together, and return their results. All of them end before any error is raised."""
+    if len(calls) <= 1:
+        return [await call for call in calls]
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for error in (each for each in results if isinstance(each, BaseException)):
+        raise error
+    return results
 
 
 def is_running_here(loop: asyncio.AbstractEventLoop) -> bool:

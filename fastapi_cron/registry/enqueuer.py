@@ -9,11 +9,10 @@ from uuid import UUID
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._engine.storage.tokens import NEW
 from fastapi_cron._jobs import options
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._jobs.options import check_options, expected
-from fastapi_cron._util.clock import to_datetime, to_instant
+from fastapi_cron._util.clock import NEVER, to_datetime, to_instant
 from fastapi_cron._util.text import check_name, digest
 from fastapi_cron.errors import ArgumentError, ConfigurationError
 from fastapi_cron.registry.base import Bound
@@ -36,6 +35,37 @@ class _Using:
     queue: str | None = None
     unique: str | None = None
     session: object = None
+    expires: int | None = None
+    debounce: int | None = None
+    max_delay: int | None = None
+    unique_for: int | None = None
+    tags: dict[str, str] | None = None
+
+    def contradictions(self) -> list[str]:
+        """A sentence for each pair of options that cannot go together. A later `using` cannot mend these."""
+        faults = []
+        if self.delay is not None and self.at is not None:
+            faults.append("give delay or at, not both.")
+        if self.debounce and (self.delay is not None or self.at is not None):
+            faults.append("debounce sets when the run starts, so it cannot go with delay or at. Remove one of them.")
+        if self.debounce and self.session is not None:
+            faults.append("debounce changes a stored run, which cannot be rolled back. Enqueue after the commit.")
+        if self.debounce and self.unique_for:
+            faults.append("debounce runs the latest call, while unique_for drops it. Remove one of them.")
+        return faults
+
+    def omissions(self, job: Job) -> list[str]:
+        """A sentence for each option that lacks another, or does not suit the job."""
+        faults = [
+            f"{name} needs a key that says which calls are the same. Add unique=."
+            for name in ("debounce", "unique_for")
+            if getattr(self, name) and self.unique is None
+        ]
+        if self.max_delay and not self.debounce:
+            faults.append("max_delay limits a debounce. Add debounce=, or use delay=.")
+        if self.debounce and job.policy.order_key:
+            faults.append(f"debounce would reorder calls, but {job.name!r} has an order_key. Remove one of them.")
+        return faults
 
 
 class Enqueuer(Bound):
@@ -52,22 +82,25 @@ class Enqueuer(Bound):
         queue: str | None = None,
         unique: str | int | UUID | None = None,
         session: object = None,
+        expires: Duration | None = None,
+        debounce: Duration | None = None,
+        max_delay: Duration | None = None,
+        unique_for: Duration | None = None,
+        tags: options.Tags | None = None,
     ) -> "Enqueuer":
         """Options for the runs enqueued through the result.
 
-        While a run of the same job with the same `unique` key is unfinished, `enqueue` returns that run. With a
-        SQLAlchemy `session` or connection, the run commits or rolls back with it.
+        While a run of the same job with the same `unique` key is unfinished, `enqueue` returns that run. `unique_for`
+        extends that past a success, and with `debounce` the run takes the latest call's arguments. With a SQLAlchemy
+        `session` or connection, the run commits or rolls back with it.
         """
-        given = {"delay": delay, "at": at, "priority": priority, "queue": queue, "unique": unique, "session": session}
+        given = {name: value for name, value in locals().items() if name in _CHECKS and value is not None}
         faults: list[str] = []
-        checked = check_options({name: value for name, value in given.items() if value is not None}, faults, _CHECKS)
+        checked = check_options(given, faults, _CHECKS)
         enqueuer = Enqueuer()
         enqueuer._owner = self._owner
         enqueuer._using = replace(self._using, **checked)
-        if enqueuer._using.delay is not None and enqueuer._using.at is not None:
-            faults.append("give delay or at, not both.")
-        if faults:
-            raise ConfigurationError(*(f"using: {fault}" for fault in faults))
+        _refuse(faults + enqueuer._using.contradictions())
         return enqueuer
 
     @overload
@@ -83,8 +116,8 @@ class Enqueuer(Bound):
     async def enqueue(self, job: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Store a call of `job`. Once this returns, the run will be executed."""
         node = self._node
-        run = self._new_run(node, node.env.catalog.find(job), args, kwargs, node.env.propagation.capture())
-        return Run(node, await node.stored.enqueue(run, self._using.session))
+        run = self._new_run(node, self._find(job), args, kwargs, node.env.propagation.capture())
+        return await self._store_one(node, run)
 
     @overload
     async def enqueue_many(self, job: str, calls: Iterable[Mapping[str, Any]], /) -> list[Run[Any]]: ...
@@ -97,8 +130,9 @@ class Enqueuer(Bound):
     async def enqueue_many(self, job: JobRef, calls: Iterable[Mapping[str, Any]], /) -> list[Run[Any]]:
         """Store a call for each dict of arguments. If any is wrong, none is stored."""
         node = self._node
-        found = node.env.catalog.find(job)
+        found = self._find(job)
         context = node.env.propagation.capture()
+        turn = await node.intake.next_turn() if found.policy.order_key else None
         rows = []
         for index, kwargs in enumerate(calls):
             if not isinstance(kwargs, Mapping):
@@ -108,12 +142,28 @@ class Enqueuer(Bound):
             if index and self._using.unique is not None:
                 raise ConfigurationError("using: one unique key would merge all these calls. Enqueue each by itself.")
             try:
-                rows.append(self._new_run(node, found, (), kwargs, context).row(NEW))
+                run = self._new_run(node, found, (), kwargs, context)
             except ArgumentError as error:
                 raise ArgumentError(f"Item {index}: {error}") from None
+            if turn is not None:
+                run.join_order(turn)
+            rows.append(node.intake.row_for(run))
             if len(rows) % BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-        return [Run(node, row) for row in await node.stored.enqueue_rows(rows, self._using.session)]
+        if rows and self._using.debounce:
+            return [await self._store_one(node, run)]
+        return [Run(node, row) for row in await node.intake.insert(rows, self._using.session)]
+
+    def _find(self, job: JobRef) -> Job:
+        found = self._owner.env.catalog.find(job)
+        if self._using is not Enqueuer._using:
+            _refuse(self._using.omissions(found))
+        return found
+
+    async def _store_one(self, node: Node, run: RunData) -> Run[Any]:
+        if self._using.debounce:
+            return Run(node, await node.intake.debounce(run))
+        return Run(node, await node.stored.enqueue(run, self._using.session))
 
     def _new_run(
         self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str
@@ -122,22 +172,43 @@ class Enqueuer(Bound):
         using = self._using
         now = env.clock.now()
         run = RunData.new(job.name, job, now, job.encode(kwargs, args), context)
-        if using.delay:
-            # `now` is rounded down, and a run must never be early.
-            run.due = run.ready = now + using.delay + env.tuning.resolution
+        if using is Enqueuer._using:
+            return run
+        if delay := using.delay or min(using.debounce or 0, using.max_delay or NEVER):
+            run.delay_until(now + delay + env.tuning.resolution)  # `now` is rounded down, and no run may be early.
         if using.at is not None:
-            moment = parse_instant(using.at, now=to_datetime(now), timezone=env.settings.timezone)
-            run.due = run.ready = to_instant(moment)
+            run.delay_until(to_instant(parse_instant(using.at, now=to_datetime(now), timezone=env.settings.timezone)))
+        if using.expires:
+            run.expire_after(using.expires)
+        if using.max_delay:
+            run.debounce_until = now + using.max_delay
+        if using.unique_for:
+            run.unique_until = now + using.unique_for
+        if using.tags:
+            run.tags = using.tags
+        if using.debounce or using.unique_for or using.tags:
+            run.guarded = True
         if using.priority is not None:
             run.priority = using.priority
         if using.queue is not None:
             run.queue = using.queue
         if using.unique is not None:
-            run.key = run.unique = digest("unique", job.name, using.unique)
+            run.key = run.unique = unique_key(job.name, using.unique)
         return run
 
 
-def _key(value: object) -> str:
+def unique_key(job: str, unique: str) -> str:
+    """The key that a run of this job holds for this checked value of `unique`."""
+    return digest("unique", job, unique)
+
+
+def _refuse(faults: Sequence[str]) -> None:
+    if faults:
+        raise ConfigurationError(*(f"using: {fault}" for fault in faults))
+
+
+def check_unique(value: object) -> str:
+    """Check a value of `unique`, and return it as text."""
     if isinstance(value, int | UUID) and not isinstance(value, bool):
         return str(value)
     if not isinstance(value, str) or not 0 < len(value) <= MAX_KEY:
@@ -150,7 +221,9 @@ _CHECKS: dict[str, options.Check] = {
     "at": options.instant,
     "priority": options.priority,
     "queue": check_name,
-    "unique": _key,
+    "unique": check_unique,
+    **dict.fromkeys(("expires", "debounce", "max_delay", "unique_for"), options.positive),
+    "tags": options.tags,
     # A scoped session means the calling thread's or task's own, which is known only here.
     "session": lambda session: session() if hasattr(session, "session_factory") else session,
 }

@@ -47,7 +47,6 @@ class RunSnapshot(Bound):
         self.id: str = run.id
         self.job: str = run.job if isinstance(run, Row) else run.name
         self.queue: str = run.queue
-        self.priority: int = run.priority
         self.state = cast(RunState, run.state)
 
     def __repr__(self) -> str:
@@ -61,6 +60,16 @@ class RunSnapshot(Bound):
     @cached_property
     def _run(self) -> RunData:
         return self._owner.stored.load(self._source) if isinstance(self._source, Row) else self._source
+
+    @property
+    def priority(self) -> int:
+        """Among a queue's due runs, the highest priority starts first."""
+        return self._run.priority
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The tags that it was enqueued or scheduled with, as text."""
+        return dict(self._run.tags or {})
 
     @property
     def kwargs(self) -> dict[str, Any]:
@@ -183,7 +192,8 @@ def result_of(run: RunData) -> Any:
     if run.state == "failed":
         raise RunFailedError(f"{subject} failed: {run.error}")
     if run.state == "cancelled":
-        raise RunCancelledError(f"{subject} was cancelled.")
+        expired = run.expires_at is not None and run.expires_at < run.since
+        raise RunCancelledError(f"{subject} was cancelled: {run.error}." if expired else f"{subject} was cancelled.")
     if run.result_error is not None:
         raise ResultError(f"{subject} succeeded, but its result was not stored: {run.result_error}")
     if run.result is None and not run.damaged:

@@ -25,7 +25,7 @@ from fastapi_cron.errors import ConfigurationError
 MAX_BATCH = 1000
 MAX_BATCH_TEXT = 4 * 1024 * 1024
 MAX_HINTS = 100
-BRIEF = 2048
+BRIEF = 4096
 """A `brief` read leaves out a row's `args`, and gives at most this many characters of its `body`."""
 HIDDEN = "~"
 """A lane of rows that starts with this is left out of `heads` and of wake-ups. There may be millions of such lanes."""
@@ -53,7 +53,10 @@ class Row(NamedTuple):
     args: str
     """The job's arguments. The store never looks inside `args` or `body`, and each may be a few megabytes."""
     lane: str
-    """A label of up to 410 characters. A node asks for queued rows in the lanes whose work it can do."""
+    """A label of up to 420 characters and 1,640 bytes.
+
+    A node asks for queued rows in the lanes whose work it can do.
+    """
     state: State
     due: int
     """When a queued row may start, when a running row's lease ends, or when any other row may be deleted.
@@ -342,6 +345,9 @@ class Store(ABC):
 
         With `create=False`, a store that lives in a file must not create that file.
         """
+
+    async def migrate(self) -> None:  # noqa: B027
+        """Finish any part of an upgrade that `connect` leaves to the background. `fastapi-cron migrate` calls this."""
 
     def problems(self) -> list[str]:
         """Return a message for each thing about this store that puts work at risk, with its remedy.

@@ -41,7 +41,7 @@ class VirtualWaiting:
                 return
             run = await self._runs.get(run_id)
             now = self._clock.now()
-            if run.state == "queued" and not run.next_lane and run.due + HOUR <= now:
+            if run.state == "queued" and not run.waits_in and run.due + HOUR <= now:
                 break
             if not ended.done():
                 await self._pass_time(ended, (max(run.due - now, 0) if run.state == "queued" else 0) + HOUR)

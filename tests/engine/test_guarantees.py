@@ -30,7 +30,6 @@ class Fleet(RuleBasedStateMachine):
         self.world = world = World()
         world.tuning = replace(world.tuning, start_on_enqueue=self.start_on_enqueue)
         self.cut_off = set()
-        self.lost_a_reply = False
         self.triggered = set()
         self.finished = Counter()
         self.errors = []
@@ -130,7 +129,6 @@ class Fleet(RuleBasedStateMachine):
     def lose_a_reply(self, node, operation):
         if self.on(node) not in self.cut_off:
             once(self.world.line(self.on(node)), operation, lose_reply)
-            self.lost_a_reply = True
 
     @rule(node=nodes, everywhere=st.booleans(), seconds=st.sampled_from([0, 4, 25]))
     def begin_outage(self, node, everywhere, seconds):
@@ -184,9 +182,7 @@ class Fleet(RuleBasedStateMachine):
         # Each fire of `poll` is the one that the last attempt of the run before it chose.
         for earlier, later in pairwise(run for run in reversed(runs) if run.job == "poll"):
             assert later.scheduled_at == self.choices[earlier.id, earlier.attempt]
-        # A run keeps its place under a rate limit if the answer to its claim is up to a second late.
-        period = 9 if self.lost_a_reply else 10
-        assert all(later - earlier >= period for earlier, later in zip(self.rated, self.rated[2:], strict=False))
+        assert all(later - earlier >= 10 for earlier, later in zip(self.rated, self.rated[2:], strict=False))
         holders = Counter(run.job for run in runs if self.accepted.get(run.id) and run.state in UNFINISHED)
         assert max(holders.values(), default=0) <= 1
         for run in runs:

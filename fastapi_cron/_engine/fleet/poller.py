@@ -11,7 +11,7 @@ from fastapi_cron._engine.storage.lanes import Heads
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.tasks import SingleTask
 from fastapi_cron.errors import StoreError
-from fastapi_cron.stores.base import Row, queued_heads
+from fastapi_cron.stores.base import MAX_HINTS, Row, queued_heads
 
 
 class Poller(Service):
@@ -41,7 +41,8 @@ class Poller(Service):
         self._repair = repair
         self._follow = follow
         self._behind = False
-        self._unannounced = False
+        self._must_poll = False
+        self._hints: dict[str, int] = {}
         self._announcer = SingleTask(self._announce, env.clock)
         store.on_written.add(self._written)
         pauses.on_edited.add(self.announce)
@@ -55,10 +56,14 @@ class Poller(Service):
         else:
             self.on_queued(heads)
 
-    def announce(self) -> None:
-        """Have every node poll soon. If the wake-up is lost, their next regular poll makes up for it."""
-        self.wake()
-        self._unannounced = True
+    def announce(self, hints: Heads | None = None) -> None:
+        """Pass hints on to every node, or else have them all poll soon. Their regular polls make up for a failure."""
+        if hints is None:
+            self.wake()
+            self._must_poll = True
+        else:
+            self.hear(hints)
+            self._hints.update(hints)
         self._announcer.start()
 
     async def close(self, seconds: float) -> None:
@@ -82,6 +87,8 @@ class Poller(Service):
 
     async def _announce(self) -> None:
         with suppress(StoreError):
-            while self._unannounced and not self._store.closed:
-                self._unannounced = False
-                await self._store.notify()
+            while (self._must_poll or self._hints) and not self._store.closed:
+                hints = None if self._must_poll or len(self._hints) > MAX_HINTS else self._hints
+                self._must_poll = False
+                self._hints = {}
+                await self._store.notify(hints)

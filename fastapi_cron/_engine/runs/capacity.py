@@ -34,7 +34,8 @@ class Capacity:
     """
 
     def __init__(self, settings: Settings, paused: Container[str], *, has_children: bool) -> None:
-        self.on_freed = Hook[[]]()
+        self.on_freed = Hook[[Demand, bool]]()
+        """Called with what gave something back, and whether that is shared between queues, as children are."""
         self._settings = settings
         self._paused = paused
         self._has_children = has_children
@@ -78,4 +79,4 @@ class Capacity:
     def give_back(self, demand: Demand, job: Job, count: int = 1, *, process: bool = True) -> None:
         """Undo `take`."""
         self.take(demand, job, -count, process=process)
-        self.on_freed()
+        self.on_freed(demand, demand.suspect or (process and self.needs_process(job)))

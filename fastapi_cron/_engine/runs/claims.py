@@ -133,7 +133,7 @@ class Claims:
 
     async def _renew_changed(self, store: StoreClient, claims: Sequence[Claim], until: int) -> None:
         """A claim survives a change of token by a cancel, or by a write whose answer a blocked loop has not read."""
-        rows = await store.rows_by_id([claim.run.id for claim in claims if self.is_held(claim)])
+        rows = await store.rows_by_id([claim.run.id for claim in claims if self.is_held(claim)], brief=True)
         held = [rows[claim.run.id] for claim in claims if claim.still_holds(rows.get(claim.run.id))]
         await store.renew([(row.id, row.token) for row in held], until)
         for claim in claims:

@@ -82,11 +82,11 @@ class Keeper(ABC):
                 condition = "is damaged" if run.damaged else "is running" if run.state == "running" else "has succeeded"
                 raise RunStateError(f"Run {run.id} {condition}, so it cannot be retried. Enqueue a new one.")
             now = self._clock.now()
-            if run.state == "queued":
-                run.due = min(run.due, now)
-            else:
+            if revived := run.state != "queued":
                 outcomes.revive(run, now)
-            if await self._requeue(run):
+            else:
+                run.due = min(run.due, now)
+            if await self._requeue(run, revived=revived):
                 return
             if (await self.get(run_id)).token == run.token:
                 raise RunStateError(
@@ -99,5 +99,5 @@ class Keeper(ABC):
         """Tell the node that executes a run to cancel it. Returns false if the run has changed since it was read."""
 
     @abstractmethod
-    async def _requeue(self, run: RunData) -> bool:
+    async def _requeue(self, run: RunData, *, revived: bool) -> bool:
         """Keep a run that `retry` has made due. Returns false if it has changed, or if its key is held."""

@@ -42,7 +42,9 @@ class KeyWaiters(Service):
             if rows := await self._store.peek([KEY_WAITERS + key], NEVER, 1):
                 run = RunData.load(rows[0], {})
                 run.key = key
-                run.next_lane = None
+                run.wait_in("")
+                if run.order:
+                    run.join_order(self._clock.now())
                 if not all(await self._store.update([(run.token.text, run.row(read_token(self._env.unique_id())))])):
                     self._awaited[key] = self._clock.now() + RETRY_DELAY
             elif key not in self._to_try:

@@ -128,7 +128,7 @@ class MemoryKeeper(Keeper):
         now = self._clock.now()
         for name, history in list(self._histories.items()):
             if history[-1].policy.keep:
-                self._drop(name, lambda run: run.due <= now)
+                self._drop(name, lambda run: run.since + (run.policy.keep or 0) <= now)
 
     def close(self) -> None:
         """Cancel the queued runs, and retry no more."""
@@ -140,7 +140,7 @@ class MemoryKeeper(Keeper):
         self._runner.cancel(run)
         return True
 
-    async def _requeue(self, run: RunData) -> bool:
+    async def _requeue(self, run: RunData, *, revived: bool) -> bool:
         if timer := self._timers.pop(run, None):
             timer.cancel()
         if run not in self._key_waiters.get(run.key, ()):

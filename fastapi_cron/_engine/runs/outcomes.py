@@ -13,7 +13,7 @@ from fastapi_cron._engine.runs.run import LogEntry, Outcome, RunData
 from fastapi_cron._util.clock import HOUR, MINUTE, SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, describe_error
-from fastapi_cron.errors import Retry, RunFailedError
+from fastapi_cron.errors import Fail, Retry, RunFailedError
 from fastapi_cron.events import Event
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.schedules.milliseconds import to_milliseconds
@@ -73,13 +73,14 @@ def raised(run: RunData, now: int, error: BaseException, *, jitter: bool) -> End
         delay = max(to_milliseconds(each.after) for each in _leaves(error) if isinstance(each, Retry))
         _requeue(run, now, now + delay)
         return Ending(Event.EXECUTION_RETRYING, f"it raised Retry, for {describe_duration(delay)} from now")
-    run.error = describe_error(error)
+    refusal = next((each for each in errors if isinstance(each, Fail)), None)
+    run.error = describe_error(refusal or error)
     _log(run, now, "failed", run.error, clip("".join(traceback.format_exception(error)), 8000))
     run.spent += 1
     run.failures += 1
     policy = run.policy
     retryable = isinstance(error, policy.retry_on) or all(isinstance(each, policy.retry_on) for each in errors)
-    if run.failures > policy.retries or not retryable:
+    if run.failures > policy.retries or not retryable or refusal:
         retire(run, now, "failed")
         return Ending(Event.EXECUTION_FAILED, run.error, error)
     delay = _backoff(run, jitter)
@@ -110,6 +111,13 @@ def cancel(run: RunData, now: int, reason: str | None = None) -> Ending:
     return Ending(Event.EXECUTION_CANCELLED, reason)
 
 
+def expire(run: RunData, now: int) -> Ending:
+    """The run did not begin in time."""
+    run.error = f"it expired, as it had not begun {describe_duration(run.expires or 0)} after it was due"
+    retire(run, now, "cancelled")
+    return Ending(Event.EXECUTION_CANCELLED, run.error)
+
+
 def rescue(run: RunData, now: int, *, alone: bool) -> Ending:
     """The run's lease ran out. `alone` says that its node was executing no other run."""
     if run.token.ending and run.ending:
@@ -122,7 +130,7 @@ def rescue(run: RunData, now: int, *, alone: bool) -> Ending:
     _log(run, now, "lost", cause)
     run.spent += 1
     run.losses += 1
-    run.misfit = None
+    run.misfit = run.expires_at = None
     if run.policy.at_most_once or run.at_most_once:
         return fail(run, now, f"{cause}, and it is at_most_once")
     if run.losses >= (MAX_LOSSES_ALONE if alone else MAX_LOSSES):
@@ -157,9 +165,11 @@ def revive(run: RunData, now: int) -> None:
     """Someone asked for a failed or cancelled run to be tried again. It gets all its retries, and keeps its data."""
     _clear_losses(run)
     run.failures = 0
-    run.error = run.misfit = run.next_lane = None
+    run.error = run.misfit = None
     run.key = run.unique
     _requeue(run, now, now)
+    if run.expires:
+        run.expire_after(run.expires)
 
 
 def _complete_saved_ending(run: RunData, now: int) -> Ending:

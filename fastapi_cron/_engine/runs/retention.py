@@ -1,7 +1,7 @@
 """How long finished runs, and the records of skipped fires, are kept.
 
-A finished row's `due` says when it may be deleted. Three ranges of `due` lie beyond any real instant. They mark the
-successes that may also be trimmed by number, so that a store can find those without reading their bodies.
+A finished row's `due` says when it may be deleted. Some ranges of `due` lie beyond any real instant. They mark
+special runs, such as those that may also be trimmed by number, so that a store finds them without reading bodies.
 """
 
 from fastapi_cron._engine.runs.run import RunData
@@ -19,22 +19,28 @@ HISTORY = NEVER - 1
 """The `due` of a fire's run that succeeded with no result. It is kept while it is among its schedule's newest."""
 HISTORY_WITH_RESULT = NEVER
 """The same for a run with a result, which is also kept for `KEEP_SUCCESSES`."""
+GUARDED = NEVER + 1
+"""Added to the expiry of a run that uses features of format 2. A node of format 1 then leaves that run alone."""
 
 
 def retire(run: RunData, now: int, state: State) -> None:
     """Put a run in a final state, and decide how long it is kept."""
     run.state = state
     run.since = now
-    if run.next_lane:
-        run.next_lane = None
+    if run.waits_in:
+        run.wait_in("")
+    keep = run.policy.keep
     has_result = run.result is not None or run.result_error is not None
-    if keep := run.policy.keep:
-        run.due = min(now + keep, TRIMMABLE - 1)
-    elif state != "succeeded":
-        run.due = now + KEEP_FAILURES
-    elif run.fire is not None and not run.brief:
+    trimmable = state == "succeeded" and not keep and not run.brief
+    expiry = min(now + (keep or (KEEP_SUCCESSES if state == "succeeded" else KEEP_FAILURES)), TRIMMABLE - 1)
+    if trimmable and run.fire is not None:
         run.due = HISTORY_WITH_RESULT if has_result else HISTORY
-    elif has_result or run.brief:
-        run.due = now + KEEP_SUCCESSES
+    elif run.guarded:
+        run.due = GUARDED + max(expiry, (run.unique_until or 0) if state == "succeeded" else 0)
     else:
-        run.due = TRIMMABLE + now + KEEP_SUCCESSES
+        run.due = TRIMMABLE + expiry if trimmable and not has_result else expiry
+
+
+def is_history(due: int) -> bool:
+    """Whether a finished run with this `due` is kept as part of its schedule's history."""
+    return HISTORY <= due <= HISTORY_WITH_RESULT

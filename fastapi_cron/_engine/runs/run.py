@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from fastapi_cron._engine.storage.lanes import KEY_WAITERS, Bypass, RunLane, read_run_lane, run_lane
+from fastapi_cron._engine.storage.lanes import ORDER_INTAKE, ORDER_LINE, Bypass, RunLane, read_run_lane, run_lane
 from fastapi_cron._engine.storage.tokens import NEW, Token, read_token
 from fastapi_cron._jobs.job import Job, Policy
 from fastapi_cron._util.clock import NEVER
+from fastapi_cron._util.text import clip, digest
 from fastapi_cron.events import Event
 from fastapi_cron.schedules.milliseconds import in_zone
-from fastapi_cron.stores.base import Row, State
+from fastapi_cron.stores.base import BRIEF, Row, State
 
 DAMAGED = "the stored run is damaged, and cannot be read. Enqueue it again"
 
@@ -68,7 +71,15 @@ class _Body(TypedDict, total=False):
     result_error: str | None
     error: str | None
     misfit: int | None
-    next_lane: str | None
+    guarded: bool
+    place: tuple[str, int, int] | None
+    tags: dict[str, str]
+    order: str
+    expires: int
+    expires_at: int | None
+    unique_until: int
+    debounce_until: int
+    new_args: str
     caller_keys: tuple[str, ...]
     spent_schedule: str | None
     ending: SavedEnding | None
@@ -82,7 +93,19 @@ class _KnownBody(_Body, total=False):
 
 _BODY = TypeAdapter(_Body)
 _KNOWN_BODY = TypeAdapter(_KnownBody)
+_SUMMARY = frozenset(("ready", "fire", "zone", "spent", "progress", "place", "tags", "guarded", "unique_until"))
 _DEFAULT_POLICY = Policy()
+
+
+def tag_labels(tags: Mapping[str, str]) -> tuple[str, ...]:
+    """The labels of runs that have these tags."""
+    return tuple(digest("tag", name, value) for name, value in tags.items())
+
+
+@lru_cache(maxsize=256)
+def target_label(job: str) -> str:
+    """The label of the runs that execute this job's code, but are listed under a schedule's name."""
+    return digest("target", job)
 
 
 def first_id_at(instant: int) -> str:
@@ -137,10 +160,12 @@ class RunData:
     since: int
     token: Token
     key: str
-    """The key that the run holds until it finishes."""
+    """The key that the run holds, if `holds_key`."""
 
     damaged = False
     """The stored body could not be read."""
+    recovered = False
+    """The answer to its claim was lost, so it starts later than its claim says."""
     foreign: dict[str, Any] | None = None
     """The keys of the body that come from a later release. They are written back as they are."""
     ready: int | None = None
@@ -173,8 +198,27 @@ class RunData:
     error: str | None = None
     misfit: int | None = None
     """Since when every node that tried has found that the arguments do not fit its code."""
-    next_lane: str | None = None
-    """Set while the run waits for its key: the lane that it moves to once it has the key."""
+    guarded = False
+    """It uses a feature of format 2, so nodes of format 1 must neither claim nor prune it."""
+    waits_in = ""
+    """The lane that its row is in while it waits for a key. It cannot be claimed from there."""
+    turn: int | None = None
+    """While it waits for its order key: when it joined the line. Its row has this as `due`, and no priority."""
+    place: tuple[str, int, int] | None = None
+    """The stored form of the lane, the priority and the due instant that a waiting run really has."""
+    tags: dict[str, str] | None = None
+    order = ""
+    """Its order key, if its job has one."""
+    expires: int | None = None
+    """How long it may wait before it begins."""
+    expires_at: int | None = None
+    """When that time is up. It is cleared once the run has begun."""
+    unique_until: int | None = None
+    """If the run succeeds, it keeps its key until this instant."""
+    debounce_until: int | None = None
+    """The latest instant to which further calls may put it off."""
+    new_args: str | None = None
+    """The arguments of the latest call, if that replaced the first one's. A row's own `args` cannot change."""
     caller_keys: tuple[str, ...] = ()
     """The keys held by the runs that are waiting for this one in `execute()`."""
     spent_schedule: str | None = None
@@ -194,7 +238,7 @@ class RunData:
         run.job = job
         run.queue = policy.queue
         run.priority = policy.priority
-        run.group = job.group(args) if policy.concurrency_key else ""
+        run.group = job.key_value(args, policy.grouped_by) if policy.keyed else ""
         run.args = args
         run.state = "queued"
         run.token = NEW
@@ -206,11 +250,22 @@ class RunData:
             run.context = context
         if policy.at_most_once:
             run.at_most_once = True
+        if policy.guarded:
+            run.guarded = True
+            if policy.expires:
+                run.expire_after(policy.expires)
+            if policy.order_key:
+                run.order = digest("order", job.ledger, job.key_value(args, policy.order_key))
+                run.join_order(now)
         return run
 
     @classmethod
-    def load(cls, row: Row, jobs: Mapping[str, Job]) -> "RunData":
-        """The run in a row, with its job among `jobs`. If the body cannot be read, the run is marked as damaged."""
+    def load(cls, row: Row, jobs: Mapping[str, Job], *, brief: bool = False) -> "RunData":
+        """The run in a row, with its job among `jobs`. If the body cannot be read, the run is marked as damaged.
+
+        A run from a `brief` row has no arguments, and may lack its result, its data and its earlier attempts.
+        It must never be written back.
+        """
         run = cls()
         run.known_id = row.id
         run.name = row.job
@@ -226,15 +281,27 @@ class RunData:
         run.index = None
         try:
             run.created = min(int(row.id[:14], 16) // 1000, NEVER)
-            if row.body != "{}":
+            if brief and len(row.body) >= BRIEF:
+                run._read_summary(row.body)
+            elif row.body != "{}":
                 run._read_body(row.body)
         except ValueError:
             run.created = row.since
             run.damaged = True
             run.error = DAMAGED
-        lane = read_run_lane(run.next_lane or row.lane) or RunLane(row.job, row.queue)
-        run.target, _, run.bypass, run.suspect = lane
+        lane = row.lane
+        if run.place and row.state == "queued" and not read_run_lane(lane):
+            run.waits_in = lane
+            if lane.startswith((ORDER_INTAKE, ORDER_LINE)):
+                run.turn = row.due
+            lane, run.priority, run.due = run.place
+        parts = read_run_lane(lane) or RunLane(row.job, row.queue)
+        run.target = parts.target
+        run.bypass = parts.bypass
+        run.suspect = parts.suspect
         run.job = jobs.get(run.target)
+        if run.new_args is not None:
+            run.args = run.new_args
         return run
 
     def _read_body(self, body: str) -> None:
@@ -243,20 +310,70 @@ class RunData:
         except ValidationError:
             known = _BODY.validator.validate_json(body)
             self.__dict__.update(known)
-            self.foreign = {key: value for key, value in from_json(body).items() if key not in known}
+            self.foreign = {key: value for key, value in from_json(body).items() if key not in (*known, "summary")}
+
+    def _read_summary(self, start_of_body: str) -> None:
+        fields = from_json(start_of_body, allow_partial=True)
+        with suppress(ValidationError):  # Format 1 has no summaries, and a field may be cut off anywhere.
+            self.__dict__.update(_BODY.validate_python(fields.get("summary", fields)))
+
+    def _summary(self) -> dict[str, Any]:
+        """The fields that lists show. A long body begins with these, so that a brief read includes them."""
+        summary = {name: value for name, value in self.__dict__.items() if name in _SUMMARY}
+        summary |= {name: clip(text, 300) for name in ("error", "message") if (text := getattr(self, name))}
+        summary["log"] = [entry._replace(error=None, traceback=None) for entry in self.log[-1:]]
+        return summary
 
     def row(self, token: Token) -> Row:
         """The stored form, under `token`."""
+        lane = self.lane
+        priority = self.priority
+        due = self.due
+        if self.waits_in:
+            self.place = lane, priority, due
+            lane = self.waits_in
+            if self.turn is not None:
+                priority = 0
+                due = self.turn
+        elif self.place:
+            self.place = None
         attributes: Any = self.__dict__
         body = _BODY.serializer.to_json(attributes, warnings=False).decode()
         if self.foreign:
             body = to_json(self.foreign | from_json(body)).decode()
-        lane = KEY_WAITERS + self.unique if self.next_lane else self.lane
-        key = self.key if self.state in ("queued", "running") else ""
+        if len(body) >= BRIEF:
+            body = f'{{"summary":{to_json(self._summary()).decode()},{body[1:]}'
+        key = self.key if self.holds_key else ""
         return Row(
-            self.id, self.name, self.queue, self.priority, self.group, self.args,
-            lane, self.state, self.due, self.since, token.text, key, body,
+            self.id, self.name, self.queue, priority, self.group, self.args,
+            lane, self.state, due, self.since, token.text, key, body,
         )  # fmt: skip
+
+    def new_row(self) -> Row:
+        """The row to insert for a new run, with the labels by which it can be found."""
+        row = self.row(NEW)
+        return row._replace(labels=self.labels) if self.tags or self.name != self.target else row
+
+    def expire_after(self, milliseconds: int) -> None:
+        """Have the run cancelled unless it begins this soon after it is due."""
+        self.guarded = True
+        self.expires = milliseconds
+        self.expires_at = self.due + milliseconds
+
+    def delay_until(self, instant: int) -> None:
+        """Set when a run that has not begun is first due."""
+        self.due = self.ready = instant
+        if self.expires:
+            self.expire_after(self.expires)
+
+    def wait_in(self, lane: str, turn: int | None = None) -> None:
+        """Move the run to a lane in which it waits for a key; or, given no lane, back to its own."""
+        self.waits_in = lane
+        self.turn = turn
+
+    def join_order(self, now: int) -> None:
+        """Put the run at the back of the line for its order key."""
+        self.wait_in(ORDER_INTAKE + self.target, now)
 
     def snapshot(self) -> "RunData":
         """A copy that does not change as the run goes on."""
@@ -281,7 +398,20 @@ class RunData:
     @property
     def lane(self) -> str:
         """The lane that the run can be claimed from while it is queued."""
-        return run_lane(self.target, self.queue, self.bypass, self.suspect)
+        return run_lane(self.target, self.queue, self.bypass, self.suspect, self.guarded)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What the store indexes the run under, besides its columns."""
+        tags = tag_labels(self.tags or {})
+        return tags if self.name == self.target else (*tags, target_label(self.target))
+
+    @property
+    def holds_key(self) -> bool:
+        """Whether the run holds its `key` in its present state."""
+        if self.state in ("queued", "running"):
+            return True
+        return self.unique_until is not None and self.state == "succeeded" and self.unique_until > self.since
 
     @property
     def executing(self) -> bool:

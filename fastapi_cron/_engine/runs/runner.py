@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Background, Encoded
 from fastapi_cron._engine.runs.capacity import Capacity
 from fastapi_cron._engine.runs.keeper import Keeper
-from fastapi_cron._engine.runs.limits import Limiter
 from fastapi_cron._engine.runs.outcomes import LOST, Ending
 from fastapi_cron._engine.runs.reporter import Reporter, log_run
 from fastapi_cron._engine.runs.run import DAMAGED, RunData
@@ -21,6 +20,7 @@ from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._jobs.call import call
 from fastapi_cron._jobs.execution import ClaimLost, Progress, Shutdown
+from fastapi_cron._jobs.job import Job
 from fastapi_cron._util.clock import Timer
 from fastapi_cron._util.text import clip, describe_error, printable
 from fastapi_cron.context import current
@@ -41,16 +41,16 @@ class Runner:
         env: Environment,
         injector: Injector,
         capacity: Capacity,
-        limiter: Limiter,
+        confirm_start: Callable[[RunData, Job, int], Awaitable[None]],
         reporter: Reporter,
         background: Background | None,
     ) -> None:
-        """Without a `background` executor, background jobs run like any other."""
+        """Without a `background` executor, background jobs run like any other. See `Ledgers.confirm_start`."""
         self._env = env
         self._clock = env.clock
         self._injector = injector
         self._capacity = capacity
-        self._limiter = limiter
+        self._confirm_start = confirm_start
         self._reporter = reporter
         self._background = background
         self._attempts: dict[RunData, Attempt] = {}
@@ -219,7 +219,8 @@ class Runner:
         """Restore the run's arguments and context variables. If the job cannot be called, end the attempt."""
         run = attempt.run
         problem = None
-        if not self._closed and not run.damaged:
+        expired = run.expires_at is not None and run.expires_at < self._clock.now()
+        if not (self._closed or run.damaged or expired):
             try:
                 kwargs = attempt.job.arguments.decode(run.args)
                 if run.context:
@@ -234,6 +235,8 @@ class Runner:
         self._give_back_capacity(attempt)
         if self._closed:
             self._conclude(attempt, outcomes.hand_back(run, now))
+        elif expired:
+            self._conclude(attempt, outcomes.expire(run, now))
         elif isinstance(problem, ArgumentError) and json_object(run.args) is not None:
             self._conclude(attempt, outcomes.misfit(run, now, str(problem)))
         else:
@@ -242,11 +245,13 @@ class Runner:
 
     async def _begin_within_rate(self, attempt: Attempt, arrived: int) -> None:
         if attempt.job.policy.rate_limit and attempt.keeper.shared:
-            await self._limiter.confirm_start(attempt.job, attempt.run.since, arrived)
+            await self._confirm_start(attempt.run, attempt.job, arrived)
         self._begin(attempt)
 
     def _begin(self, attempt: Attempt) -> None:
         attempt.begun = True
+        if attempt.run.expires_at is not None:
+            attempt.run.expires_at = None
         if limit := attempt.job.policy.time_limit:
             cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
             self._time_limits[attempt] = self._clock.call_later(limit + 1, partial(attempt.interrupt, cause))

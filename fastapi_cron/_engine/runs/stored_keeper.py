@@ -1,7 +1,6 @@
 """The keeper of the runs that are in the store."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,6 +8,7 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.capacity import Capacity, Demand
 from fastapi_cron._engine.runs.claims import Claim, Claims
 from fastapi_cron._engine.runs.commit import Committer
+from fastapi_cron._engine.runs.intake import Intake
 from fastapi_cron._engine.runs.keeper import Decide, Keeper, not_found
 from fastapi_cron._engine.runs.outcomes import LOST, SUCCESS, Ending
 from fastapi_cron._engine.runs.reporter import log_ending
@@ -17,14 +17,12 @@ from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.runs.writer import Writer
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import RunLane
-from fastapi_cron._engine.storage.tokens import NEW, Token, read_token
+from fastapi_cron._engine.storage.lanes import KEY_WAITERS, RunLane
+from fastapi_cron._engine.storage.tokens import Token, read_token
 from fastapi_cron._jobs.job import Job
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron.errors import StoreError
 from fastapi_cron.stores.base import Query, Row
-
-KEY_TIMEOUT = 5
-"""Seconds to wait for a user's open transaction that is taking the same unique key."""
 
 
 class ClaimRequest:
@@ -66,8 +64,11 @@ class StoredKeeper(Keeper):
         runner: Runner,
         capacity: Capacity,
         lanes: WaitingLanes,
+        intake: Intake,
     ) -> None:
         super().__init__(env)
+        self.on_leaving = Hook[[RunData]]()
+        """Called when a run stops running. If this node has executed it, its ending may not be stored yet."""
         self._store = store
         self._claims = claims
         self._committer = committer
@@ -75,6 +76,7 @@ class StoredKeeper(Keeper):
         self._runner = runner
         self._capacity = capacity
         self._lanes = lanes
+        self._intake = intake
         self._unanswered: set[ClaimRequest] = set()
         """The failed requests that keep their capacity, because they may turn out to have claimed runs."""
         self._enqueuing: set[asyncio.Task[Row | StoreError]] = set()
@@ -82,9 +84,14 @@ class StoredKeeper(Keeper):
         claims.on_refused.add(self._check_renewal)
         store.on_written.add(self._notice_cancels)
 
-    def load(self, row: Row) -> RunData:
+    @property
+    def is_behind(self) -> bool:
+        """Whether so many endings are unwritten that the node should claim no more."""
+        return self._writer.is_behind
+
+    def load(self, row: Row, *, brief: bool = False) -> RunData:
         """The run in a row."""
-        return RunData.load(row, self._env.catalog.jobs)
+        return RunData.load(row, self._env.catalog.jobs, brief=brief)
 
     def is_held(self, run_id: str) -> bool:
         """Whether this node has a claim on the run, and so will announce its ending."""
@@ -105,17 +112,14 @@ class StoredKeeper(Keeper):
 
     def first_row(self, run: RunData, request: ClaimRequest) -> Row:
         """The row to insert for a new run. It is already claimed if the run can begin here at once."""
-        if not self._can_begin(run):
-            return run.row(NEW)
-        assert run.job
-        request.reserve(RunLane(run.target, run.queue, run.bypass), run.job, 1)
-        lease = self._claims.lease_of(run)
-        return run.row(request.token)._replace(state="running", due=run.since + lease)
+        return self._claimed_if_possible(run, self._intake.row_for(run), request)
 
-    def start(self, rows: Sequence[Row]) -> None:
+    def start(self, rows: Sequence[Row], *, recovered: bool = False) -> None:
         """Execute runs that this node has just claimed."""
         for row in rows:
             run = self.load(row)
+            if recovered:
+                run.recovered = True
             if earlier := self._claims.get(row.id):
                 self._writer.supersede(earlier, run)
             self._claims.hold(run)
@@ -124,7 +128,7 @@ class StoredKeeper(Keeper):
     async def start_unanswered(self) -> None:
         """Start the runs that were claimed by requests whose answer never came."""
         requests = self._unanswered.copy()
-        self.start(await self._claims.recover(self._store))
+        self.start(await self._claims.recover(self._store), recovered=True)
         self._unanswered -= requests
         for request in requests:
             request.release()
@@ -137,45 +141,25 @@ class StoredKeeper(Keeper):
 
     async def submit(self, run: RunData) -> None:
         if (await self.enqueue(run)).id != run.id:
-            run.next_lane = run.lane
+            run.wait_in(KEY_WAITERS + run.unique)
             run.key = ""
-            await self.enqueue_rows([run.row(NEW)])
+            await self._intake.insert([self._intake.row_for(run)])
 
     async def enqueue(self, run: RunData, session: object = None) -> Row:
         """Store a new run, and return its row. If its key is held, the holder's row is returned instead."""
-        row = run.row(NEW)
+        if run.order:
+            run.join_order(await self._intake.next_turn())
+        row = self._intake.row_for(run)
         if session is not None or not self._can_begin(run):
-            return (await self.enqueue_rows([row], session))[0]
+            return (await self._intake.insert([row], session))[0]
         # In a task of its own, because a caller that is cancelled must not leave the run claimed and never started.
-        task = self._clock.spawn(self._enqueue_claimed(run))
+        task = self._clock.spawn(self._enqueue_claimed(run, row))
         self._enqueuing.add(task)
         task.add_done_callback(self._enqueuing.discard)
         stored = await asyncio.shield(task)
         if isinstance(stored, StoreError):
             raise stored
         return row if stored.id == row.id else stored
-
-    async def enqueue_rows(self, rows: Sequence[Row], session: object = None) -> Sequence[Row]:
-        """Store new rows. Where a row's key is held, the holder's row is returned in its place."""
-        ids = [row.id for row in rows]
-        deadline = time.monotonic() + KEY_TIMEOUT
-        try:
-            holders = await self._insert(rows, session)
-            while not all(holders) and time.monotonic() < deadline:
-                await asyncio.sleep(0.02)
-                holders = await self._insert(rows, session)
-            if holders == ids:
-                return rows
-            found = await self._store.rows_by_id(list(set(holders).difference(ids, [""])))
-        except StoreError as error:
-            doubt = "The run may or may not have been stored: look up its run_id before enqueuing again."
-            raise StoreError(f"{error}. {doubt}", ids) from error.__cause__
-        if not all(holders):
-            raise StoreError(
-                "An open transaction holds this unique key, so the run was not stored. Commit it or roll it back.", ids
-            )
-        # A holder that cannot be read is uncommitted, or was purged this instant. Its id is what matters.
-        return [found.get(holder) or row._replace(id=holder) for row, holder in zip(rows, holders, strict=True)]
 
     async def get(self, run_id: str) -> RunData:
         row = await self._store.fetch_one(run_id)
@@ -184,7 +168,7 @@ class StoredKeeper(Keeper):
         return self.load(row)
 
     async def find(self, query: Query, limit: int) -> list[RunData]:
-        return list(map(self.load, await self._store.find_all(query, limit)))
+        return [self.load(row, brief=query.brief) for row in await self._store.find_all(query, limit)]
 
     async def delete(self, query: Query) -> int:
         total = 0
@@ -209,6 +193,7 @@ class StoredKeeper(Keeper):
         if claim and not ending.lost:
             claim.ending = ending
             self._writer.write(claim)
+            self.on_leaving(run)
             return
         if claim:
             self._writer.supersede(claim, None)
@@ -230,13 +215,16 @@ class StoredKeeper(Keeper):
             if claim.ending and claim not in refused:
                 log_ending(claim.run, claim.ending)
                 self.on_ended(claim.run, claim.ending)
+                self.on_leaving(claim.run)
         return len(claims) - len(refused)
 
     async def _request_cancel(self, run: RunData) -> bool:
         return run.token.cancel or all(await self._store.update([(run.token.text, run.row(run.token.with_cancel()))]))
 
-    async def _requeue(self, run: RunData) -> bool:
-        return all(await self._store.update([(run.token.text, run.row(read_token(self._env.unique_id())))]))
+    async def _requeue(self, run: RunData, *, revived: bool) -> bool:
+        if revived:
+            await self._intake.readmit(run)
+        return await self._intake.rewrite(run)
 
     def _claim_on(self, run: RunData) -> Claim | None:
         """The claim that this very attempt was started under, if that is still held."""
@@ -246,7 +234,9 @@ class StoredKeeper(Keeper):
     def _can_begin(self, run: RunData) -> bool:
         """Whether a new run could begin on this node now, without going ahead of any run that is waiting."""
         job = run.job
-        if job is None or job.policy.limited or run.due > run.since or not self._capacity.room(run, job):
+        if job is None or not self._capacity.room(run, job):
+            return False
+        if job.policy.limited or run.waits_in or run.due > run.since:
             return False
         if not (run.bypass or self._env.tuning.start_on_enqueue):
             return False
@@ -256,22 +246,23 @@ class StoredKeeper(Keeper):
             return False
         return not self._lanes.has_due_ahead_of(run, needs_process=self._capacity.needs_process(job))
 
-    async def _enqueue_claimed(self, run: RunData) -> Row | StoreError:
+    def _claimed_if_possible(self, run: RunData, row: Row, request: ClaimRequest) -> Row:
+        if not (run.job and self._can_begin(run)):
+            return row
+        request.reserve(RunLane(run.target, run.queue, run.bypass), run.job, 1)
+        return row._replace(state="running", due=run.since + self._claims.lease_of(run), token=request.token.text)
+
+    async def _enqueue_claimed(self, run: RunData, queued: Row) -> Row | StoreError:
         """An error is returned, because asyncio would log a raised one as unhandled if the caller was cancelled."""
         try:
             with self.claiming() as request:
-                row = self.first_row(run, request)
-                (stored,) = await self.enqueue_rows([row])
+                row = self._claimed_if_possible(run, queued, request)
+                (stored,) = await self._intake.insert([row])
                 if stored.id == row.id and row.state == "running":
                     self.start([row])
         except StoreError as error:
             return error
         return stored
-
-    async def _insert(self, rows: Sequence[Row], session: object) -> list[str]:
-        if session is not None:
-            return await self._store.insert_within(session, rows)
-        return [await self._store.insert_one(rows[0])] if len(rows) == 1 else await self._store.insert(rows)
 
     def _check_renewal(self, claim: Claim, row: Row | None) -> None:
         if claim.ending is None:  # Otherwise the write of its ending finds out what has happened.

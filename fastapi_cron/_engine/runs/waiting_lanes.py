@@ -1,44 +1,69 @@
 """What this node knows about the queued runs that it could execute."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.capacity import Demand
-from fastapi_cron._engine.storage.lanes import Heads, RunLane, read_run_lane
+from fastapi_cron._engine.runs.capacity import Capacity, Demand
+from fastapi_cron._engine.storage.lanes import GateLane, Heads, RunLane, read_gate_lane, read_run_lane
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._jobs.rule import KINDS
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron._util.hooks import Hook
 
 
 @dataclass(eq=False, slots=True)
 class WaitingLane:
-    """A lane that is believed to hold queued runs."""
+    """A lane of runs that this node takes, and the gates behind which some of them wait."""
 
     name: str
     parts: RunLane
     job: Job
-    due: int
+    due: int = NEVER
+    """When the lane's first run is believed to be due."""
+    gates: dict[GateLane, int] = field(default_factory=dict)
+    """When the first gate in each of its lanes of gates is believed to be due."""
+    known_gates: set[GateLane] = field(default_factory=set)
+    """Every lane of gates that it has had, including any that a round is reading."""
+    woken: dict[tuple[int, str], bool] = field(default_factory=dict)
+    """The priority and the key of gates to look at even if they are not due, and whether runs were just put there."""
     blocked_until: int = 0
-    """While its job is at a limit: when to check again."""
+    """While a limit of the whole job is full: when to check again."""
+    hints: int = 0
+    """Counts what has been heard of the lane, so that a claim in flight does not overwrite newer knowledge."""
+    arrivals: int = 0
+    """Counts the hints about new runs."""
+
+    @property
+    def first_due(self) -> int:
+        """When there is something to look at, in the lane or behind its gates."""
+        if self.woken:
+            return 0
+        return min(self.due, *self.gates.values()) if self.gates else self.due
+
+    def expect_gate(self, gates: GateLane, due: int) -> None:
+        """Record that a gate is due by then. One that waits for its turn is always due."""
+        self.known_gates.add(gates)
+        self.gates[gates] = 0 if gates.turns else min(due, self.gates.get(gates, NEVER))
 
 
 class WaitingLanes:
-    """Remembers the lanes that polls and wake-ups have named, until a claim finds them empty."""
+    """Remembers the lanes that polls and wake-ups have named, and when each is due."""
 
     def __init__(self, env: Environment) -> None:
         self.on_hint = Hook[[WaitingLane]]()
         """Called when there may be something new to claim from a lane."""
         self._env = env
         self._lanes: dict[str, WaitingLane] = {}
-        self._checked_out: Collection[WaitingLane] = ()
+        self._by_queue: dict[str, set[WaitingLane]] = {}
+        self._by_ledger: dict[str, set[WaitingLane]] = {}
 
     def __iter__(self) -> Iterator[WaitingLane]:
         return iter(self._lanes.values())
 
-    def __bool__(self) -> bool:
-        return bool(self._lanes)
+    def get(self, name: str) -> WaitingLane | None:
+        """The lane with this name, if it is believed to hold runs."""
+        return self._lanes.get(name)
 
     def takes(self, parts: RunLane) -> bool:
         """Whether this node executes the runs of such a lane."""
@@ -48,56 +73,70 @@ class WaitingLanes:
         return parts.bypass not in KINDS or env.settings.fires(parts.bypass)
 
     def hint(self, heads: Heads, *, new: bool = True) -> None:
-        """Record that lanes have queued runs. A `new` run may be within a limit that holds up the older ones."""
+        """Record that lanes have queued runs or gates. They are `new` unless a poll has found them."""
         for name, due in heads.items():
-            lane = self._lanes.get(name)
+            gates = read_gate_lane(name)
+            lane = self._lanes.get(gates.lane if gates else name) or self._add(gates.lane if gates else name)
             if lane is None:
-                parts = read_run_lane(name)
-                if not parts or not self.takes(parts):
-                    continue
-                lane = self._lanes[name] = WaitingLane(name, parts, self._env.catalog.jobs[parts.target], due)
-            lane.due = min(lane.due, due)
-            if new and lane.job.policy.concurrency_key:
-                lane.blocked_until = 0
+                continue
+            if gates:
+                lane.expect_gate(gates, due)
+            elif due < lane.due:
+                lane.due = due
+            lane.hints += 1
+            if new:
+                lane.arrivals += 1
             self.on_hint(lane)
 
+    def sharing_limits(self, job: Job) -> Collection[WaitingLane]:
+        """The lanes whose runs count under the same limits as this job's."""
+        return self._by_ledger.get(job.ledger, ())
+
     def unblock(self, job: Job) -> None:
-        """Record that a place under this job's `concurrency` has been freed."""
-        # A lane that is checked out may be about to be found blocked, by a reading from before the place was freed.
-        self.hint({lane.name: lane.due for lane in self._checked_out if lane.job.ledger == job.ledger})
-        for lane in self._lanes.values():
-            if lane.job.ledger == job.ledger:
-                lane.blocked_until = 0
-                self.on_hint(lane)
+        """Record that a place under this job's `concurrency` is being freed."""
+        for lane in self.sharing_limits(job):
+            lane.blocked_until = 0
+            lane.hints += 1
+            self.on_hint(lane)
+
+    def forget_if_empty(self, lane: WaitingLane) -> bool:
+        """Forget a lane that has nothing more to look at, and say whether it was such a lane."""
+        if lane.due < NEVER or lane.gates or lane.woken:
+            return False
+        del self._lanes[lane.name]
+        for index, key in ((self._by_queue, lane.parts.queue), (self._by_ledger, lane.job.ledger)):
+            index[key].remove(lane)
+            if not index[key]:
+                del index[key]
+        return True
 
     def has_due_ahead_of(self, demand: Demand, *, needs_process: bool) -> bool:
-        """Whether a run that is already due is known to be waiting for the same queue's slots, or for a child."""
+        """Whether a run that could start is known to be waiting for the same queue's slots, or for a child."""
         if demand.bypass and not needs_process:
             return False
         now = self._env.clock.now()
-        for lane in (*self._lanes.values(), *self._checked_out):
+        for lane in self._lanes.values() if needs_process else self._by_queue.get(demand.queue, ()):
             wants_slot = not (lane.parts.bypass or demand.bypass) and lane.parts.queue == demand.queue
             # Runs that bypass the slots get a child before those that do not.
             wants_process = needs_process and lane.job.policy.background and (lane.parts.bypass or not demand.bypass)
-            if lane.due <= now and (wants_slot or wants_process):
+            if (wants_slot or wants_process) and max(lane.first_due, lane.blocked_until) <= now:
                 return True
         return False
 
-    @contextmanager
-    def checking_out(self, lanes: Collection[WaitingLane]) -> Iterator[set[WaitingLane]]:
-        """Wrap a claim from these lanes in this. Add to the set that it gives those that turn out to be empty.
+    def schedule_wants_process(self, capacity: Capacity) -> bool:
+        """Whether a run that bypasses the slots could have a child now. It goes before those that need a slot."""
+        now = self._env.clock.now()
+        return any(
+            max(lane.first_due, lane.blocked_until) <= now and capacity.room(lane.parts, lane.job)
+            for lane in self._lanes.values()
+            if lane.parts.bypass and lane.job.policy.background
+        )
 
-        The lanes are forgotten first, so that a hint which arrives during the claim is not lost.
-        """
-        for lane in lanes:
-            del self._lanes[lane.name]
-        self._checked_out = lanes
-        empty: set[WaitingLane] = set()
-        try:
-            yield empty
-        finally:
-            self._checked_out = ()
-            for lane in lanes:
-                if lane not in empty:
-                    newer = self._lanes.setdefault(lane.name, lane)
-                    newer.due = min(newer.due, lane.due)
+    def _add(self, name: str) -> WaitingLane | None:
+        parts = read_run_lane(name)
+        if not parts or not self.takes(parts):
+            return None
+        lane = self._lanes[name] = WaitingLane(name, parts, self._env.catalog.jobs[parts.target])
+        self._by_queue.setdefault(parts.queue, set()).add(lane)
+        self._by_ledger.setdefault(lane.job.ledger, set()).add(lane)
+        return lane

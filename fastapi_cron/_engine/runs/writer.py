@@ -35,8 +35,8 @@ class Writer:
     ) -> None:
         self.on_ended = Hook[[RunData, Ending]]()
         """Called when a claim ends: its ending has been stored, or it was lost."""
-        self.on_written = Hook[[]]()
-        """Called after each batch."""
+        self.on_caught_up = Hook[[]]()
+        """Called when the writer is no longer behind."""
         self._env = env
         self._clock = env.clock
         self._store = store
@@ -49,6 +49,7 @@ class Writer:
         self._task = SingleTask(self._write_all, env.clock)
         self._batch_done = asyncio.Event()
         self._failing = False
+        self._was_behind = False
 
     @property
     def is_behind(self) -> bool:
@@ -58,6 +59,8 @@ class Writer:
     def write(self, claim: Claim) -> None:
         """Write a claim's ending as soon as possible; or its progress, if it has not ended."""
         self._unwritten[claim] = None
+        if len(self._unwritten) >= MAX_UNWRITTEN:
+            self._was_behind = True
         if not self._store.closed:
             self._task.start()
 
@@ -134,7 +137,9 @@ class Writer:
             self._batch_done.clear()
             if self._failing:
                 await self._clock.sleep(RETRY_DELAY)
-            self.on_written()
+            if self._was_behind and not self.is_behind:
+                self._was_behind = False
+                self.on_caught_up()
 
     async def _write(self, claims: Sequence[Claim]) -> None:
         if ended := [claim for claim in claims if claim.ending]:

@@ -11,7 +11,7 @@ from fastapi_cron._engine.runs.claims import Claim
 from fastapi_cron._engine.runs.commit import Consequence
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.reporter import log_ending
-from fastapi_cron._engine.runs.retention import HISTORY, KEEP_LEFTOVERS
+from fastapi_cron._engine.runs.retention import KEEP_LEFTOVERS, is_history
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.scheduling import fires
 from fastapi_cron._engine.scheduling.state import PREFIX, StoredSchedule
@@ -103,7 +103,7 @@ class ScheduleConsequences:
         if run.state == "queued":
             claim.ending = outcomes.cancel(run, now, REMOVED)._replace(attempt=claim.ending.attempt)
             log_ending(run, claim.ending)
-        elif run.due >= HISTORY:
+        elif is_history(run.due):
             run.due = now + KEEP_LEFTOVERS
 
     async def _hurry_all(self) -> None:

@@ -4,7 +4,7 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.fleet.members import Members
 from fastapi_cron._engine.runs import outcomes
 from fastapi_cron._engine.runs.keeper import Keeper
-from fastapi_cron._engine.runs.retention import HISTORY, KEEP_LEFTOVERS
+from fastapi_cron._engine.runs.retention import HISTORY, HISTORY_WITH_RESULT, KEEP_LEFTOVERS
 from fastapi_cron._engine.scheduling import fires
 from fastapi_cron._engine.scheduling.fires import Halt
 from fastapi_cron._engine.scheduling.notes import Notes
@@ -158,7 +158,9 @@ class Control:
 
     async def _expire_history(self, name: str) -> None:
         """Give an expiry to the successes that were kept by number, or they would outlive their schedule for ever."""
-        while rows := await self._store.find_all(Query(["succeeded"], job=name, due_from=HISTORY), MAX_BATCH):
+        while rows := await self._store.find(
+            Query(["succeeded"], name, due_from=HISTORY, due_by=HISTORY_WITH_RESULT, limit=100)
+        ):
             expiry = self._env.clock.now() + KEEP_LEFTOVERS
             await self._store.update([(row.token, row._replace(due=expiry)) for row in rows])
 

@@ -123,6 +123,8 @@ class ScheduleState:
         if self.local or not rule.added:
             # A run that a caller asked for is executed even on nodes where its kind of schedule is switched off.
             run.bypass = "execute" if fire is None else rule.kind
+        if rule.tags:
+            run.tags = rule.tags
         if rule.lease:
             run.lease = rule.lease
         if rule.follows_runs:

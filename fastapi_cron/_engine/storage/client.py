@@ -1,14 +1,16 @@
 """The engine's access to its store. Every call has a time limit, takes any number of items, and has one error."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.batching import Batcher, batches
-from fastapi_cron._util.clock import Clock
+from fastapi_cron._util.clock import DAY, Clock
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.errors import ConfigurationError, NotRunningError, StoreError
@@ -111,6 +113,7 @@ class StoreClient:
         self._loop = asyncio.get_running_loop()
         self._inserts = Batcher(self.insert, clock)
         self._fetches = Batcher(self._fetch_each, clock)
+        self._brief_fetches = Batcher(partial(self._fetch_each, brief=True), clock)
         self._reads = Batcher(self._read_each, clock)
         self._swaps = Batcher(self.swap_each, clock)
 
@@ -120,6 +123,18 @@ class StoreClient:
     async def open(self, namespace: str, *, create: bool) -> None:
         """Connect to the store."""
         self._connection = await self._call(self._store.connect(namespace, create=create), seconds=CONNECT_TIMEOUT)
+        try:
+            inspect.signature(self._connection.fetch).bind([], True)
+        except TypeError:
+            await self._connection.close()
+            raise ConfigurationError(
+                "its connection has the interface of fastapi_cron 0.1.0. Upgrade it as the manual's page on writing a "
+                "store describes."
+            ) from None
+
+    async def migrate(self) -> None:
+        """Wait for the store to finish upgrading, however long that takes."""
+        await self._call(self._store.migrate(), seconds=DAY / 1000)
 
     async def close(self) -> None:
         """Send the inserts that were accepted, and disconnect."""
@@ -143,9 +158,9 @@ class StoreClient:
             holders += await self._call(self._connection.insert_within(session, batch), own=False)
         return holders
 
-    async def rows_by_id(self, ids: Sequence[str]) -> dict[str, Row]:
+    async def rows_by_id(self, ids: Sequence[str], *, brief: bool = False) -> dict[str, Row]:
         """The rows that exist among these."""
-        return {row.id: row for row in await self.fetch(ids)}
+        return {row.id: row for row in await self.fetch(ids, brief)}
 
     async def records_by_name(self, names: Sequence[str]) -> dict[str, Record]:
         """The records that exist among these."""
@@ -182,9 +197,9 @@ class StoreClient:
         """Insert one row. Like the next three calls, it shares a round trip with others made at the same time."""
         return self._inserts.submit(row)
 
-    def fetch_one(self, run_id: str) -> Awaitable[Row | None]:
+    def fetch_one(self, run_id: str, *, brief: bool = False) -> Awaitable[Row | None]:
         """One row, if it exists."""
-        return self._fetches.submit(run_id)
+        return (self._brief_fetches if brief else self._fetches).submit(run_id)
 
     def read_one(self, name: str) -> Awaitable[Record | None]:
         """One record, if it exists."""
@@ -194,8 +209,8 @@ class StoreClient:
         """Make one change."""
         return self._swaps.submit(change)
 
-    async def _fetch_each(self, ids: Sequence[str]) -> list[Row | None]:
-        return list(map((await self.rows_by_id(list(set(ids)))).get, ids))
+    async def _fetch_each(self, ids: Sequence[str], *, brief: bool = False) -> list[Row | None]:
+        return list(map((await self.rows_by_id(list(set(ids)), brief=brief)).get, ids))
 
     async def _read_each(self, names: Sequence[str]) -> list[Record | None]:
         return list(map((await self.records_by_name(list(set(names)))).get, names))

@@ -4,11 +4,13 @@ One call, `heads`, gives the earliest due instant of every lane. So a single pol
 schedules, stops and pauses, however much is stored. A lane's first letter says what it holds.
 """
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from fastapi_cron._jobs.rule import KINDS, Kind
+from fastapi_cron.stores.base import HIDDEN
 
 ADDED = "a"
 """Followed by `kind:target`: schedules made at run time, due at their next fire."""
@@ -18,8 +20,25 @@ PAUSED = "p:"
 """Followed by a queue's name: the record that pauses it."""
 KEY_WAITERS = "k:"
 """Followed by a key: queued runs that wait for another run to free that key."""
+ORDER_INTAKE = "o:"
+"""Followed by a job's name: its new runs that have an `order_key`, in the order in which they were enqueued."""
+ORDER_LINE = f"{HIDDEN}o"
+"""Followed by an order key: the runs that wait for it."""
+ORDER_GATES = "O:"
+"""The records of order keys, each due when its holder should next be checked."""
+GATES = "g"
+"""See `GateLane`."""
+EXPIRIES = "x:"
+"""Records that list runs, due when those runs expire."""
+LEFTOVERS = "z:"
+"""Records that may be deleted once they are due."""
+GUARD = "2"
+"""Precedes the lane of runs that use features of format 2. A node of format 1 does not recognise such a lane."""
 IDENTITY = "e:"
 """One record, whose due instant is a random number. If that number changes, the store has lost its contents."""
+
+TURNS_PER_MILLISECOND = 256
+"""A gate's turn is the instant at which it was last served times this, plus a count that keeps turns distinct."""
 
 Heads = Mapping[str, int]
 """The earliest due instant of each lane."""
@@ -36,6 +55,8 @@ class RunLane(NamedTuple):
     bypass: Bypass = ""
     suspect: bool = False
     """These runs have lost their node at least twice, so a node executes only one of them at a time."""
+    guarded: bool = False
+    """See `GUARD`."""
 
 
 _BYPASSES: dict[str, Bypass] = {"t": "", "f": "execute", "c": "cron", "i": "interval", "o": "timeout"}
@@ -43,20 +64,48 @@ _LETTERS = {bypass: letter for letter, bypass in _BYPASSES.items()}
 
 
 @lru_cache(maxsize=4096)
-def run_lane(target: str, queue: str, bypass: Bypass = "", suspect: bool = False) -> str:
+def run_lane(target: str, queue: str, bypass: Bypass = "", suspect: bool = False, guarded: bool = False) -> str:
     """The lane that has these parts."""
     letter = _LETTERS[bypass]
-    return f"{letter.upper() if suspect else letter}{len(queue)}:{queue}{target}"
+    return f"{GUARD if guarded else ''}{letter.upper() if suspect else letter}{len(queue)}:{queue}{target}"
 
 
 @lru_cache(maxsize=4096)
 def read_run_lane(lane: str) -> RunLane | None:
     """The parts of a lane, if it holds runs that can be claimed."""
-    head, _, rest = lane.partition(":")
+    head, _, rest = lane.removeprefix(GUARD).partition(":")
     if not head[1:].isdecimal() or head[0].lower() not in _BYPASSES:
         return None
     length = int(head[1:])
-    return RunLane(rest[length:], rest[:length], _BYPASSES[head[0].lower()], head[0].isupper())
+    return RunLane(rest[length:], rest[:length], _BYPASSES[head[0].lower()], head[0].isupper(), lane[0] == GUARD)
+
+
+class GateLane(NamedTuple):
+    """The parts of a lane that holds gates: the records behind which runs of one lane and priority wait for a key."""
+
+    lane: str
+    priority: int
+    turns: bool
+    """These gates wait for their turn rather than for an instant. They are always due, and ordered by `due`."""
+
+    @property
+    def name(self) -> str:
+        """The lane that has these parts."""
+        return f"{GATES}{'+' if self.turns else '@'}{self.priority}:{self.lane}"
+
+
+@lru_cache(maxsize=4096)
+def read_gate_lane(lane: str) -> GateLane | None:
+    """The parts of a lane, if it holds gates."""
+    parts = re.fullmatch(rf"{GATES}([+@])(-?[0-9]+):(.*)", lane, re.DOTALL)
+    return GateLane(parts[3], int(parts[2]), parts[1] == "+") if parts else None
+
+
+def waiting_runs(lane: str, due: int) -> tuple[str, int] | None:
+    """If a head stands for queued runs, directly or through gates: the lane of those runs, and when they are due."""
+    if gates := read_gate_lane(lane):
+        return gates.lane, due // TURNS_PER_MILLISECOND if gates.turns else due
+    return (lane, due) if read_run_lane(lane) else None
 
 
 def added_lane(kind: str, target: str) -> str:
@@ -79,6 +128,6 @@ def queue_heads(heads: Heads) -> dict[str, int]:
     """When the earliest queued run of each queue is due."""
     due: dict[str, int] = {}
     for lane, head in heads.items():
-        if parts := read_run_lane(lane):
-            due[parts.queue] = min(head, due.get(parts.queue, head))
+        if (runs := waiting_runs(lane, head)) and (parts := read_run_lane(runs[0])):
+            due[parts.queue] = min(runs[1], due.get(parts.queue, runs[1]))
     return due

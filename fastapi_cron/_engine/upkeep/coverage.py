@@ -10,7 +10,7 @@ from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._engine.scheduling.timetable import Timetable
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import read_added_lane, read_run_lane
+from fastapi_cron._engine.storage.lanes import read_added_lane, read_run_lane, waiting_runs
 from fastapi_cron._util.clock import MINUTE, SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import listing
@@ -72,8 +72,8 @@ class Coverage(Service):
 
     async def _waiting(self) -> set[_Work]:
         wanted = set()
-        for lane in await self._store.heads():
-            if parts := read_run_lane(lane):
+        for lane, due in (await self._store.heads()).items():
+            if (runs := waiting_runs(lane, due)) and (parts := read_run_lane(runs[0])):
                 wanted.add(_Work(parts.target, parts.bypass, parts.queue))
             elif added := read_added_lane(lane):
                 kind, target = added

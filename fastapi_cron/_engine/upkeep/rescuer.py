@@ -56,6 +56,6 @@ class Rescuer(Service):
         """How many runs each node was executing. That matters only if one of these runs may be blamed for a crash."""
         if not any(run.suspect for run in runs):
             return Counter()
-        others = await self._store.find_all(Query(["running"]), sys.maxsize)
+        others = await self._store.find_all(Query(["running"], brief=True), sys.maxsize)
         tokens = {row.id: read_token(row.token) for row in others} | {run.id: run.token for run in runs}
         return Counter(token.node_id for token in tokens.values() if not token.ending)
