@@ -9,7 +9,9 @@ from importlib import import_module
 import benchmarks
 
 MODULES = [
-    name for _, name, _ in pkgutil.iter_modules(benchmarks.__path__) if name not in ("__main__", "harness", "peers")
+    name
+    for _, name, _ in pkgutil.iter_modules(benchmarks.__path__)
+    if name not in ("__main__", "harness", "peers", "proxy")
 ]
 
 parser = argparse.ArgumentParser(description=benchmarks.__doc__)
