@@ -1,4 +1,4 @@
-"""Carries the `ZoneInfo` of datetimes and times through JSON, where pydantic writes only a UTC offset.
+"""Carries the time zones of datetimes and times through JSON, where pydantic writes only a UTC offset.
 
 The zones' names are stored in front of the values, under a repeat of the object's first key:
 
@@ -14,7 +14,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from datetime import datetime, time
+from datetime import datetime, time, tzinfo
 from operator import is_
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -46,11 +46,11 @@ def may_hold_zones(schema: object) -> bool:
 def add_zones(data: bytes, values: Mapping[str, Any]) -> bytes:
     """Return `data`, which is the JSON of `values`, with the names of the zones that `values` holds."""
     moments = _find_moments(values.values(), [])
-    if not any(isinstance(moment.tzinfo, ZoneInfo) for moment in moments):
+    if not any(_zone_name(moment.tzinfo) for moment in moments):
         return data
     zones = defaultdict[str, list[str | None]](list)
     for moment in moments:
-        zones[_instant(moment)].append(moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None)
+        zones[_instant(moment)].append(_zone_name(moment.tzinfo))
     named = {instant: names for instant, names in zones.items() if any(names)}
     first_key = next(iter(values))
     return to_json({first_key: {"$zones": named}})[:-1] + b"," + data[1:]
@@ -68,6 +68,20 @@ def read_with_zones(text: str, read: Callable[[str], dict[str, Any]]) -> dict[st
 
     values: dict[str, Any] = _map_moments(read("{" + text[found.end() :]), restore)
     return values
+
+
+def _zone_name(zone: tzinfo | None) -> str | None:
+    """The IANA name of a zone from `zoneinfo`, pytz or dateutil, if it has one."""
+    if isinstance(zone, ZoneInfo):
+        return zone.key
+    # dateutil 2 records only the path of the file that it read.
+    name = getattr(zone, "zone", None) or getattr(zone, "_filename", None)
+    if not isinstance(name, str):
+        return None
+    try:
+        return ZoneInfo(name.rpartition("zoneinfo/")[2]).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
 
 
 def _instant(moment: Moment) -> str:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import pytest
+import pytz
+from dateutil import tz
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import AwareDatetime, BaseModel, ConfigDict, RootModel
@@ -125,3 +127,29 @@ def test_a_zone_arrives_whatever_the_order_and_the_names_of_the_arguments():
     arguments = Arguments(plan.plain, plan.injected, plan.returns)
     for kwargs in ({'a "b" é': EVE}, {"when": EVE, "second": 2, "first": 1}):
         assert repr(sorted(arguments.decode(arguments.encode(kwargs)).items())) == repr(sorted(kwargs.items()))
+
+
+async def arriving(moment):
+    arrived = []
+
+    @task
+    async def job(when: datetime):
+        arrived.append(when)
+
+    async with running(job) as registry:
+        await (await registry.enqueue(job, moment)).result(10)
+    return arrived[0]
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [EVE.astimezone(pytz.timezone("Europe/Berlin")), EVE.astimezone(tz.gettz("Europe/Berlin"))],
+    ids=["pytz", "dateutil"],
+)
+async def test_another_librarys_zone_arrives_as_the_zoneinfo_of_its_name(moment):
+    assert (await arriving(moment) + timedelta(days=1)).isoformat() == "2027-03-28T09:00:00+02:00"
+
+
+@pytest.mark.parametrize("zone", [pytz.FixedOffset(60), tz.tzoffset("Europe/Berlin", 3600), tz.tzstr("CET-1CEST")])
+async def test_a_zone_with_no_known_name_arrives_as_its_offset(zone):
+    assert (await arriving(EVE.astimezone(zone))).isoformat() == EVE.isoformat()
