@@ -137,3 +137,28 @@ async def test_a_local_timeouts_closure_is_freed(end):
             return not alive
 
         await eventually(is_freed)
+
+
+@pytest.mark.parametrize("distributed", [True, False])
+@pytest.mark.parametrize("page", [1, 2], ids=["same arguments", "other arguments"])
+async def test_replacing_a_timeout_counts_its_delay_from_the_present(world, distributed, page):
+    fires = []
+
+    @task
+    async def expire(page: int):
+        fires.append(world.elapsed)
+
+    registry = await world.start(expire)
+    await registry.add_timeout("idle", "30m", expire, kwargs={"page": 1}, distributed=distributed)
+    await world.advance("20m")
+    await registry.add_timeout("idle", "30m", expire, kwargs={"page": page}, distributed=distributed, replace=True)
+    await world.advance("2h")
+    assert fires == [50 * 60]
+
+
+async def test_replacing_a_stopped_timeout_leaves_it_stopped(world):
+    job = task(name="job")(lambda: None)
+    registry = await world.start(job)
+    await (await registry.add_timeout("idle", "30m", job)).stop()
+    await world.advance("20m")
+    assert await (await registry.add_timeout("idle", "30m", job, replace=True)).status() == "stopped"

@@ -169,10 +169,14 @@ def _define(name: str, old: StoredSchedule | None, rule: Rule, now: int, replace
         cursor = fires.begin(rule, now, old.cursor.last if old else 0)
     elif not replace:
         raise DuplicateJobError(f"A job named {name!r} exists. Pass replace=True, or choose another name.")
-    elif old.rule == rule:
-        return old
     else:
-        cursor = fires.redefine(*old, rule, now)
+        # A timeout's delay counts from this call, so the same text may mean a new deadline.
+        if not rule.schedule and old.rule.timing(old.cursor.origin) != rule.timing(now):
+            cursor = fires.begin(rule, now, old.cursor.last)._replace(halt=old.cursor.halt)
+        elif old.rule == rule:
+            return old
+        else:
+            cursor = fires.redefine(*old, rule, now)
         cursor = fires.resume(rule, cursor, now) if cursor.halt in ("disabled", "removed") else cursor
     return StoredSchedule(rule, cursor._replace(halt="disabled") if rule.disabled else cursor)
 
