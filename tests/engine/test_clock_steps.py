@@ -1,4 +1,4 @@
-"""The store's clock is set back."""
+"""The store's clock jumps ahead, or is set back."""
 
 import time
 from datetime import timedelta
@@ -6,6 +6,8 @@ from datetime import timedelta
 import pytest
 
 from fastapi_cron import JobContext, cron, interval, task
+from fastapi_cron._engine.storage import availability
+from fastapi_cron._engine.upkeep.pruner import Pruner
 from fastapi_cron.stores import MemoryStore
 from tests.support import eventually, running
 
@@ -130,3 +132,46 @@ async def test_a_small_step_back_is_waited_out_and_repeats_no_fire(world, caplog
     await world.advance("150m")
     assert fires == [3600, 7200, 10800]
     assert SET_BACK not in caplog.text
+
+
+@pytest.fixture
+def prunings(monkeypatch):
+    """Makes the pruner frequent, and gathers the instants of its turns."""
+    turns = []
+    step = Pruner.step
+
+    async def counted(self):
+        now = self._clock.now()
+        await step(self)
+        turns.append(now)
+
+    monkeypatch.setattr(Pruner, "interval", 20)
+    monkeypatch.setattr(Pruner, "step", counted)
+    return turns
+
+
+async def test_nothing_is_pruned_while_the_clock_is_far_ahead_for_longer_than_a_lease(prunings):
+    store, offset = adjustable_store()
+    job = task(name="job")(lambda: 7)
+    async with running(job, store=store, lease="1s") as registry:
+        await (await registry.enqueue(job)).result(10)
+        offset[0] = YEAR
+        jumped = await eventually(lambda: next((now for now in prunings if now > time.time() * 1000 + YEAR / 2), None))
+        await eventually(lambda: prunings[-1] > jumped + 1500)
+        assert len(await registry.runs(job)) == 1
+
+
+async def test_pruning_resumes_after_the_clock_was_corrected(prunings, monkeypatch):
+    monkeypatch.setattr(availability, "PRUNING_PAUSE", 100)
+    store, offset = adjustable_store()
+    job = task(name="job", keep="1m")(lambda: 7)
+    async with running(job, store=store, lease="1s") as registry:
+        for offset[0] in (YEAR, 0):
+            await eventually(lambda: prunings and abs(prunings[-1] - time.time() * 1000 - offset[0]) < YEAR / 2)
+        await (await registry.enqueue(job)).result(10)
+        offset[0] = 120_000
+
+        async def is_pruned():
+            return not await registry.runs(job)
+
+        await eventually(is_pruned)

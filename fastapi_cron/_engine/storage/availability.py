@@ -1,9 +1,14 @@
 """Whether the store can be reached, and whether it has been reachable for long enough to judge other nodes."""
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._util.clock import HOUR
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import StoreError
+
+SUSPICIOUS_STEP = HOUR
+PRUNING_PAUSE = 6 * HOUR
+"""After the clock has jumped ahead by more than `SUSPICIOUS_STEP`, the operator gets so long to correct it."""
 
 
 class Availability:
@@ -15,6 +20,7 @@ class Availability:
         self._error: StoreError | None = None
         self._last_beat: int | None = None
         self._quiet_until = 0
+        self._prune_from = 0
 
     @property
     def error(self) -> StoreError | None:
@@ -39,6 +45,9 @@ class Availability:
         """Record a heartbeat. Whatever caused a gap before it, such as a suspend, may have held up other nodes too."""
         if self._follows_gap(now):
             self._quiet_until = now + self._env.settings.lease
+            jumped_ahead = now - (self._last_beat or now) > SUSPICIOUS_STEP
+            # After a step back, the end of the pause must not stay in the distant future.
+            self._prune_from = now + PRUNING_PAUSE if jumped_ahead else min(self._prune_from, now + PRUNING_PAUSE)
         self._last_beat = now
 
     def stop_reporting(self) -> None:
@@ -48,6 +57,10 @@ class Availability:
     def is_steady(self, now: int) -> bool:
         """Whether the store and its clock have behaved for a full lease, so that every live node has renewed."""
         return self._error is None and not self._follows_gap(now) and now >= self._quiet_until
+
+    def may_prune(self, now: int) -> bool:
+        """Whether the clock can be trusted to say that runs have expired. A deletion cannot be undone."""
+        return self.is_steady(now) and now >= self._prune_from
 
     def _follows_gap(self, now: int) -> bool:
         if self._last_beat is None or not self._env.tuning.regular_heartbeat:

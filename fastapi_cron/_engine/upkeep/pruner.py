@@ -55,7 +55,7 @@ class Pruner(Service):
 
     async def step(self) -> None:
         now = self._clock.now()
-        if not self._availability.is_steady(now):  # A clock that has just jumped ahead may be wrong.
+        if not self._availability.may_prune(now):
             return
         self._memory.expire()
         expired = Query([*FINISHED, "skipped"], due_by=now)
