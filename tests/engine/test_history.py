@@ -153,3 +153,23 @@ async def test_a_schedules_successes_do_not_push_out_its_failure(world):
     registry = await world.start(job)
     await world.advance("3h")
     assert len(await registry.runs(job, "failed")) == 1
+
+
+async def test_successes_do_not_push_a_failure_out_of_a_local_history(world):
+    @interval("1s", distributed=False)
+    async def job():
+        assert world.elapsed > 1
+
+    registry = await world.start(job)
+    await world.advance(300)
+    assert len(await registry.runs("job", state="failed")) == 1
+
+
+async def test_a_local_history_of_failures_is_bounded_and_still_takes_successes(world):
+    @interval("1s", distributed=False)
+    async def job():
+        assert world.elapsed > 250
+
+    registry = await world.start(job)
+    await world.advance(400)
+    assert [run.state for run in await registry.runs("job", limit=1000)] == ["succeeded"] * 100 + ["failed"] * 100

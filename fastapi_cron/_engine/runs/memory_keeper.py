@@ -195,12 +195,22 @@ class MemoryKeeper(Keeper):
         if self._forgotten and name in self._forgotten:
             self._drop(name, lambda _: True)
             return
-        position = 0
+        # Beyond the newest runs, as many older failures are kept, so that successes never push a failure out.
+        position = failures = 0
         while len(history) - position > self._history_size:
-            if history[position].state in FINISHED:
+            state = history[position].state
+            if state == "failed":
+                failures += 1
+                position += 1
+            elif state in FINISHED:
                 self._unindex(history.pop(position))
             else:
                 position += 1
+        while failures > self._history_size:
+            oldest = next(run for run in history if run.state == "failed")
+            history.remove(oldest)
+            self._unindex(oldest)
+            failures -= 1
 
     def _drop(self, name: str, unwanted: Callable[[RunData], bool]) -> int:
         """Drop some of the finished runs of a name, and return how many."""
