@@ -4,18 +4,25 @@ The scheduler is imported only inside the hooks, so that it does not slow down p
 """
 
 import os
+import time
+from typing import TYPE_CHECKING
 
 import pytest
+
+if TYPE_CHECKING:
+    from fastapi_cron._engine.node import Node
 
 _VARIABLE = "FASTAPI_CRON_STORE"
 _MARKER = "fastapi_cron_real_store"
 _EXPORTED_URL = pytest.StashKey[str]()
+_BEGAN = pytest.StashKey[float]()
 _TEST_PATCH = pytest.StashKey[pytest.MonkeyPatch]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """Register the marker."""
-    config.addinivalue_line("markers", f"{_MARKER}: use the store in {_VARIABLE}, not a new one in memory.")
+    config.stash[_BEGAN] = time.monotonic()
+    config.addinivalue_line("markers", f"{_MARKER}: use the store in {_VARIABLE}, or one with a live fleet.")
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -38,11 +45,12 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Replace the default store and the exported one with a new store in memory.
+    """Replace the default store and the exported one with a new store in memory, and guard any other store.
 
     This is a hook because it has to run before the fixtures of every scope.
     """
     from fastapi_cron._app import store_choice
+    from fastapi_cron._engine.node import Node
     from fastapi_cron.stores import MemoryStore
     from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
 
@@ -58,3 +66,28 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     memory = MemoryStore()
     patch.setattr(store_choice, "store_from_url", lambda url: memory if url in replaced else store_from_url(url))
     patch.setattr(store_choice, "platform_variable", lambda: None)
+    start = Node.start
+
+    async def guarded_start(node: Node) -> None:
+        if os.environ.get(_VARIABLE, "") in ("", DEFAULT_URL):  # Otherwise a test or a fixture has chosen the store.
+            await _refuse_outside_fleet(node, item.config.stash[_BEGAN])
+        await start(node)
+
+    if not item.get_closest_marker(_MARKER):
+        patch.setattr(Node, "start", guarded_start)
+
+
+async def _refuse_outside_fleet(node: "Node", began: float) -> None:
+    """A URL does not say whether it names a test server. A live node that is older than pytest is not the tests'."""
+    from fastapi_cron._util.text import printable
+    from fastapi_cron.errors import ConfigurationError
+
+    for member in await node.members.live():
+        age = (node.env.clock.now() - member.started) / 1000
+        # In virtual time, a node of this very process can seem older than pytest.
+        if member.pid != os.getpid() and age > time.monotonic() - began:
+            raise ConfigurationError(
+                f"The store {node.store} has the live node {printable(member.id)}, which started before pytest did. "
+                "This test would take that fleet's runs. Give the tests a store or a namespace of their own, or mark "
+                f"the test with @pytest.mark.{_MARKER} if it is meant to join that fleet."
+            )

@@ -1,8 +1,11 @@
+import asyncio
 import os
 import subprocess
 import sys
 
 import pytest
+
+from tests.support import running
 
 APP = """
 import os
@@ -72,6 +75,34 @@ def test_the_next_test_is_isolated_again():
     assert enqueue() == 1
 """
 
+BESIDE_A_FLEET = """
+import subprocess, sys
+import pytest
+from fastapi_cron import ConfigurationError
+from shop import *
+
+def test_the_fleet_is_not_joined():
+    with pytest.raises(ConfigurationError, match="fastapi_cron_real_store"):
+        enqueue(store=os.environ["DATABASE_URL"])
+
+@pytest.mark.fastapi_cron_real_store
+def test_a_marked_test_joins_it():
+    assert enqueue(store=os.environ["DATABASE_URL"]) == 1
+
+def test_so_does_a_test_that_sets_the_variable(monkeypatch):
+    monkeypatch.setenv("FASTAPI_CRON_STORE", os.environ["DATABASE_URL"])
+    assert enqueue() == 2
+
+def test_a_node_that_a_test_started_is_joined():
+    program = "import shop; client = shop.make(store='sqlite:///own.db').__enter__(); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
+        try:
+            node.stdout.readline()
+            assert enqueue(store="sqlite:///own.db") == 1
+        finally:
+            node.kill()
+"""
+
 
 def run_pytest(folder, suite, variables):
     (folder / "shop.py").write_text(APP)
@@ -91,3 +122,9 @@ def test_only_stores_that_the_tests_chose_are_used(tmp_path, variable):
 
 def test_a_marker_asks_for_the_exported_store(tmp_path):
     assert run_pytest(tmp_path, ASKING, {"FASTAPI_CRON_STORE": "sqlite:///staging.db"}) == ["staging.db"]
+
+
+async def test_a_fleet_that_was_running_before_the_tests_is_joined_only_on_request(tmp_path, sqlite_url):
+    async with running(store=sqlite_url) as registry:
+        await asyncio.to_thread(run_pytest, tmp_path, BESIDE_A_FLEET, {"DATABASE_URL": sqlite_url})
+        assert (await registry.counts())["queued"] == 2
