@@ -1,6 +1,7 @@
 """Assembling a node from a module's options and an app, and taking it apart again."""
 
 import logging
+import signal
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -93,7 +94,7 @@ class Runtime:
             if blueprint.harness and blueprint.harness.started:
                 blueprint.harness.started(node)
             if served:
-                stack.enter_context(on_stop_signal(partial(env.call_soon, _begin_shutdown, node)))
+                stack.enter_context(on_stop_signal(partial(env.call_soon, _handle_signal, node)))
             # The node's stop is not on the stack, because a singleton that is built later would be closed before it.
             seconds = blueprint.settings.shutdown_timeout / 1000
             try:
@@ -270,6 +271,9 @@ def _log_shutdown(node: Node) -> None:
         _visible_logger().info("fastapi_cron is stopping. Runs have %g s to end, then they are handed back.", seconds)
 
 
-def _begin_shutdown(node: Node) -> None:
+def _handle_signal(node: Node, number: int) -> None:
+    # A second SIGTERM does not count, as in uvicorn: a supervisor passes one on to workers that have had a signal.
+    if node.stopping and number == signal.SIGINT:
+        node.hurry_shutdown()
     _log_shutdown(node)
     node.begin_shutdown()

@@ -15,12 +15,12 @@ from typing import Any
 class _Chained:
     """A signal handler that calls `notify`, and then the server's own handler."""
 
-    def __init__(self, handler: Callable[[int, FrameType | None], object], notify: Callable[[], None]) -> None:
+    def __init__(self, handler: Callable[[int, FrameType | None], object], notify: Callable[[int], None]) -> None:
         self.handler = handler
         self._notify = notify
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        self._notify()
+        self._notify(number)
         self.handler(number, frame)
 
     def __getattr__(self, name: str) -> Any:
@@ -29,8 +29,8 @@ class _Chained:
 
 
 @contextmanager
-def on_stop_signal(notify: Callable[[], None]) -> Iterator[None]:
-    """Call `notify` from the signal handler when the server gets SIGTERM or Ctrl-C.
+def on_stop_signal(notify: Callable[[int], None]) -> Iterator[None]:
+    """Call `notify` with the signal's number, from the handler, when the server gets SIGTERM or Ctrl-C.
 
     A server is recognised by its having a handler for SIGTERM. Without one, or off the main thread, nothing is done.
     """

@@ -73,6 +73,7 @@ class Node:
         self._background = background
         self._services: list[Service] = []
         self._draining = SingleTask(self._drain_early, env.clock)
+        self._hurried = asyncio.Event()
         self._handed_back = False
         self._wire_runs()
         self._wire_scheduling()
@@ -108,7 +109,8 @@ class Node:
         store = self.store
         self._notes = notes = Notes(env, store)
         self.timetable = timetable = Timetable(env, store, self.memory, notes)
-        self.members = Members(env, store, self.availability, lambda: len(self.runner.attempts))
+        title = str(getattr(self.injector.app, "title", ""))
+        self.members = Members(env, store, self.availability, lambda: len(self.runner.attempts), title)
         self.control = Control(env, store, timetable, self.members, notes, self.stored, self.memory)
         self._registrar = Registrar(env, store, self.members, timetable, notes)
         self.members.subscribe(self._registrar.follow)
@@ -203,6 +205,11 @@ class Node:
             # A request that waits for a run would otherwise keep the server from ever stopping.
             self.env.loop.call_later(self.env.settings.shutdown_timeout / 1000 + UNWIND, self.runs.close)
 
+    def hurry_shutdown(self) -> None:
+        """After `begin_shutdown`, hand runs back now instead of waiting for them to end."""
+        self._hurried.set()
+        self.env.loop.call_later(UNWIND, self.runs.close)
+
     async def stop(self, seconds: float) -> None:
         """Stop firing, give runs some seconds to end, hand back the rest, and leave the fleet."""
         began_early = self.stopping
@@ -222,7 +229,13 @@ class Node:
             service.stop()
 
     async def _drain_early(self) -> None:
-        await self._drain(self.env.settings.shutdown_timeout / 1000)
+        spawn = self.env.clock.spawn
+        waits = [spawn(self._drain(self.env.settings.shutdown_timeout / 1000)), spawn(self._hurried.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in waits:
+                task.cancel()
         await self._hand_back()
 
     async def _drain(self, seconds: float) -> None:

@@ -1,6 +1,7 @@
 """Two different apps on one store."""
 
 import pytest
+from fastapi import FastAPI
 
 from fastapi_cron import ConfigurationError, interval, task
 from tests.support import running
@@ -66,3 +67,21 @@ async def test_a_node_that_has_gone_does_not_count(world, how):
     await getattr(world, how)(await world.start(job_from("shop")))
     await world.advance(0 if how == "stop" else 11)
     assert (await (await world.start(job_from("renamed"))).health()).ok
+
+
+@pytest.mark.parametrize("module", ["main", "app.jobs", "__main__"])
+async def test_startup_refuses_a_job_name_that_a_live_node_has_under_an_unrelated_title(world, module):
+    await world.start(job_from(module), app=FastAPI(title="Shop API"))
+    with pytest.raises(ConfigurationError, match=r"cleanup.*'Blog API'.*'Shop API'.*namespace"):
+        await world.start(job_from(module), app=FastAPI(title="Blog API"))
+
+
+@pytest.mark.parametrize("title", ["FastAPI", "shop", "Shop API v2.1", "Shop worker", "Worker", "The new Shop"])
+async def test_startup_accepts_a_title_that_may_be_the_same_apps(world, title):
+    await world.start(job_from("main"), app=FastAPI(title="Shop API"))
+    assert (await (await world.start(job_from("main"), app=FastAPI(title=title))).health()).ok
+
+
+async def test_startup_accepts_another_title_with_other_jobs(world):
+    await world.start(job_from("main"), app=FastAPI(title="Shop"))
+    assert (await (await world.start(job_from("main", name="other"), app=FastAPI(title="Blog"))).health()).ok

@@ -72,6 +72,28 @@ async def test_a_second_ctrl_c_hands_runs_back(serve, marks, sqlite_url, loop):
     assert outcomes(runs) == {job: ["released"] for job in JOBS}
 
 
+async def test_a_second_ctrl_c_hands_runs_back_while_the_lifespan_waits_for_them(serve, marks, sqlite_url):
+    with serve("10m") as server:
+        ids = begin_each_job(server, marks)
+        server.process.send_signal(signal.SIGINT)
+        wait_until(lambda: "Waiting for application shutdown" in server.log)
+        server.process.send_signal(signal.SIGINT)
+        server.process.wait(30)
+    assert outcomes(await after_rescue(sqlite_url, ids)) == {job: ["released"] for job in JOBS}
+
+
+async def test_a_supervisors_sigterm_after_ctrl_c_leaves_runs_their_time(serve, marks, sqlite_url, tmp_path):
+    with serve("10m") as server, open_stream(server):
+        run_id = server.post("/enqueue/on_loop").json()
+        wait_until(lambda: marks("began"))
+        server.process.send_signal(signal.SIGINT)
+        server.process.terminate()
+        wait_until(lambda: "Waiting for connections" in server.log)
+        (tmp_path / "finish").touch()
+        async with ScheduleModule(store=sqlite_url).connect() as client:
+            assert outcomes(await once_not_running(client, [run_id])) == {"on_loop": ["succeeded"]}
+
+
 async def test_runs_are_rescued_when_another_job_exits_the_process(serve, marks, sqlite_url):
     with serve("10m") as server:
         ids = begin_each_job(server, marks)

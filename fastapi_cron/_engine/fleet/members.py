@@ -61,13 +61,19 @@ class Members(Service):
     activity = "Watching the fleet"
 
     def __init__(
-        self, env: Environment, store: StoreClient, availability: Availability, count_running: Callable[[], int]
+        self,
+        env: Environment,
+        store: StoreClient,
+        availability: Availability,
+        count_running: Callable[[], int],
+        title: str,
     ) -> None:
         super().__init__(env)
         self.interval = env.settings.lease // 4
         self._store = store
         self._availability = availability
         self._count_running = count_running
+        self._title = title
         self._followers: list[Callable[[Sequence[Member]], Awaitable[None]]] = []
         self._started = 0
         self._inventories: dict[str, Inventory] = {}
@@ -174,19 +180,19 @@ class Members(Service):
     async def _find_other_app(self) -> str | None:
         for member in await self.live():
             theirs = None if self.has_same_code(member) else await self.inventory_of(member)
-            if theirs and (clashes := Inventory.of(self._env.catalog).clashes_with(theirs)):
-                name, own, other = clashes[0]
+            if theirs and (clash := Inventory.of(self._env.catalog, self._title).clash_with(theirs)):
+                name, own, other = clash
                 return (
-                    f"The job {name!r} comes from the package {own!r} here, but from {other!r} on the live node "
+                    f"The job {name!r} comes from {own} here, but from {other} on the live node "
                     f"{printable(member.id)}. Two apps would take each other's runs. Give each app a namespace of its "
-                    "own, with ScheduleModule(namespace=...) or FASTAPI_CRON_NAMESPACE. If it is one app whose package "
-                    'was renamed, set namespace="default".'
+                    "own, with ScheduleModule(namespace=...) or FASTAPI_CRON_NAMESPACE. If it is one app that was "
+                    'renamed, set namespace="default".'
                 )
         return None
 
     @cached_property
     def _inventory_text(self) -> str:
-        return _INVENTORY.dump_json(Inventory.of(self._env.catalog)).decode()
+        return _INVENTORY.dump_json(Inventory.of(self._env.catalog, self._title)).decode()
 
     @cached_property
     def _digest(self) -> str:
