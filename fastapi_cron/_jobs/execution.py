@@ -8,6 +8,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
+from pydantic_core import from_json
+
+from fastapi_cron._jobs.arguments import MAX_DEPTH
 from fastapi_cron._util.cancellation import Cancellation, SoftStop
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, printable
@@ -28,6 +31,10 @@ class Shutdown(RunCancelledError, SoftStop):
 
 class ClaimLost(RunCancelledError):
     """The run no longer belongs to this node."""
+
+
+class ChildKilled(Exception):
+    """The job's background process was killed from outside, so the attempt is lost like that of a killed node."""
 
 
 class Details(NamedTuple):
@@ -52,6 +59,8 @@ class Execution(Cancellation, ABC):
     """`ctx.data` as JSON, as it was when last saved."""
     data: dict[str, Any] | None = None
     """`ctx.data`, once the job has asked for it."""
+    data_problem: str | None = None
+    """Why `ctx.data` could not be saved when the job ended."""
     next_fire: int | None = None
     """The instant given to `ctx.reschedule`."""
 
@@ -85,9 +94,13 @@ class Execution(Cancellation, ABC):
             return
         try:
             text = json.dumps(self.data, separators=(",", ":"))
+            if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(text):
+                raise RecursionError
             if text != self.saved and json.loads(text) != self.data:
                 raise ValueError("it would come back changed")
-        except (TypeError, ValueError, RecursionError) as error:
+        except RecursionError:
+            raise ValueError(f"ctx.data is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None
+        except (TypeError, ValueError) as error:
             raise ValueError(
                 f"ctx.data cannot be saved: {error}. Keep to text keys, and to text, numbers, lists and dicts."
             ) from None
@@ -96,11 +109,21 @@ class Execution(Cancellation, ABC):
         self.saved = text
 
     def save_last_data(self) -> None:
-        """Like `save_data`, after the job has ended. It is too late to raise then, so a problem is logged."""
+        """Like `save_data`, after the job has ended. It is too late to raise then, so this sets `data_problem`."""
         try:
             self.save_data()
         except ValueError as error:
+            self.data_problem = str(error)
             logger.warning("%s: run %s: %s", printable(self.context.job), self.context.run_id, error)
+
+
+def _is_too_deep(text: str) -> bool:
+    """Whether JSON is too deep for pydantic, which reads `Run.data`."""
+    try:
+        from_json(text)
+    except ValueError as error:
+        return "recursion limit" in str(error)
+    return False
 
 
 def current_execution() -> Execution | None:

@@ -79,7 +79,7 @@ class ChildExecution(Execution):
             self._flush()
         if self.data is not None:
             self.save_last_data()
-            self._tell(("saved", self.saved))
+            self._tell(("saved", self.saved, self.data_problem))
         self._concluded = True
 
     def _flush(self) -> None:

@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs import capacity
 from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Encoded
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._injection.resolver import Injector
-from fastapi_cron._jobs.execution import Shutdown
+from fastapi_cron._jobs.execution import ChildKilled, Shutdown
 from fastapi_cron._processes import logs
 from fastapi_cron._processes.child import Welcome
 from fastapi_cron._processes.handle import HURRY, INTERRUPT, RETIRE, Child
@@ -40,7 +41,7 @@ Operate = Callable[[str, Sequence[Any]], Awaitable[Any]]
 class JobChild(Child):
     """A child, and the attempt that it is executing."""
 
-    def __init__(self, env: Environment, operate: Operate) -> None:
+    def __init__(self, env: Environment, operate: Operate, on_wait: Callable[[], None]) -> None:
         super().__init__()
         self.runs = 0
         self.loaded: dict[str, bool] = {}
@@ -50,6 +51,9 @@ class JobChild(Child):
         self.attempt: Attempt | None = None
         self.context: Context | None = None
         self.parts: list[bytes] = []
+        self.waits = 0
+        """How many other runs its job is waiting for."""
+        self._on_wait = on_wait
         self._env = env
         self._operate = operate
         self._operations = TaskSet()
@@ -75,12 +79,15 @@ class JobChild(Child):
             case "report", saved, progress if attempt:
                 attempt.saved = saved
                 attempt.report(progress)
-            case "saved", saved if attempt:
+            case "saved", saved, problem if attempt:
                 attempt.saved = saved
+                attempt.data_problem = problem
             case "reschedule", instant if attempt:
                 attempt.reschedule(instant)
             case "waiting", run_id, waiting if attempt:
+                self.waits += 1 if waiting else -1
                 attempt.set_waiting(run_id, waiting)
+                self._on_wait()
 
     async def _answer(self, number: int, operation: str, args: Sequence[Any]) -> None:
         try:
@@ -118,7 +125,10 @@ class Processes(Pool[JobChild]):
         }
 
     def create(self) -> JobChild:
-        return JobChild(self._env, self._operate)
+        return JobChild(self._env, self._operate, self._grow)
+
+    def extra(self) -> int:
+        return min(sum(child.waits > 0 for child in self._children), capacity.MAX_EXTRA_PROCESSES)
 
     async def prepare(self, child: JobChild) -> None:
         injector = self._injector
@@ -166,6 +176,8 @@ class Processes(Pool[JobChild]):
         except ChildProcessError as error:
             if await child.was_swept():
                 raise Shutdown("SIGTERM was sent to all of the node's processes.") from error
+            if attempt.begun and child.was_killed:
+                raise ChildKilled(f"its background process {child.pid} {child.fate}") from error
             raise
         else:
             attempt.finish()
@@ -174,6 +186,7 @@ class Processes(Pool[JobChild]):
                 child.stop(RETIRE)
         finally:
             parts, child.parts = child.parts, []
+            child.waits = 0
             if not child.gone.done():
                 child.attempt = child.context = child.answer = None
                 self.release(child)

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import sys
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -78,6 +79,17 @@ class Child:
         """Whether it may be asked for more."""
         return not (self.dismissed or self._back.closing or self._process.exited.done())
 
+    @property
+    def fate(self) -> str:
+        """How it ended, in words that follow the name of a process. Read this only once it has gone."""
+        return describe_exit(self._process.exited.result())
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether SIGKILL from outside ended it, or its fork server. Read this only once it has gone."""
+        code = self._process.exited.result()
+        return not self.dismissed and sys.platform != "win32" and code in (None, -signal.SIGKILL)
+
     async def was_swept(self) -> bool:
         """Whether it ended, or failed to start, because a supervisor such as systemd is terminating the whole tree."""
         if hasattr(self, "_process"):
@@ -128,7 +140,7 @@ class Child:
 
     def _conclude(self, _: object) -> None:
         self._timers.pop().cancel()
-        self.gone.set_result(f"The background process {self.pid} {describe_exit(self._process.exited.result())}.")
+        self.gone.set_result(f"The background process {self.pid} {self.fate}.")
         self._fail()
 
     def _fail(self) -> None:

@@ -67,6 +67,8 @@ class Manifest:
     settings: Settings
     """Only those that are data."""
     app: list[Reference]
+    app_settings: dict[str, Any]
+    """The app's title and other plain settings, for a child that cannot import the app."""
     dependencies: list[tuple[Reference, params.Depends]]
     propagate: list[Reference]
     lifespan: Reference | None
@@ -93,6 +95,7 @@ class Survey:
                 max_process_memory=settings.max_process_memory,
             ),
             references.to_app(injector.app),
+            _plain_settings(injector.app),
             [
                 (found, params.Depends(use_cache=need.marker.use_cache, scope=need.marker.scope))
                 for need in settings.dependencies
@@ -142,6 +145,10 @@ class Survey:
 
 
 _CODE_OPTIONS = ("backoff", "retry_on", "exclude", "coordinator")
+
+
+def _plain_settings(app: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(app).items() if name[0] != "_" and type(value) in (str, bool)}
 
 
 def overrides_for(job: Job, injector: Injector) -> list[Override]:

@@ -26,7 +26,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
 
 
 class Pool(ABC, Generic[C]):
-    """Lends out at most `size` children, in the order that they were asked for."""
+    """Lends out at most `size` children, and any `extra` ones, in the order that they were asked for."""
 
     def __init__(self, size: int, entry: str) -> None:
         """`entry` names the function, as `module:function`, that a child runs on its three sockets."""
@@ -52,6 +52,10 @@ class Pool(ABC, Generic[C]):
     async def prepare(self, child: C) -> None:
         """Make a new child ready for work, or raise."""
 
+    @abstractmethod
+    def extra(self) -> int:
+        """How many children there may now be beyond `size`. Call `_grow` when this number rises."""
+
     async def acquire(self) -> C:
         """A child that is ready. Raises the reason if there is none and one cannot be started."""
         while self._idle:
@@ -75,6 +79,8 @@ class Pool(ABC, Generic[C]):
             return
         if self._waiting and (turn := self._next_turn()):
             turn.set_result(child)
+        elif len(self._children) > self._size and sum(each.usable for each in self._children) > self._limit():
+            child.stop(RETIRE)
         else:
             self._idle.append(child)
 
@@ -100,10 +106,13 @@ class Pool(ABC, Generic[C]):
                 return turn
         return None
 
+    def _limit(self) -> int:
+        return self._size + self.extra()
+
     def _grow(self) -> None:
         # After a failure, one child at a time is tried.
         wanted = 0 if self._closed or self._pausing else min(len(self._waiting), 1 if self._pause else self._size)
-        while len(self._starting) < wanted and len(self._children | self._starting.keys()) < self._size:
+        while len(self._starting) < wanted and len(self._children | self._starting.keys()) < self._limit():
             self._sweeper = self._sweeper or self._loop.create_task(self._sweep(), context=Context())
             child = self.create()
             self._starting[child] = self._loop.create_task(self._start(child), context=Context())
@@ -142,7 +151,7 @@ class Pool(ABC, Generic[C]):
             self._pausing = self._loop.call_later(self._pause, self._resume)
         words = "A background process could not start, and the next waits %g s. %s"
         logger.error(words, self._pause, printable(describe_error(error)), exc_info=error)
-        # One failure costs one attempt, so that a backlog is not burnt through while the cause is being mended.
+        # Only one waiting attempt gets the error, so that a backlog keeps its place while the cause is being mended.
         if not any(child.usable for child in self._children - self._starting.keys()) and (turn := self._next_turn()):
             turn.set_exception(error)
 

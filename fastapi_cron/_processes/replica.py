@@ -3,7 +3,7 @@
 import pickle
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from fastapi import FastAPI
 
@@ -27,7 +27,7 @@ class Replica(Catalog):
         self.plans = Plans()
         self.unloaded: dict[str, Exception] = {}
         """Why each job that should have been imported was not."""
-        self.app = _load_app(manifest.app)
+        self.app = _load_app(manifest.app) or _StandInApp(manifest.app_settings)
         self._overrides: dict[Any, Any] = getattr(self.app, "dependency_overrides", {})
         self.settings = replace(
             manifest.settings,
@@ -105,10 +105,27 @@ def _missing(reference: Reference) -> ConfigurationError:
 
 
 def _load_app(references: list[Reference]) -> Any:
-    """The app, if importing a module makes it; or else a blank one."""
+    """The app, if importing a module makes it."""
     for reference in references:
         reference._replace(path=()).load()
         with suppress(AttributeError):
             if hasattr(app := reference.load(), "router"):
                 return app
-    return FastAPI()
+    return None
+
+
+class _StandInApp(FastAPI):
+    """Takes the place of an app that a factory made. Calling the factory again would repeat its side effects."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__()
+        vars(self).update(settings)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise ConfigurationError(
+            "A background process cannot import the app, so request.app has no routes there. "
+            f"{REMEDY}, as in `app = create_app()`, or pass what the job needs as an argument."
+        )
+
+    openapi = url_path_for = _refuse
+    routes = property(_refuse)

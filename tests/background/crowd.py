@@ -66,3 +66,13 @@ async def slow_start(app):
     note("lifespan")
     await asyncio.to_thread(wait_for_go)
     yield
+
+
+@task(background=True)
+def waits_for_a_child(registry: SchedulerRegistry = Depends()):
+    return registry.sync.enqueue(countdown, 0).result()
+
+
+@task(background=True)
+def countdown(steps: int, registry: SchedulerRegistry = Depends()):
+    return registry.sync.enqueue(countdown, steps - 1).result() if steps else "done"

@@ -18,7 +18,7 @@ from types import SimpleNamespace
 from fastapi import Depends, Request
 from pydantic import BaseModel
 
-from fastapi_cron import INJECTED, JobContext, SchedulerRegistry, interval, singleton, task, timeout
+from fastapi_cron import INJECTED, ConfigurationError, JobContext, SchedulerRegistry, interval, singleton, task, timeout
 from tests.background.signs import leave_pid, read_pid, spin_in_c
 
 log = logging.getLogger("tests.background.jobs")
@@ -167,6 +167,11 @@ async def fragile_lifespan(app):
     yield
 
 
+async def misconfigured_lifespan(app):
+    raise ConfigurationError("no such setting")
+    yield
+
+
 async def endless_lifespan(app):
     leave_pid(os.environ["FOLDER"], "child")
     await asyncio.sleep(600)
@@ -251,3 +256,36 @@ def at_startup():
 @interval(0.05, background=True)
 def often():
     return os.getpid()
+
+
+def kill_this_process():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@task(background=True)
+def killed(times: int, ctx: JobContext = INJECTED):
+    if ctx.attempt <= times:
+        kill_this_process()
+    return ctx.attempt
+
+
+@task(background=True, at_most_once=True)
+def killed_at_most_once():
+    kill_this_process()
+
+
+@task(background=True, retries=1, backoff=0)
+def keep_a_set(ctx: JobContext = INJECTED):
+    if ctx.attempt == 1:
+        ctx.data["seen"] = {1}
+        raise OSError
+
+
+@task(background=True)
+def describe_app(request: Request):
+    return request.app.title, request.app.version
+
+
+@task(background=True)
+def list_paths(request: Request):
+    return list(request.app.openapi()["paths"])

@@ -6,11 +6,12 @@ import time
 import pytest
 
 from fastapi_cron import ScheduleModule
+from fastapi_cron._engine.runs import capacity
 from fastapi_cron.stores import MemoryStore
 from tests.background import crowd, jobs
 from tests.background.support import pid_in
 from tests.health import only_problem
-from tests.support import eventually, running
+from tests.support import eventually, heard, running
 
 
 def starts(folder):
@@ -85,9 +86,29 @@ async def test_a_child_that_waits_for_a_run_lends_its_queue_slot():
         assert [await run.result(20) for run in runs] == [7] * 3
 
 
-async def test_children_that_all_wait_for_a_background_run_are_named_as_a_problem(folder):
-    async with running(crowd.waits_for, crowd.chore, processes=1, shutdown_timeout=0) as registry:
-        run = await registry.enqueue(crowd.waits_for, "chore")
+@pytest.fixture
+def two_extra_children(monkeypatch):
+    monkeypatch.setattr(capacity, "MAX_EXTRA_PROCESSES", 2)
+
+
+@pytest.mark.usefixtures("two_extra_children")
+async def test_a_backlog_of_runs_that_wait_for_background_runs_finishes_with_one_process():
+    async with running(crowd.waits_for_a_child, crowd.countdown, processes=1, shutdown_timeout=0) as registry:
+        runs = await registry.enqueue_many(crowd.waits_for_a_child, [{}] * 4)
+        assert [await run.result(20) for run in runs] == ["done"] * 4
+
+
+async def test_an_extra_child_retires_when_the_wait_is_over():
+    async with running(crowd.countdown, processes=1, shutdown_timeout=0) as registry:
+        exits = heard(registry, "process:exited")
+        await (await registry.enqueue(crowd.countdown, 1)).result(20)
+        await eventually(lambda: exits)
+
+
+@pytest.mark.usefixtures("two_extra_children")
+async def test_waiting_children_beyond_the_cap_are_named_as_a_problem():
+    async with running(crowd.countdown, processes=1, shutdown_timeout=0) as registry:
+        run = await registry.enqueue(crowd.countdown, 9)
         problem = await only_problem(registry)
     assert run.id in problem
     assert "Raise processes" in problem

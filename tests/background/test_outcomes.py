@@ -109,3 +109,9 @@ async def test_a_result_that_cannot_travel_does_not_fail_its_run(caplog):
             await result(registry, jobs.give_object)
         assert "its result is not kept" in caplog.text
         assert await execute(registry, jobs.give_local_model) == {"total": 3}
+
+
+async def test_data_that_cannot_be_saved_fails_the_run_instead_of_a_retry():
+    async with running(jobs.keep_a_set) as registry:
+        with pytest.raises(RunFailedError, match="data cannot be saved"):
+            await result(registry, jobs.keep_a_set)

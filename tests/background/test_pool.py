@@ -6,6 +6,7 @@ import logging
 import os
 import random
 import signal
+from collections import Counter
 from contextlib import suppress
 
 import psutil
@@ -23,7 +24,6 @@ from tests.support import eventually, heard, running
 CRASHES = {
     "segfault": r"killed by SIGSEGV \(Segmentation fault",
     "exit": "exited with code 0",
-    "SIGKILL": "killed by SIGKILL .*out-of-memory",
     "SIGTERM": "killed by SIGTERM",
 }
 
@@ -65,9 +65,10 @@ async def test_the_pool_heals_when_an_idle_child_or_the_fork_server_is_killed(fo
         run = await registry.enqueue(jobs.wait_for, folder)
         second = await pid_in(folder, "waiting")
         psutil.Process(second).parent().kill()
-        with pytest.raises(RunFailedError, match="its fork server had died"):
-            await run.result(30)
         await eventually(lambda: is_dead(second))
+        leave_pid(folder, "go")
+        await run.result(30)
+        assert "its fork server had died" in (await run.refresh()).attempts[0].error
         assert await result(registry, jobs.pid) not in (first, second)
 
 
@@ -135,7 +136,8 @@ async def test_descriptors_children_and_memory_stay_flat_under_random_kills(monk
     monkeypatch.setattr(pool, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(logging.getLogger("fastapi_cron"), "disabled", True)  # pytest keeps every record.
     async with running(jobs.work, processes=2) as registry:
-        job, live, outcomes = await registry.get(jobs.work), set(), {bytes: 0, ChildProcessError: 0}
+        job, live, outcomes = await registry.get(jobs.work), set(), Counter()
+        rescues = heard(registry, "execution:rescued")
         registry.on("process:started", lambda event: live.add(event.result))
         registry.on("process:exited", lambda event: live.remove(event.result))
 
@@ -154,6 +156,8 @@ async def test_descriptors_children_and_memory_stay_flat_under_random_kills(monk
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             await eventually(lambda: not live)
+            outcomes["rescued"] += len(rescues)
+            rescues.clear()
             gc.collect()
             return process.num_fds(), len(descendants()), len(gc.get_objects()), process.memory_info().rss
 
@@ -162,7 +166,7 @@ async def test_descriptors_children_and_memory_stay_flat_under_random_kills(monk
         before = await measure()
         await churn(total)
         after = await measure()
-    assert outcomes[ChildProcessError] > 0
+    assert outcomes["rescued"] > 0
     assert outcomes[bytes] > total * 0.9
     assert after[0] <= before[0]
     assert after[1] <= before[1]

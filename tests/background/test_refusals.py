@@ -104,3 +104,14 @@ async def test_a_child_starts_while_the_store_is_down_and_its_registry_says_so()
             await job.execute()
         line.mend()
         assert (await job.execute())["failed"] == 0
+
+
+async def test_an_app_that_a_child_cannot_import_keeps_its_plain_settings():
+    async with running(jobs.describe_app, app=FastAPI(title="Shop", version="2.1")) as registry:
+        assert await execute(registry, jobs.describe_app) == ("Shop", "2.1")
+
+
+async def test_the_routes_of_an_app_that_a_child_cannot_import_are_refused():
+    async with running(jobs.list_paths, app=FastAPI()) as registry:
+        with pytest.raises(ConfigurationError, match=r"has no routes.*top level of a module"):
+            await execute(registry, jobs.list_paths)

@@ -46,19 +46,19 @@ def wait_for_the_end_of(pids):
 
 
 @pytest.mark.parametrize(
-    ("command", "ending", "title"),
+    ("command", "ending"),
     [
-        (f"{UVICORN} --workers 2 --timeout-worker-healthcheck 60", APP, "Served"),
-        ("-m gunicorn main:app -b 127.0.0.1:{} -k uvicorn_worker.UvicornWorker --preload -t 90", APP, "Served"),
-        ("main.py {}", f"{APP}if __name__ == '__main__':\n    {RUN}", "Served"),
-        ("-m uvicorn main:create_app --factory --loop asyncio --port {}", "", "FastAPI"),
+        (f"{UVICORN} --workers 2 --timeout-worker-healthcheck 60", APP),
+        ("-m gunicorn main:app -b 127.0.0.1:{} -k uvicorn_worker.UvicornWorker --preload -t 90", APP),
+        ("main.py {}", f"{APP}if __name__ == '__main__':\n    {RUN}"),
+        ("-m uvicorn main:create_app --factory --loop asyncio --port {}", ""),
     ],
     ids=["workers", "gunicorn", "script", "factory"],
 )
-def test_jobs_run_in_a_child_and_sigterm_leaves_no_process(tmp_path, command, ending, title):
+def test_jobs_run_in_a_child_and_sigterm_leaves_no_process(tmp_path, command, ending):
     with serving(tmp_path, command, ending) as served:
         answer = served.get("/whoami").json()
-        assert answer["title"] == title
+        assert answer["title"] == "Served"
         assert answer["worker"] in [each.pid for each in psutil.Process(answer["child"]).parents()]
         assert served.log.count(f"[{answer['child']}] in a child") == 1
         assert f"[{answer['child']}] fastapi_cron started" not in served.log

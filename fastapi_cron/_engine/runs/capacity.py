@@ -9,6 +9,9 @@ from fastapi_cron._settings import Settings
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron.stores.base import MAX_BATCH
 
+MAX_EXTRA_PROCESSES = 8
+"""How many children a node may have beyond `processes`, to stand in for those whose jobs wait for other runs."""
+
 
 class Demand(Protocol):
     """A run, or a lane of runs, as far as capacity is concerned."""
@@ -40,6 +43,8 @@ class Capacity:
         self._has_children = has_children
         self._slots: Counter[str] = Counter()
         self._processes = 0
+        self._waiting_in_children: Counter[str] = Counter()
+        """How many runs of each job hold a child while they wait for another run."""
         self._suspects = 0
         self._open = False
 
@@ -51,6 +56,12 @@ class Capacity:
         """Whether the job's runs execute in a child."""
         return job.policy.background and self._has_children
 
+    def process_limit(self, job: Job) -> int:
+        """How many children may be in use once a run of this job has begun."""
+        # A job whose runs are waiting gets only half, or its backlog would take the children that they wait for.
+        most = MAX_EXTRA_PROCESSES // 2 if self._waiting_in_children[job.name] else MAX_EXTRA_PROCESSES
+        return self._settings.processes + min(self._waiting_in_children.total(), most)
+
     def room(self, demand: Demand, job: Job) -> int:
         """How many such runs could begin now."""
         if not self._open or demand.queue in self._paused:
@@ -59,16 +70,21 @@ class Capacity:
         if not demand.bypass:
             room = min(room, self._settings.slots(demand.queue) - self._slots[demand.queue])
         if self.needs_process(job):
-            room = min(room, self._settings.processes - self._processes)
+            room = min(room, self.process_limit(job) - self._processes)
         if demand.suspect:
             room = min(room, 1 - self._suspects)
         return max(room, 0)
 
     def take(self, demand: Demand, job: Job, count: int = 1, *, process: bool = True) -> bool:
-        """Count runs as begun, and say whether they use anything. With `process=False`, children are left out."""
+        """Count runs as begun, and say whether they use anything.
+
+        `process=False` is for runs that have stopped waiting for other runs, and have kept their children meanwhile.
+        """
         uses_process = process and job.policy.background and self._has_children
         if uses_process:
             self._processes += count
+        elif not process and self.needs_process(job):
+            self._waiting_in_children[job.name] -= count
         if not demand.bypass:
             self._slots[demand.queue] += count
         if demand.suspect:

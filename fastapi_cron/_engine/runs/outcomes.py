@@ -118,7 +118,11 @@ def rescue(run: RunData, now: int, *, alone: bool) -> Ending:
         return cancel(run, now)
     if run.damaged:
         return fail(run, now, str(run.error))
-    cause = f"its node {run.token.node_id} died or was cut off"
+    return lose(run, now, f"its node {run.token.node_id} died or was cut off", alone=alone)
+
+
+def lose(run: RunData, now: int, cause: str, *, alone: bool, child: bool = False) -> Ending:
+    """The attempt's node, or only its `child`, died. `alone` says that the node was executing no other run."""
     _log(run, now, "lost", cause)
     run.spent += 1
     run.losses += 1
@@ -127,6 +131,8 @@ def rescue(run: RunData, now: int, *, alone: bool) -> Ending:
         return fail(run, now, f"{cause}, and it is at_most_once")
     if run.losses >= (MAX_LOSSES_ALONE if alone else MAX_LOSSES):
         times = {3: "three", 4: "four"}.get(run.losses, "five")
+        if child:
+            return fail(run, now, f"it has lost its process {times} times in a row: {cause}. Check its memory use")
         blame = f"it has lost its node {times} times in a row, so it may be what kills the process"
         return fail(run, now, f"{blame}. Check its memory use, or use background=True")
     run.suspect = run.losses >= SUSPECT_AFTER
@@ -136,14 +142,22 @@ def rescue(run: RunData, now: int, *, alone: bool) -> Ending:
 
 def misfit(run: RunData, now: int, problem: str) -> Ending:
     """The arguments do not fit this node's code. During a deploy, they may fit another node's."""
-    run.misfit = now if run.misfit is None else run.misfit
-    waited = now - run.misfit
     reason = f"its arguments do not fit: {problem}"
-    if waited >= MISFIT_PATIENCE:
-        return fail(run, now, reason)
-    run.error = reason
-    _requeue(run, now, now + min(max(waited // 4, SECOND), MINUTE))
-    return Ending(Event.EXECUTION_RETRYING, f"{reason} It is handed back, for up to an hour")
+    return _postpone(run, now, reason) or fail(run, now, reason)
+
+
+def unstarted(run: RunData, now: int, error: Exception, *, jitter: bool) -> Ending:
+    """No child could be made ready for the job. That may pass, as when a database is restarting."""
+    reason = f"its background process could not start: {describe_error(error).removesuffix('.')}."
+    return _postpone(run, now, reason) or raised(run, now, error, jitter=jitter)
+
+
+def unsaved(run: RunData, now: int, problem: str, error: BaseException) -> Ending:
+    """The job was to be retried after `error`, but the retry would get older data than the job left."""
+    ending = fail(run, now, f"it is not retried after {describe_error(error)}, because {problem}")
+    assert ending.error
+    ending.error.__cause__ = error
+    return ending
 
 
 def fail(run: RunData, now: int, reason: str) -> Ending:
@@ -160,6 +174,17 @@ def revive(run: RunData, now: int) -> None:
     run.error = run.misfit = run.next_lane = None
     run.key = run.unique
     _requeue(run, now, now)
+
+
+def _postpone(run: RunData, now: int, reason: str) -> Ending | None:
+    """Queue a run whose job could not be called, without spending an attempt, unless that has gone on for an hour."""
+    run.misfit = now if run.misfit is None else run.misfit
+    waited = now - run.misfit
+    if waited >= MISFIT_PATIENCE:
+        return None
+    run.error = reason
+    _requeue(run, now, now + min(max(waited // 4, SECOND), MINUTE))
+    return Ending(Event.EXECUTION_RETRYING, f"{reason} It is handed back, for up to an hour")
 
 
 def _complete_saved_ending(run: RunData, now: int) -> Ending:

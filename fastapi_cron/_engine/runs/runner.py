@@ -20,11 +20,11 @@ from fastapi_cron._engine.runs.run import DAMAGED, RunData
 from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._jobs.call import call
-from fastapi_cron._jobs.execution import ClaimLost, Progress, Shutdown
+from fastapi_cron._jobs.execution import ChildKilled, ClaimLost, Progress, Shutdown
 from fastapi_cron._util.clock import Timer
 from fastapi_cron._util.text import clip, describe_error, printable
 from fastapi_cron.context import current
-from fastapi_cron.errors import ArgumentError
+from fastapi_cron.errors import ArgumentError, ConfigurationError
 from fastapi_cron.schedules import describe_duration
 
 STARTS_PER_TURN = 64
@@ -112,7 +112,7 @@ class Runner:
         attempt.keeper.save(run, urgent=progress is None)
 
     def waits(self, attempt: Attempt, run_id: str, waiting: bool) -> None:
-        """Lend out a job's slot while it waits for other runs, since those may need that very slot."""
+        """Lend out a job's slot and process while it waits for other runs, since those may need them."""
         if self._attempts.get(attempt.run) is not attempt:
             return
         if waiting:
@@ -227,8 +227,6 @@ class Runner:
             except Exception as error:
                 problem = error
             else:
-                if run.misfit is not None:
-                    run.misfit = None
                 return kwargs
         now = self._clock.now()
         self._give_back_capacity(attempt)
@@ -247,6 +245,8 @@ class Runner:
 
     def _begin(self, attempt: Attempt) -> None:
         attempt.begun = True
+        if attempt.run.misfit is not None:
+            attempt.run.misfit = None
         if limit := attempt.job.policy.time_limit:
             cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
             self._time_limits[attempt] = self._clock.call_later(limit + 1, partial(attempt.interrupt, cause))
@@ -284,7 +284,20 @@ class Runner:
             return Ending(outcomes.succeed(run, now).event, result=result)
         if isinstance(failure, Shutdown):
             return outcomes.release(run, now, str(failure)) if attempt.begun else outcomes.hand_back(run, now)
-        return outcomes.raised(run, now, failure, jitter=self._env.tuning.jitter)
+        return self._decide_failure(attempt, failure, now)
+
+    def _decide_failure(self, attempt: Attempt, failure: BaseException, now: int) -> Ending:
+        run = attempt.run
+        jitter = self._env.tuning.jitter
+        if not attempt.begun and isinstance(failure, Exception):
+            if not isinstance(failure, ConfigurationError) and run.bypass != "execute":
+                return outcomes.unstarted(run, now, failure, jitter=jitter)
+        elif isinstance(failure, ChildKilled):
+            return outcomes.lose(run, now, str(failure), alone=len(self._attempts) == 1, child=True)
+        ending = outcomes.raised(run, now, failure, jitter=jitter)
+        if attempt.data_problem and run.state == "queued":
+            return outcomes.unsaved(run, now, attempt.data_problem, failure)
+        return ending
 
     def _conclude(self, attempt: Attempt, ending: Ending) -> None:
         del self._attempts[attempt.run]

@@ -128,15 +128,15 @@ class Stalls:
         """Find the jobs that wait for a run, while they hold the place or the child process which that run needs."""
         awaited = {attempt: list(ids) for attempt, ids in self._runner.awaited.items()}
         in_children = [attempt.run for attempt in awaited if self._in_child(attempt)]
-        children_blocked = len(in_children) >= self._env.settings.processes
+        many_waiting = len(in_children) > self._env.settings.processes
         limited = [attempt for attempt in awaited if attempt.job.policy.concurrency]
         found: dict[str, str] = {}
-        for run_id in {ids[0] for ids in awaited.values()} if children_blocked or limited else ():
+        for run_id in {ids[0] for ids in awaited.values()} if many_waiting or limited else ():
             with suppress(RunNotFoundError):
                 run = await self._runs.get(run_id)
                 if run.job is None or run.state != "queued" or now - run.due < SECOND:
                     continue
-                if children_blocked and run.job.policy.background:
+                if run.job.policy.background and len(in_children) >= self._capacity.process_limit(run.job):
                     found["children"] = (
                         f"Every background process of node {self._env.node_id} is held by a run that waits for "
                         f"another run's result: {_ids(in_children)}. Run {run.id} of {run.name!r} needs a process "
