@@ -8,6 +8,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import describe_error
-from fastapi_cron.stores.base import CHANGEABLE, Change, Record, Row, State, Verdict, Wake, in_turn
+from fastapi_cron.stores.base import CHANGEABLE, FINISHED, Change, Record, Row, State, Verdict, Wake, in_turn
 from fastapi_cron.stores.cancelling import end
 from fastapi_cron.stores.common import as_json
 from fastapi_cron.stores.sql.connection import COLUMN_LIST, LABELS, RECORDS, RUNS, SQLConnection
@@ -25,7 +26,7 @@ from fastapi_cron.stores.sql.mysql.drivers import atomic
 from fastapi_cron.stores.sql.mysql.lanes import Lanes
 from fastapi_cron.stores.sql.mysql.reads import IN_SPACE, KEY_IS_HELD, MySQLReads
 from fastapi_cron.stores.sql.mysql.schema import INDEX_NAMES, INDEXES, SCHEMA
-from fastapi_cron.stores.sql.mysql.statements import KEYS, RECORD_COLUMNS, batch_table, binary, join
+from fastapi_cron.stores.sql.mysql.statements import BATCH, KEYS, RECORD_COLUMNS, batch_table, binary, join, with_batch
 from fastapi_cron.stores.sql.pool import Pool, Rows
 from fastapi_cron.stores.sql.reads import CHANGEABLE_COLUMNS, ROW_COLUMNS, VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
@@ -41,6 +42,7 @@ MAINTENANCE_INTERVAL = 10
 READ_UNCOMMITTED = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
 NEW_ROW = (*ROW_COLUMNS, "labels", "key_is_free")
 NO_ROW = [0 if statements.TYPES[name] == "BIGINT" else "" for name in NEW_ROW[:-1]]
+COUNT_IN_SESSION = counts.add("''", ":total")
 _changeable = attrgetter(*CHANGEABLE)
 
 
@@ -73,28 +75,45 @@ class MySQLConnection(SQLConnection):
             await asyncio.sleep(UPGRADE_PAUSE)
 
     async def update(self, rows: Sequence[tuple[str, Row]]) -> list[bool]:
-        runs = f"{batch_table('id', 'expected', *CHANGEABLE_COLUMNS, 'key_is_free')} {join(RUNS, 'r', 'id')}"
+        runs = f"{BATCH} {join(RUNS, 'r', 'id')}"
         token_matches = f"r.token IN ({binary('expected')}, {binary('token')})"
+        write = f"UPDATE {runs} SET {', '.join(f'r.{name} = b.{name}' for name in CHANGEABLE_COLUMNS)}"
+        new = [row for _, row in rows]
+        keys = [row.key for row in new if row.key]
+        busy = await self._keys_of_sessions(keys)
+        batch = sorted((row.id, expected, *_changeable(row), int(row.key not in busy)) for expected, row in rows)
+        send = partial(self._write, ("id", "expected", *CHANGEABLE_COLUMNS, "key_is_free"), batch)
+        if not keys and new[0].state in FINISHED and statements.are_alike(new):
+            # The usual batch ends runs of one queue, and is counted all at once. Any exception takes the general way.
+            results = await send(
+                f"{write} WHERE {token_matches} AND r.queue = :queue AND r.state IN ('queued', 'running')",
+                "SET @written = ROW_COUNT()",
+                counts.add("'queued'", "@written"),
+                f"SELECT @written, COUNT(*) FROM {statements.KEYS_OF_BATCH}",
+                **statements.first_of(new),
+            )
+            if sum(written for written, _ in results) == len(rows):
+                if any(stale_keys for _, stale_keys in results):
+                    await self._delete_stale_keys("id", [row.id for row in new])
+                return [True] * len(rows)
         key = binary("run_key")
         writable = f"""{token_matches}
             AND CASE WHEN {key} IN ('', r.run_key) THEN 1 WHEN b.key_is_free THEN {statements.HAS_KEY} END"""
-        busy = await self._keys_of_sessions([row.key for _, row in rows])
-        done = await self._write(
-            sorted((row.id, expected, *_changeable(row), int(row.key not in busy)) for expected, row in rows),
-            *([statements.take_keys(runs, token_matches)] if any(row.key for _, row in rows) else []),
-            counts.record("r.queue", "r.state", "b.state", f"{runs} WHERE {writable} FOR UPDATE"),
-            f"UPDATE {runs} SET {', '.join(f'r.{name} = b.{name}' for name in CHANGEABLE_COLUMNS)} WHERE {writable}",
+        done = await send(
+            *([statements.take_keys(runs, token_matches)] if keys else []),
+            counts.record("r.queue", "r.state", "b.state", f"{runs} WHERE {writable}", "FOR UPDATE"),
+            f"{write} WHERE {writable}",
             f"SELECT r.id FROM {runs} WHERE r.token = {binary('token')} AND r.run_key = {key}",
         )
-        await self._delete_stale_keys("id", [row.id for _, row in rows])
+        await self._delete_stale_keys("id", [row.id for row in new])
         written = {run_id for (run_id,) in done}
-        return [row.id in written for _, row in rows]
+        return [row.id in written for row in new]
 
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
-        runs = f"{batch_table('id', 'token')} {join(RUNS, 'r', 'id')}"
+        runs = f"{BATCH} {join(RUNS, 'r', 'id')}"
         claimed = f"WHERE r.token = {binary('token')} AND r.state = 'running'"
         steps = f"UPDATE {runs} SET r.due = :until {claimed}", f"SELECT r.id, r.token FROM {runs} {claimed}"
-        done = set(map(tuple, await self._write(sorted(claims), *steps, until=until)))
+        done = set(map(tuple, await self._write(("id", "token"), sorted(claims), *steps, until=until)))
         return [claim in done for claim in claims]
 
     async def peek(
@@ -144,8 +163,7 @@ class MySQLConnection(SQLConnection):
         return await self._lanes.due_records(lanes, now, limit)
 
     async def swap(self, changes: Sequence[Change]) -> list[Verdict]:
-        batch = batch_table(*NEW_ROW, "expected", *RECORD_COLUMNS)
-        records = f"{batch} {join(RECORDS, 'c', 'name', 'record_name')}"
+        records = f"{BATCH} {join(RECORDS, 'c', 'name', 'record_name')}"
         fresh = f"c.version IN ({binary('expected')}, {binary('record_version')})"
         row_is_stored = f"(b.id = '' OR {statements.IS_STORED})"
         assignments = ", ".join(f"c.{name} = b.record_{name}" for name in Record._fields if name != "name")
@@ -156,14 +174,16 @@ class MySQLConnection(SQLConnection):
             for expected, record, row in sorted(changes, key=lambda change: change.record.name)
         ]
         verdicts = await self._write(
+            (*NEW_ROW, "expected", *RECORD_COLUMNS),
             values,
             # An empty record stands in for a missing record, so that there is a row to lock.
             f"""INSERT INTO {RECORDS} (space, name, version, lane, due, value)
-                SELECT :space, b.record_name, '', '', 0, '' FROM {batch} ON DUPLICATE KEY UPDATE space = :space""",
+                SELECT :space, b.record_name, '', '', 0, '' FROM {BATCH} ON DUPLICATE KEY UPDATE space = :space""",
             *statements.insert(records, f"b.id <> '' AND {fresh}", rows, statements.IS_STORED),
             f"UPDATE {records} SET {assignments} WHERE {fresh} AND {row_is_stored}",
             f"SELECT b.record_name, IF({fresh}, IF({row_is_stored}, 'applied', 'taken'), 'stale') FROM {records}",
             f"DELETE c FROM {records} WHERE c.version = ''",
+            **statements.first_of(rows),
         )
         by_name = dict(verdicts)
         return [by_name[change.record.name] for change in changes]
@@ -215,7 +235,8 @@ class MySQLConnection(SQLConnection):
         busy = {*await self._keys_of_sessions(keys), *await self._committed_keys(keys)}
         # A row whose key is busy may be stored already, and then gains its labels.
         values = [(*row, int(row.key not in busy)) for row in rows if row.labels or row.key not in busy]
-        await self._write(values, *statements.insert(batch_table(*NEW_ROW), "TRUE", rows, statements.HAS_LABELS))
+        steps = statements.insert(BATCH, "TRUE", rows, statements.HAS_LABELS)
+        await self._write(NEW_ROW, values, *steps, **statements.first_of(rows))
 
     async def _prepare_for_sessions(self) -> None:
         # With MariaDB's snapshot isolation, a transaction is rolled back if it locks a row that changed after its
@@ -247,7 +268,7 @@ class MySQLConnection(SQLConnection):
         sql = f"INSERT INTO {LABELS} VALUES (:space, :label, :id) {repeatable}"
         await write(sql, ["label", "id"], [(label, row.id) for row in new for label in row.labels])
         for (queue, state), total in Counter((row.queue, row.state) for row in new).items():
-            sql = f"{self._ignoring_snapshot} {counts.ADD_IN_SESSION}"
+            sql = f"{self._ignoring_snapshot} {COUNT_IN_SESSION}"
             await write(sql, ["queue", "state", "total"], [(queue, state, total)])
         return answers
 
@@ -282,13 +303,13 @@ class MySQLConnection(SQLConnection):
 
     async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
         steps, journals = statements.delete(condition, ids)
-        deleted = await self._write(ids, *steps, **values, **journals)
+        deleted = await self._write(("wanted",), [[run_id] for run_id in ids], *steps, **values, **journals)
         await self._delete_stale_keys("id", ids)
         return sum(count for (count,) in deleted)
 
-    async def _write(self, batch: Sequence[object], *steps: str, **values: Any) -> Rows:
+    async def _write(self, columns: tuple[str, ...], batch: Sequence[object], *steps: str, **values: Any) -> Rows:
         """Run `steps` in a transaction for each part of `batch` that fits in a message. Return the selected rows."""
-        sql = f"SET @batch = :batch; {atomic(steps)}"
+        sql = f"SET @batch = :batch; {atomic([with_batch(columns, step) for step in steps])}"
         return [row for part in _messages(batch) for row in await self._run(sql, batch=part, **values)]
 
     async def _keys_of_sessions(self, keys: Sequence[str]) -> dict[str, str]:

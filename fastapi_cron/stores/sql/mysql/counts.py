@@ -42,14 +42,18 @@ def _counted_as(state: str) -> str:
     return f"IF({state} = 'running', 'queued', {state})"
 
 
-ADD_IN_SESSION = f"""INSERT INTO {COUNTS}
-    VALUES (:space, CONNECTION_ID(), :queue, '', {_counted_as(":state")}, :total) {_ADD} :total"""
+def add(old_state: str, total: str) -> str:
+    """Return the statement that counts `total` runs of `:queue` going to `:state`. The arguments are SQL."""
+    return f"""INSERT INTO {COUNTS}
+        VALUES (:space, CONNECTION_ID(), :queue, {old_state}, {_counted_as(":state")}, {total}) {_ADD} {total}"""
 
 
-def record(queue: str, old_state: str, new_state: str, source: str) -> str:
-    """Return the statement that counts a change of state for each row of `source`. The arguments are SQL."""
-    return f"""INSERT INTO {COUNTS} SELECT :space, CONNECTION_ID(), {queue}, {_counted_as(old_state)},
-        {_counted_as(new_state)}, 1 FROM {source} {_ADD} 1"""
+def record(queue: str, old_state: str, new_state: str, source: str, lock: str = "") -> str:
+    """Return the statement that counts a change of state for each row of `source`, which ends in a WHERE clause."""
+    old = _counted_as(old_state)
+    new = _counted_as(new_state)
+    return f"""INSERT INTO {COUNTS} SELECT :space, CONNECTION_ID(), {queue}, {old}, {new}, 1
+        FROM {source} AND {old} <> CAST({new} AS BINARY) {lock} {_ADD} 1"""
 
 
 def _add_balances(slot: str, changes: str, condition: str) -> str:

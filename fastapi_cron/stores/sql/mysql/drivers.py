@@ -51,7 +51,9 @@ class AsyncmyConnection(DriverConnection):
         if isinstance(sql, str) and ";" in sql:
             # If a statement fails, the earlier statements keep their locks until the connection closes. The short
             # timeout makes the server close the connection if this node freezes at that point.
-            sql = f"SET wait_timeout = 2; {sql.removesuffix(';')}; SET wait_timeout = DEFAULT"
+            start = "SET wait_timeout = 2"
+            sql = f"{start}, {sql.removeprefix('SET ')}" if sql.startswith("SET @") else f"{start}; {sql}"
+            sql = f"{sql.removesuffix(';')}; SET wait_timeout = DEFAULT"
         sql, names = render(sql, self._dialect)
         cursor = self._connection.cursor()
         rows = ()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from fastapi_cron.stores.base import HIDDEN, Record
@@ -98,10 +99,11 @@ class Lanes:
         for number, level in enumerate(levels):
             values |= {f"lane{number}": level.lane, f"priority{number}": -level.negated_priority}
             source = due_in_level(number, "AND grp NOT IN :skip" if skip else "")
-            parts.append(f"(SELECT priority, due, id, lane {source} LIMIT :limit)")
-        sql = f"""SELECT -priority, due, id, lane FROM ({" UNION ALL ".join(parts)}) AS ready
+            parts.append(f"(SELECT priority, due, id, {number} AS level {source} LIMIT :limit)")
+        sql = f"""SELECT -priority, due, id, level FROM ({" UNION ALL ".join(parts)}) AS ready
             ORDER BY priority DESC, due, id LIMIT :total"""
-        return list(map(Candidate._make, await self._run(sql, **values)))
+        found = await self._run(sql, **values)
+        return [Candidate(rank, due, run_id, levels[number].lane) for rank, due, run_id, number in found]
 
     async def _due_levels(self, lanes: Collection[str], now: int) -> list[Candidate]:
         """Return a candidate without an id for each level that has a due row, in order."""
@@ -122,12 +124,12 @@ class Lanes:
         after = ""
         heads: list[Any] = []
         while True:
-            page = f"SELECT {group}, due FROM {source} {after} ORDER BY {group}, due LIMIT {INDEX_PAGE}"
-            sql = f"SELECT {group}, MIN(due), COUNT(*) FROM ({page}) AS index_page GROUP BY {group}"
-            found = await self._run(sql, **values)
-            heads += [head for *head, _ in found]
-            if sum(count for *_, count in found) < INDEX_PAGE:
+            # The page is grouped here, because the server would group long text in a temporary table on disk.
+            sql = f"SELECT {group}, due FROM {source} {after} ORDER BY {group}, due LIMIT {INDEX_PAGE}"
+            page = await self._run(sql, **values)
+            heads += [next(entries) for _, entries in groupby(page, key=lambda entry: entry[:-1])]
+            if len(page) < INDEX_PAGE:
                 return heads
-            values.update(zip(columns, max(found), strict=False))
+            values.update(zip(columns, page[-1], strict=False))
             same_lane = "OR lane = :lane AND priority > :priority" if "priority" in columns else ""
             after = f"AND (lane > :lane {same_lane})"

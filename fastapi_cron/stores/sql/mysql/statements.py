@@ -1,6 +1,8 @@
 """Fragments of MySQL's writes. A write reads its batch as JSON from the session variable `@batch`."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from itertools import cycle, islice
 
 from fastapi_cron.stores.base import Record, Row, journal_prefix
@@ -16,7 +18,9 @@ RECORD_COLUMNS = [f"record_{field}" for field in Record._fields]
 
 _TEXT = "CHARACTER SET utf8mb4"
 TYPES = {
-    **dict.fromkeys(("id", "grp", "state", "token", "run_key", "expected", "version"), f"VARCHAR(64) {_TEXT}"),
+    **dict.fromkeys(
+        ("id", "wanted", "grp", "state", "token", "run_key", "expected", "version"), f"VARCHAR(64) {_TEXT}"
+    ),
     **dict.fromkeys(("job", "queue", "lane", "name"), f"VARCHAR(410) {_TEXT}"),
     **dict.fromkeys(("args", "body", "value"), f"LONGTEXT {_TEXT}"),
     **dict.fromkeys(("priority", "due", "since", "key_is_free"), "BIGINT"),
@@ -24,10 +28,25 @@ TYPES = {
 }
 
 
-def batch_table(*names: str) -> str:
-    """Define the table `b`, with a row for each JSON array in `@batch` and a column for each name."""
-    columns = [f"{name} {TYPES[name.removeprefix('record_')]} PATH '$[{index}]'" for index, name in enumerate(names)]
+BATCH = "$batch"
+"""Stands for the batch in a statement, until `with_batch` defines it."""
+
+
+def batch_table(*names: str, unused: Collection[str] = ()) -> str:
+    """Define the table `b`, with a row for each JSON array in `@batch` and a column for each name that is used."""
+    columns = [
+        f"{name} {TYPES[name.removeprefix('record_')]} PATH '$[{index}]'"
+        for index, name in enumerate(names)
+        if name not in unused
+    ]
     return f"JSON_TABLE(@batch, '$[*]' COLUMNS (ordinal FOR ORDINALITY, {', '.join(columns)})) AS b"
+
+
+@lru_cache(256)
+def with_batch(names: tuple[str, ...], statement: str) -> str:
+    """Define `BATCH` with only the columns that the statement uses, because the server parses each column anew."""
+    used = re.findall(r"\bb\.(\w+)", statement)
+    return statement.replace(BATCH, batch_table(*names, unused=set(names).difference(used)))
 
 
 def binary(name: str) -> str:
@@ -43,6 +62,7 @@ def join(table: str, alias: str, column: str, batch_column: str = "") -> str:
 
 IS_STORED = exists(RUNS, f"x.id = {binary('id')}")
 HAS_KEY = exists(KEYS, f"x.run_key = {binary('run_key')} AND x.id = {binary('id')}")
+KEYS_OF_BATCH = f"{BATCH} STRAIGHT_JOIN {KEYS} AS k FORCE INDEX (by_run) ON k.{IN_SPACE} AND k.id = {binary('id')}"
 HAS_LABELS = f"""((SELECT 1 FROM {LABELS} AS x WHERE x.{IN_SPACE} AND x.id = {binary("id")} LIMIT 1) IS NOT NULL)"""
 
 
@@ -64,7 +84,7 @@ def take_keys(source: str, condition: str) -> str:
 def insert(source: str, condition: str, rows: Sequence[Row], keeps_labels: str) -> Iterator[str]:
     """Yield the statements that store each row of `source` that meets `condition`, with its key, labels and count.
 
-    A row that meets `keeps_labels` beforehand gains no labels.
+    A row that meets `keeps_labels` beforehand gains no labels. The statements take the parameters of `first_of`.
     """
     if not rows:
         return
@@ -74,29 +94,44 @@ def insert(source: str, condition: str, rows: Sequence[Row], keeps_labels: str) 
     if labelled := any(row.labels for row in rows):
         yield f"SELECT GROUP_CONCAT(b.ordinal) INTO @unlabelled FROM {source} WHERE {condition} AND NOT {keeps_labels}"
     may_be_stored = f"({binary('run_key')} = '' OR {HAS_KEY})"
-    yield counts.record("b.queue", "''", "b.state", f"{source} WHERE {is_new} AND {may_be_stored}")
-    yield f"""INSERT INTO {RUNS} (space, {COLUMN_LIST}) SELECT :space, b.{", b.".join(ROW_COLUMNS)} FROM {source}
+    store = f"""INSERT INTO {RUNS} (space, {COLUMN_LIST}) SELECT :space, b.{", b.".join(ROW_COLUMNS)} FROM {source}
         WHERE {condition} AND {may_be_stored} ON DUPLICATE KEY UPDATE space = :space"""
+    if labelled or not are_alike(rows):
+        yield counts.record("b.queue", "''", "b.state", f"{source} WHERE {is_new} AND {may_be_stored}")
+        yield store
+    else:
+        # This is much cheaper. On an engine's connection it also counts a repeated row, which a recount corrects.
+        yield store
+        yield counts.add("''", "ROW_COUNT()")
     if labelled:
         yield f"""INSERT INTO {LABELS} SELECT :space, l.label, b.id FROM {source}
             JOIN JSON_TABLE(b.labels, '$[*]' COLUMNS (label {TYPES["id"]} PATH '$')) AS l
             WHERE FIND_IN_SET(b.ordinal, @unlabelled) AND {IS_STORED} ON DUPLICATE KEY UPDATE space = :space"""
 
 
+def are_alike(rows: Sequence[Row]) -> bool:
+    """Whether the rows have one queue and one state, so that one statement can count them all."""
+    return len({(row.queue, row.state) for row in rows}) == 1
+
+
+def first_of(rows: Sequence[Row]) -> dict[str, str]:
+    """Return the first row's queue and state as parameters."""
+    return {"queue": rows[0].queue, "state": rows[0].state} if rows else {}
+
+
 def delete(condition: str, ids: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Return the statements that delete the batch's runs that meet `condition`, and the statements' parameters.
+    """Return the statements that delete the `wanted` runs that meet `condition`, and the statements' parameters.
 
     The last statement selects the number of runs deleted. The server itself deletes their labels.
     """
-    wanted = f"JSON_TABLE(@batch, '$[*]' COLUMNS (wanted {TYPES['id']} PATH '$')) AS b"
-    runs = f"{wanted} {join(RUNS, 'r', 'id', 'wanted')} WHERE ({condition}) IS TRUE"
+    runs = f"{BATCH} {join(RUNS, 'r', 'id', 'wanted')} WHERE ({condition}) IS TRUE"
     # Only literal patterns make the server read ranges of names. Padding them limits how many statements are compiled.
     size = 1 << (len(ids) - 1).bit_length()
     patterns = {f"journal{n}": f"{journal_prefix(run_id)}%" for n, run_id in enumerate(islice(cycle(ids), size))}
     in_journals = " OR ".join(f"c.name LIKE :{name}" for name in patterns)
     has_run = exists(RUNS, "x.id = SUBSTRING_INDEX(SUBSTRING_INDEX(c.name, '/', 2), '/', -1)")
     steps = [
-        counts.record("r.queue", "r.state", "''", f"{runs} FOR UPDATE"),
+        counts.record("r.queue", "r.state", "''", runs, "FOR UPDATE"),
         f"DELETE r FROM {runs}",
         "SELECT ROW_COUNT()",
         f"DELETE c FROM {RECORDS} AS c {BY_ID} WHERE c.{IN_SPACE} AND ({in_journals}) AND NOT {has_run}",
