@@ -309,7 +309,8 @@ async def test_counts_follow_rows_that_are_deleted_by_hand(url):
         execute(url, f"DELETE FROM fastapi_cron_runs WHERE id = '{row(1).id}'")
         assert await db.count() == {("queue", "queued"): 1, ("queue", "failed"): 1}
         assert await other.count() == {("queue", "queued"): 1}
-        execute(url, "TRUNCATE fastapi_cron_runs")
+        guard_off = ["SET foreign_key_checks = 0"] if url.get_backend_name() == "mysql" else []
+        execute(url, *guard_off, "TRUNCATE fastapi_cron_runs")
         assert await db.count() == await other.count() == {}
 
 

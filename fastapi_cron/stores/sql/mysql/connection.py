@@ -25,7 +25,7 @@ from fastapi_cron.stores.sql.mysql import counts, drivers, statements
 from fastapi_cron.stores.sql.mysql.drivers import atomic
 from fastapi_cron.stores.sql.mysql.lanes import Lanes
 from fastapi_cron.stores.sql.mysql.reads import IN_SPACE, KEY_IS_HELD, MySQLReads
-from fastapi_cron.stores.sql.mysql.schema import INDEX_NAMES, INDEXES, SCHEMA
+from fastapi_cron.stores.sql.mysql.schema import FIND_PARTS, PARTS, SCHEMA
 from fastapi_cron.stores.sql.mysql.statements import BATCH, KEYS, RECORD_COLUMNS, batch_table, binary, join, with_batch
 from fastapi_cron.stores.sql.pool import Pool, Rows
 from fastapi_cron.stores.sql.reads import CHANGEABLE_COLUMNS, ROW_COLUMNS, VERSION
@@ -204,11 +204,11 @@ class MySQLConnection(SQLConnection):
             await super().close()
 
     async def _maintain(self) -> None:
-        """Periodically correct the counts, and rebuild the indexes that a migration of the app's has dropped."""
+        """Periodically correct the counts, and restore what a failed migration of the app's has dropped."""
         while True:
             await asyncio.sleep(MAINTENANCE_INTERVAL)
             try:
-                if await self._lacks_indexes():
+                if await self._is_damaged():
                     await self.migrate()
                 await self._counts.maintain()
             except Exception as error:
@@ -221,11 +221,11 @@ class MySQLConnection(SQLConnection):
             if error.args[:1] != (NO_TABLE,):
                 raise
             return 0
-        return 0 if version == KNOWN_VERSION and await self._lacks_indexes() else version
+        # Applying the schema again repairs damage.
+        return 0 if version == KNOWN_VERSION and await self._is_damaged() else version
 
-    async def _lacks_indexes(self) -> bool:
-        found = set(map(tuple, await self._run(INDEX_NAMES)))
-        return any((table, name) not in found for table, names in INDEXES.items() for name in names)
+    async def _is_damaged(self) -> bool:
+        return not PARTS.issubset(map(tuple, await self._run(FIND_PARTS)))
 
     def _is_denied(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in DENIED

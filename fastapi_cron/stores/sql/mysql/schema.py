@@ -15,13 +15,18 @@ INDEXES = {
 """The columns of the secondary indexes, by table and name. The schema adds whichever are missing."""
 
 _KNOWN_INDEXES = "information_schema.statistics WHERE table_schema = DATABASE()"
-INDEX_NAMES = " UNION ".join(
-    f"SELECT table_name, index_name FROM {_KNOWN_INDEXES} AND table_name = '{table}'" for table in INDEXES
+PARTS = {
+    *((table, name) for table, names in INDEXES.items() for name in names),
+    *((f"fastapi_cron_{name}", "PRIMARY") for name in ("schema", "counts", "recounts")),
+}
+"""The table and name of each index that the guard cannot protect. A missing table lacks its primary index."""
+FIND_PARTS = " UNION ALL ".join(
+    f"SELECT table_name, index_name FROM {_KNOWN_INDEXES} AND table_name = '{table}'" for table in sorted(dict(PARTS))
 )
 
 # Keys have their own table because a unique secondary index locks the gaps beside an entry, even in READ COMMITTED.
 # A user's open transaction would then stall other inserts. A row of the keys table is stale, and is ignored, once its
-# run no longer has that key.
+# run no longer has that key. Emptying the recounts table makes every namespace recount, in case its counts were lost.
 _TABLES = """CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version INT PRIMARY KEY) ENGINE = InnoDB;
 CREATE TABLE IF NOT EXISTS fastapi_cron_runs (
     space BIGINT NOT NULL,
@@ -73,7 +78,8 @@ CREATE TABLE IF NOT EXISTS fastapi_cron_counts (
     total BIGINT NOT NULL,
     PRIMARY KEY (space, slot, queue, old_state, new_state)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
-CREATE TABLE IF NOT EXISTS fastapi_cron_recounts (space BIGINT PRIMARY KEY, due BIGINT NOT NULL) ENGINE = InnoDB;"""
+CREATE TABLE IF NOT EXISTS fastapi_cron_recounts (space BIGINT PRIMARY KEY, due BIGINT NOT NULL) ENGINE = InnoDB;
+DELETE FROM fastapi_cron_recounts;"""
 
 # The server refuses to drop a table that a foreign key refers to. The first of these empty tables refers to the tables
 # that hold data. The two also refer to each other, so that no order of DROP TABLE statements succeeds.
