@@ -9,6 +9,7 @@ from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
 
 from fastapi_cron._app.blueprint import Blueprint
+from fastapi_cron._app.copying import CopyReport, Progress
 from fastapi_cron._app.middleware import LifespanMiddleware
 from fastapi_cron._app.runtime import TWICE, Runtime
 from fastapi_cron._injection.lifespans import event_handlers, lifespans_of
@@ -18,6 +19,7 @@ from fastapi_cron._settings import LISTS, ModuleOptions, listed
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
 from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.stores.base import Store
 
 _INSTALLED = "fastapi_cron_module"
 
@@ -81,6 +83,15 @@ class ScheduleModule:
     async def migrate(self, app: Starlette | None = None) -> str:
         """Create or upgrade the store's schema, and say where the store is. It never creates the default store."""
         return await self._runtime(app).migrate()
+
+    async def copy_to(
+        self, store: str | Store, app: Starlette | None = None, *, progress: Progress | None = None
+    ) -> CopyReport:
+        """Copy the app's namespace into another store. Neither store may have live nodes. It is safe to repeat.
+
+        `progress` is called with the number of runs that have been dealt with, and the number that there are.
+        """
+        return await self._runtime(app).copy_to(store, progress)
 
     def schema_sql(self, app: Starlette | None = None) -> str | None:
         """The statements of `migrate`, to apply by hand; `None` unless the store is PostgreSQL or MySQL."""

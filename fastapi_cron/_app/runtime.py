@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import params
 
 from fastapi_cron._app.blueprint import Blueprint
+from fastapi_cron._app.copying import CopyReport, Progress, copy_namespace
 from fastapi_cron._app.signals import on_stop_signal
 from fastapi_cron._app.store_choice import choose_store
 from fastapi_cron._engine.environment import Environment
@@ -28,6 +29,7 @@ from fastapi_cron.errors import ConfigurationError, StoreError
 from fastapi_cron.events import Listener
 from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.memory import MemoryStore
 from fastapi_cron.stores.urls import store_from_url
 
 TWICE = "This app already has a ScheduleModule. Add one module, as the lifespan or with install(), and not both."
@@ -123,6 +125,17 @@ class Runtime:
         async with self.client(create=self._configured_store() is not None) as node:
             await node.store.migrate()
             return str(node.store)
+
+    async def copy_to(self, given: str | Store, progress: Progress | None) -> CopyReport:
+        """Connect to the app's store and to another, and copy the namespace into that one."""
+        store = store_from_url(given) if isinstance(given, str) else given
+        if isinstance(given, str) and isinstance(store, MemoryStore):
+            raise ConfigurationError("A copy in memory:// would be lost at once. Give the URL of a file or a server.")
+        async with self.client() as source, AsyncExitStack() as stack:
+            destination = Node(self._environment(client=True), store, source.injector, None)
+            await destination.open(create=True)
+            stack.push_async_callback(destination.close)
+            return await copy_namespace(source, destination, progress)
 
     def schema_sql(self) -> str | None:
         """The statements that `migrate` stands for, if the store has any."""
