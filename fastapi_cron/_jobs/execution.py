@@ -63,11 +63,18 @@ class Execution(Cancellation, ABC):
     """Why `ctx.data` could not be saved when the job ended."""
     next_fire: int | None = None
     """The instant given to `ctx.reschedule`."""
+    _context: JobContext | None = None
 
-    @cached_property
+    @property
     def context(self) -> JobContext:
         """What the job sees."""
-        return ExecutionContext(self)
+        if self._context is None:
+            self._context = ExecutionContext(self)
+        return self._context
+
+    def finish(self) -> None:
+        super().finish()
+        self._context = None  # The two refer to each other. Left so, every run would be work for the garbage collector.
 
     @abstractmethod
     def describe(self) -> Details:

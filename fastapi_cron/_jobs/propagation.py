@@ -40,6 +40,8 @@ class Propagation:
 
     def capture(self) -> str:
         """The variables that are set in the current context, as JSON. The text is empty if none is."""
+        if not self._sources:
+            return ""
         values = {name: value for name, source in self._sources.items() if (value := source.get(_UNSET)) is not _UNSET}
         if not values:
             return ""

@@ -1,21 +1,21 @@
 """Callbacks, for a part that must tell others about something without knowing who they are."""
 
 from collections.abc import Callable
-from typing import Generic, ParamSpec
+from typing import Generic, TypeVarTuple
 
-P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 
 
-class Hook(Generic[P]):
+class Hook(Generic[*Args]):
     """A list of callbacks. Calling the hook calls each of them, in the order that they were added."""
 
     def __init__(self) -> None:
-        self._callbacks: list[Callable[P, object]] = []
+        self._callbacks: list[Callable[[*Args], object]] = []
 
-    def add(self, *callbacks: Callable[P, object]) -> None:
+    def add(self, *callbacks: Callable[[*Args], object]) -> None:
         """Subscribe these callbacks."""
         self._callbacks += callbacks
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
+    def __call__(self, *args: *Args) -> None:
         for callback in self._callbacks:
-            callback(*args, **kwargs)
+            callback(*args)

@@ -20,6 +20,7 @@ from fastapi_cron.registry.calls import JobRef, Method, P
 from fastapi_cron.registry.run import Run
 from fastapi_cron.schedules import Duration, parse_instant
 from fastapi_cron.schedules.milliseconds import to_milliseconds
+from fastapi_cron.stores.base import Row
 
 R = TypeVar("R")
 
@@ -117,7 +118,7 @@ class Enqueuer(Bound):
         """Store a call of `job`. Once this returns, the run will be executed."""
         node = self._node
         run = self._new_run(node, self._find(job), args, kwargs, node.env.propagation.capture())
-        return await self._store_one(node, run)
+        return Run(node, await self._store_one(node, run))
 
     @overload
     async def enqueue_many(self, job: str, calls: Iterable[Mapping[str, Any]], /) -> list[Run[Any]]: ...
@@ -151,7 +152,7 @@ class Enqueuer(Bound):
             if len(rows) % BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
         if rows and self._using.debounce:
-            return [await self._store_one(node, run)]
+            return [Run(node, await self._store_one(node, run))]
         return [Run(node, row) for row in await node.intake.insert(rows, self._using.session)]
 
     def _find(self, job: JobRef) -> Job:
@@ -160,10 +161,8 @@ class Enqueuer(Bound):
             _refuse(self._using.omissions(found))
         return found
 
-    async def _store_one(self, node: Node, run: RunData) -> Run[Any]:
-        if self._using.debounce:
-            return Run(node, await node.intake.debounce(run))
-        return Run(node, await node.stored.enqueue(run, self._using.session))
+    def _store_one(self, node: Node, run: RunData) -> Awaitable[RunData | Row]:
+        return node.intake.debounce(run) if self._using.debounce else node.stored.enqueue(run, self._using.session)
 
     def _new_run(
         self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str

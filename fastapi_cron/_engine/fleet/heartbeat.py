@@ -33,7 +33,7 @@ class Heartbeat(Service):
         self, env: Environment, store: StoreClient, availability: Availability, claims: Claims, members: Members
     ) -> None:
         super().__init__(env)
-        self.on_set_back = Hook[[int]]()
+        self.on_set_back = Hook[int]()
         """Called on the node's loop when the store's clock has been set back, with the milliseconds."""
         self._store = store
         self._availability = availability

@@ -12,7 +12,7 @@ class Pauses:
     """The queues that this node knows to be paused. A pause is a record in the store, so it holds for the fleet."""
 
     def __init__(self, store: StoreClient) -> None:
-        self.on_edited = Hook[[]]()
+        self.on_edited = Hook[()]()
         self._store = store
         self._queues: set[str] = set()
         self._edits = 0

@@ -32,9 +32,9 @@ class Poller(Service):
         """`repair` sees each poll first, and says whether it had to change the store. `follow` sees it last."""
         super().__init__(env)
         self.interval = interval
-        self.on_polled = Hook[[Heads]]()
+        self.on_polled = Hook[Heads]()
         """Called with the heads of all lanes."""
-        self.on_queued = Hook[[Heads]]()
+        self.on_queued = Hook[Heads]()
         """Called with the heads of runs that have just been queued, by this node or another."""
         self._store = store
         self._pauses = pauses

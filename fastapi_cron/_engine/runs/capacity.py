@@ -1,6 +1,6 @@
 """How many more runs this node can begin."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container
 from typing import Protocol
 
@@ -37,12 +37,12 @@ class Capacity:
     """
 
     def __init__(self, settings: Settings, paused: Container[str], *, has_children: bool) -> None:
-        self.on_freed = Hook[[Demand, bool]]()
+        self.on_freed = Hook[Demand, bool]()
         """Called with what gave something back, and whether that is shared between queues, as children are."""
         self._settings = settings
         self._paused = paused
         self._has_children = has_children
-        self._slots: Counter[str] = Counter()
+        self._slots: defaultdict[str, int] = defaultdict(int)
         self._processes = 0
         self._waiting_in_children: Counter[str] = Counter()
         """How many runs of each job hold a child while they wait for another run."""
@@ -67,14 +67,12 @@ class Capacity:
         """How many such runs could begin now."""
         if not self._open or demand.queue in self._paused:
             return 0
-        room = MAX_BATCH
-        if not demand.bypass:
-            room = min(room, self._settings.slots(demand.queue) - self._slots[demand.queue])
+        room = MAX_BATCH if demand.bypass else self._settings.slots(demand.queue) - self._slots[demand.queue]
         if self.needs_process(job):
             room = min(room, self.process_limit(job) - self._processes)
         if demand.suspect:
             room = min(room, 1 - self._suspects)
-        return max(room, 0)
+        return min(room, MAX_BATCH) if room > 0 else 0
 
     def take(self, demand: Demand, job: Job, count: int = 1, *, process: bool = True) -> bool:
         """Count runs as begun, and say whether they use anything.
@@ -95,4 +93,4 @@ class Capacity:
     def give_back(self, demand: Demand, job: Job, count: int = 1, *, process: bool = True) -> None:
         """Undo `take`."""
         self.take(demand, job, -count, process=process)
-        self.on_freed(demand, demand.suspect or (process and self.needs_process(job)))
+        self.on_freed(demand, demand.suspect or self.needs_process(job))

@@ -44,11 +44,11 @@ class Claims:
     """The claims by run id. They are changed only on the node's loop, and renewed from the heartbeat's thread."""
 
     def __init__(self, env: Environment) -> None:
-        self.on_doubt = Hook[[]]()
+        self.on_doubt = Hook[()]()
         """Called when a request for claims gets no answer."""
-        self.on_refused = Hook[[Claim, Row | None]]()
+        self.on_refused = Hook[Claim, Row | None]()
         """Called with a claim whose renewal was refused, and with its row as the store has it."""
-        self.on_odd_lease = Hook[[]]()
+        self.on_odd_lease = Hook[()]()
         """Called when a run needs an early renewal, or more frequent ones."""
         self._env = env
         self._held: dict[str, Claim] = {}

@@ -92,7 +92,7 @@ class Doorbell:
     def __init__(self, env: Environment, store: StoreClient, flush: Callable[[], Awaitable[None]]) -> None:
         """`flush` waits until the endings that this node has decided are in the store."""
         self._flush = flush
-        self.on_rung = Hook[[dict[str, int]]]()
+        self.on_rung = Hook[dict[str, int]]()
         """Called with the lanes of the gates that are now due."""
         self._env = env
         self._store = store

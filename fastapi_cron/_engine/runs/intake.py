@@ -23,7 +23,7 @@ class Intake:
     """Inserts rows. It applies `unique`, `unique_for` and `debounce`."""
 
     def __init__(self, env: Environment, store: StoreClient) -> None:
-        self.on_expiring = Hook[[RunData]]()
+        self.on_expiring = Hook[RunData]()
         """Called with a run that is about to be stored with a new `expires_at`."""
         self._env = env
         self._store = store

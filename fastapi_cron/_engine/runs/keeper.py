@@ -30,7 +30,7 @@ class Keeper(ABC):
     """Whether other nodes can see and change these runs too."""
 
     def __init__(self, env: Environment) -> None:
-        self.on_ended = Hook[[RunData, Ending]]()
+        self.on_ended = Hook[RunData, Ending]()
         """Called once for each ending that this node makes, after it has been kept. The run may be queued again."""
         self._env = env
         self._clock = env.clock

@@ -32,10 +32,11 @@ def retire(run: RunData, now: int, state: State) -> None:
     keep = run.policy.keep
     has_result = run.result is not None or run.result_error is not None
     trimmable = state == "succeeded" and not keep and not run.brief
-    expiry = min(now + (keep or (KEEP_SUCCESSES if state == "succeeded" else KEEP_FAILURES)), TRIMMABLE - 1)
     if trimmable and run.fire is not None:
         run.due = HISTORY_WITH_RESULT if has_result else HISTORY
-    elif run.guarded:
+        return
+    expiry = min(now + (keep or (KEEP_SUCCESSES if state == "succeeded" else KEEP_FAILURES)), TRIMMABLE - 1)
+    if run.guarded:
         run.due = GUARDED + max(expiry, (run.unique_until or 0) if state == "succeeded" else 0)
     else:
         run.due = TRIMMABLE + expiry if trimmable and not has_result else expiry

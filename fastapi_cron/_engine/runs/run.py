@@ -135,7 +135,7 @@ class RunData:
 
     __slots__ = (
         "__dict__", "args", "bypass", "created", "due", "group", "index", "job", "key", "known_id", "name",
-        "priority", "queue", "since", "state", "suspect", "target", "token",
+        "policy", "priority", "queue", "since", "state", "suspect", "target", "token",
     )  # fmt: skip
 
     known_id: str
@@ -148,6 +148,8 @@ class RunData:
     """The name of the job whose code runs."""
     job: Job | None
     """That job, if this node has it."""
+    policy: Policy
+    """That job's options, or else the defaults."""
     created: int
     queue: str
     priority: int
@@ -186,7 +188,7 @@ class RunData:
     """How many attempts have used up their number, by failing or being lost."""
     failures = 0
     losses = 0
-    """How many attempts in a row have lost their node."""
+    """How many attempts in a row have lost their node, or their child process."""
     log: tuple[LogEntry, ...] = ()
     progress: float | None = None
     message: str | None = None
@@ -232,7 +234,7 @@ class RunData:
     def new(cls, name: str, job: Job, now: int, args: str, context: str = "") -> "RunData":
         """A queued run of `job`, due now. `args` and `context` are JSON."""
         run = cls()
-        policy = job.policy
+        policy = run.policy = job.policy
         run.name = name
         run.target = job.name
         run.job = job
@@ -300,6 +302,7 @@ class RunData:
         run.bypass = parts.bypass
         run.suspect = parts.suspect
         run.job = jobs.get(run.target)
+        run.policy = run.job.policy if run.job else _DEFAULT_POLICY
         if run.new_args is not None:
             run.args = run.new_args
         return run
@@ -338,14 +341,14 @@ class RunData:
         elif self.place:
             self.place = None
         attributes: Any = self.__dict__
-        body = _BODY.serializer.to_json(attributes, warnings=False).decode()
+        body = _BODY.serializer.to_json(attributes, warnings=False).decode() if attributes else "{}"
         if self.foreign:
             body = to_json(self.foreign | from_json(body)).decode()
         if len(body) >= BRIEF:
             body = f'{{"summary":{to_json(self._summary()).decode()},{body[1:]}'
-        key = self.key if self.holds_key else ""
+        key = self.key if self.key and self.holds_key else ""
         return Row(
-            self.id, self.name, self.queue, priority, self.group, self.args,
+            self.known_id or self.id, self.name, self.queue, priority, self.group, self.args,
             lane, self.state, due, self.since, token.text, key, body,
         )  # fmt: skip
 
@@ -389,11 +392,6 @@ class RunData:
             if self.index is not None:
                 self.index[self.known_id] = self
         return self.known_id
-
-    @property
-    def policy(self) -> Policy:
-        """The options of the run's job, or the defaults if this node does not have the job."""
-        return self.job.policy if self.job else _DEFAULT_POLICY
 
     @property
     def lane(self) -> str:

@@ -248,7 +248,8 @@ class Runner:
 
     def _begin(self, attempt: Attempt) -> None:
         attempt.begun = True
-        attempt.run.expires_at = attempt.run.misfit = None
+        if attempt.run.expires_at or attempt.run.misfit:
+            attempt.run.expires_at = attempt.run.misfit = None
         if limit := attempt.job.policy.time_limit:
             cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
             self._time_limits[attempt] = self._clock.call_later(limit + 1, partial(attempt.interrupt, cause))

@@ -67,7 +67,7 @@ class StoredKeeper(Keeper):
         intake: Intake,
     ) -> None:
         super().__init__(env)
-        self.on_leaving = Hook[[RunData]]()
+        self.on_leaving = Hook[RunData]()
         """Called when a run stops running. If this node has executed it, its ending may not be stored yet."""
         self._store = store
         self._claims = claims
@@ -80,7 +80,7 @@ class StoredKeeper(Keeper):
         self._unanswered: set[ClaimRequest] = set()
         """The failed requests that keep their capacity, because they may turn out to have claimed runs."""
         self._enqueuing: set[asyncio.Task[Row | StoreError]] = set()
-        writer.on_ended.add(self.on_ended)
+        self.on_ended = writer.on_ended
         claims.on_refused.add(self._check_renewal)
         store.on_written.add(self._notice_cancels)
 
@@ -234,11 +234,11 @@ class StoredKeeper(Keeper):
     def _can_begin(self, run: RunData) -> bool:
         """Whether a new run could begin on this node now, without going ahead of any run that is waiting."""
         job = run.job
+        if not (run.bypass or (self._env.settings.work and self._env.tuning.start_on_enqueue)):
+            return False
         if job is None or not self._capacity.room(run, job):
             return False
         if job.policy.limited or run.waits_in or run.due > run.since:
-            return False
-        if not (run.bypass or self._env.tuning.start_on_enqueue):
             return False
         if not self._lanes.takes(RunLane(run.target, run.queue, run.bypass)):
             return False

@@ -51,7 +51,7 @@ class WaitingLanes:
     """Remembers the lanes that polls and wake-ups have named, and when each is due."""
 
     def __init__(self, env: Environment) -> None:
-        self.on_hint = Hook[[WaitingLane]]()
+        self.on_hint = Hook[WaitingLane]()
         """Called when there may be something new to claim from a lane."""
         self._env = env
         self._lanes: dict[str, WaitingLane] = {}

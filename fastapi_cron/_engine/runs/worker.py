@@ -68,7 +68,7 @@ class Worker(Service):
         doorbell: Doorbell,
     ) -> None:
         super().__init__(env)
-        self.on_emptied = Hook[[int]]()
+        self.on_emptied = Hook[int]()
         """Called with the instant at which to poll, when lanes have no more due runs. They may have later ones."""
         self._tools = _Tools(store, lanes, capacity, ledgers, keeper, self.on_emptied, self._count_turn)
         self._doorbell = doorbell

@@ -33,9 +33,9 @@ class Writer:
     def __init__(
         self, env: Environment, store: StoreClient, claims: Claims, committer: Committer, runner: Runner
     ) -> None:
-        self.on_ended = Hook[[RunData, Ending]]()
+        self.on_ended = Hook[RunData, Ending]()
         """Called when a claim ends: its ending has been stored, or it was lost."""
-        self.on_caught_up = Hook[[]]()
+        self.on_caught_up = Hook[()]()
         """Called when the writer is no longer behind."""
         self._env = env
         self._clock = env.clock

@@ -24,7 +24,7 @@ class Notes:
     """Logs and emits each note. Those of stored schedules are also kept as `skipped` rows, for `job.skips()`."""
 
     def __init__(self, env: Environment, store: StoreClient) -> None:
-        self.on_stored = Hook[[RunData]]()
+        self.on_stored = Hook[RunData]()
         self._env = env
         self._store = store
 

@@ -142,7 +142,7 @@ class AddedTicker(_Ticker):
 
     def __init__(self, env: Environment, store: StoreClient, timetable: Timetable, firing: Firing) -> None:
         super().__init__(env, timetable)
-        self.on_emptied = Hook[[]]()
+        self.on_emptied = Hook[()]()
         """Called when a lane has no more due schedules, so that a poll can tell when its next one is due."""
         self._store = store
         self._firing = firing

@@ -25,11 +25,11 @@ class Timetable:
     """Holds the declared schedules and the local ones. Added schedules stay in the store until they are needed."""
 
     def __init__(self, env: Environment, store: StoreClient, memory: MemoryKeeper, notes: Notes) -> None:
-        self.on_moved = Hook[[ScheduleState]]()
+        self.on_moved = Hook[ScheduleState]()
         """Called when a schedule that is held here may have become due at another instant."""
-        self.on_edited = Hook[[]]()
+        self.on_edited = Hook[()]()
         """Called when this node has changed a record in a way that other nodes must hear of."""
-        self.on_missing = Hook[[]]()
+        self.on_missing = Hook[()]()
         """Called when the record of a declared schedule has gone, or cannot be read."""
         self._env = env
         self._clock = env.clock

@@ -105,7 +105,7 @@ class StoreClient:
     _connection: Connection
 
     def __init__(self, store: Store, clock: Clock, availability: Availability) -> None:
-        self.on_written = Hook[[Sequence[Row]]]()
+        self.on_written = Hook[Sequence[Row]]()
         """Called with the rows that this client has stored, since a store need not wake their own writer."""
         self.closed = False
         self._store = store

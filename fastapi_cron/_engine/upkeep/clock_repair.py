@@ -28,7 +28,7 @@ class ClockRepair(Service):
 
     def __init__(self, env: Environment, store: StoreClient, members: Members, timetable: Timetable) -> None:
         super().__init__(env)
-        self.on_repaired = Hook[[]]()
+        self.on_repaired = Hook[()]()
         self._store = store
         self._members = members
         self._timetable = timetable
