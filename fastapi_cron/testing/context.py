@@ -9,13 +9,14 @@ from zoneinfo import ZoneInfo
 from fastapi_cron._engine.runs.run import new_id
 from fastapi_cron._jobs.execution import Details, Execution, ExecutionContext, Progress
 from fastapi_cron._util.clock import to_datetime, to_instant, wall_time
-from fastapi_cron.context import current
+from fastapi_cron.context import JobContext, current
 from fastapi_cron.errors import RunCancelledError
 from fastapi_cron.schedules import parse_instant, parse_zone
 
 
 class _FakeExecution(Execution):
-    def __init__(self, details: Details) -> None:
+    def __init__(self, details: Details, context: JobContext) -> None:
+        self._context = context
         self.reports: list[Progress] = []
         self._details = details
 
@@ -36,9 +37,8 @@ class FakeJobContext(ExecutionContext):
     _token: Token[Any]
 
     def __init__(self, details: Details, scheduled_at: datetime) -> None:
-        execution = _FakeExecution(details)
+        execution = _FakeExecution(details, self)
         super().__init__(execution)
-        execution.context = self
         self.reports = execution.reports
         """The percentage and message of each call of `progress`."""
         self._scheduled_at = scheduled_at

@@ -22,6 +22,8 @@ LAST_BEAT = 0.5
 """Seconds for a beat that is in progress at shutdown."""
 LONGEST_BLOCK = 600
 """Seconds for which the node's loop may be blocked before the node counts as dead."""
+SKEW_CHANGE = 50
+"""Milliseconds by which the host's clock must move against the node's before the store's clock is read again."""
 
 
 class Heartbeat(Service):
@@ -40,11 +42,14 @@ class Heartbeat(Service):
         self._claims = claims
         self._members = members
         self._announced = 0
+        self._clock_read = 0
+        self._skew = 0
         claims.on_odd_lease.add(self.hurry)
 
     def begin(self) -> None:
         """Start beating."""
-        self._announced = self._clock.now()
+        self._announced = self._clock_read = self._clock.now()
+        self._skew = self._clock.skew()
         self._availability.record_beat(self._announced)
         self._start_beating()
 
@@ -59,18 +64,29 @@ class Heartbeat(Service):
     async def step(self) -> None:
         pace = self._set_pace()
         lease = self._env.settings.lease
-        before = self._clock.now()
-        await self._clock.follow(self._store.now())
+        if self._claims.in_use or self._availability.error or self._doubts_clock():
+            await self._follow_clock()
         now = self._clock.now()
-        if now < before - SECOND:
-            self._env.call_soon(self.on_set_back, before - now)
         await self._claims.renew(self._store, slow_after=pace)
         silence = abs(now - self._announced)
-        if self._availability.error or silence >= lease // 4 - pace // 2:
+        if self._availability.error or silence >= lease // 3 - pace // 2:
             # After a long silence, the other nodes may have deleted this node's records.
             await self._members.announce(self._store, introduce=silence > lease)
             self._announced = now
         self._availability.record_beat(self._clock.now())
+
+    def _doubts_clock(self) -> bool:
+        """Whether a lease has passed since the store's clock was read, or this host has slept or had its clock set."""
+        is_old = self._clock.now() - self._clock_read >= self._env.settings.lease
+        return is_old or abs(self._clock.skew() - self._skew) > SKEW_CHANGE
+
+    async def _follow_clock(self) -> None:
+        before = self._clock.now()
+        await self._clock.follow(self._store.now())
+        self._clock_read = now = self._clock.now()
+        self._skew = self._clock.skew()
+        if now < before - SECOND:
+            self._env.call_soon(self.on_set_back, before - now)
 
     def _start_beating(self) -> None:
         self._set_pace()

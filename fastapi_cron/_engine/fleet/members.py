@@ -69,7 +69,7 @@ class Members(Service):
         title: str,
     ) -> None:
         super().__init__(env)
-        self.interval = env.settings.lease // 4
+        self.interval = env.settings.lease // 2
         self._store = store
         self._availability = availability
         self._count_running = count_running

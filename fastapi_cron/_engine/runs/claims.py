@@ -60,6 +60,11 @@ class Claims:
         self._shortest_lease = min([env.settings.lease, *leases])
 
     @property
+    def in_use(self) -> bool:
+        """Whether this node holds a claim, or is asking for one."""
+        return bool(self._held or self._in_flight)
+
+    @property
     def shortest_lease(self) -> int:
         """The shortest among the declared leases and those of the runs claimed so far."""
         return self._shortest_lease

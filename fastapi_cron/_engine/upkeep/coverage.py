@@ -42,10 +42,10 @@ class Coverage(Service):
     """Compares what is waiting with what the live nodes work on, and logs what is left over."""
 
     activity = "Looking for work that no node can take"
-    interval = 30 * SECOND
 
     def __init__(self, env: Environment, store: StoreClient, members: Members, timetable: Timetable) -> None:
         super().__init__(env)
+        self.interval = max(30 * SECOND, env.settings.lease)
         self._store = store
         self._members = members
         self._timetable = timetable

@@ -33,10 +33,15 @@ class Rescuer(Service):
         self.interval = SECOND
 
     async def step(self) -> None:
-        self.interval = min(SECOND, self._claims.shortest_lease // 2)
+        self.interval = half_lease = self._claims.shortest_lease // 2
         now = self._clock.now()
         if not self._availability.is_steady(now):
+            self.interval = min(SECOND, half_lease)
             return
+        # A live node renews long before half of a lease has passed, so looking that far ahead rarely finds anything.
+        if not await self._store.find(Query(["running"], due_by=now + half_lease, limit=1, brief=True)):
+            return
+        self.interval = min(SECOND, half_lease)
         rows = await self._store.find(Query(["running"], due_by=now))
         # This node's own claims are late, not lost. Its heartbeat is about to renew them.
         runs = [self._keeper.load(row) for row in rows if not self._claims.is_own(row)]
