@@ -1,13 +1,14 @@
 """Checking the guarantees, by comparing the ledger with what the store holds at the end."""
 
 from collections import Counter, defaultdict
-from itertools import pairwise, takewhile
+from itertools import pairwise, permutations, takewhile
 
-from tests.chaos.jobs import AT_ONCE, PERIOD, STARTS_A_SECOND
+from tests.chaos.jobs import AT_ONCE, PERIOD, STARTS_A_SECOND, STARTS_A_SECOND_BY_KEY
 from tests.fleet.ledger import most_at_once
 
 CLOCK_ERROR = 1.5
 """Seconds by which a node on a loaded machine may misjudge the store's clock. The skews are well beyond it."""
+RATES = {"paced": STARTS_A_SECOND, "paced_by_key": STARTS_A_SECOND_BY_KEY}
 SCHEDULES = ("every", "exclusive", "report", "added")
 
 
@@ -24,7 +25,16 @@ class Audit:
         self.in_doubt = {run for each in ledger.find("in doubt") for run in each.runs}
 
     def breaches(self):
-        checks = self.double_fires, self.mistimed_fires, self.lost_runs, self.stale_writes, self.passed_limits
+        checks = (
+            self.double_fires,
+            self.mistimed_fires,
+            self.lost_runs,
+            self.stale_writes,
+            self.passed_limits,
+            self.exceeded_rates,
+            self.runs_out_of_order,
+            self.lost_calls,
+        )
         return {check.__name__: found[:5] for check in checks if (found := list(check()))}
 
     def totals(self):
@@ -34,6 +44,10 @@ class Audit:
             "accepted runs": len(self.accepted),
             "enqueues in doubt": len(self.in_doubt),
             "fires": sum(run.job in SCHEDULES for run in self.runs.values()),
+            "ordered runs": sum(run.job == "ordered" for run in self.runs.values()),
+            "runs paced by key": sum(run.job == "paced_by_key" for run in self.runs.values()),
+            "debounced calls": len(self.ledger.find("called")),
+            "debounced runs": sum(run.job == "debounced" for run in self.runs.values()),
             "executions": sum(map(len, self.starts.values())),
             "lost claims": sum(attempt.outcome == "lost" for attempt in attempts),
             "of which ran to their end": len(late),
@@ -83,9 +97,58 @@ class Audit:
                 end = claim.finished_at.timestamp() - CLOCK_ERROR if lost else ends[start.execution].at
                 spans[start.job, start.key if start.job == "per_key" else ""].append((start.at, end))
         yield from ((limit, most) for limit, some in spans.items() if (most := most_at_once(some)) > AT_ONCE[limit[0]])
-        paced = sorted(each.started_at for run in self.runs.values() if run.job == "paced" for each in run.attempts)
-        pairs = zip(paced, paced[STARTS_A_SECOND:], strict=False)
-        yield from (("paced", first, last) for first, last in pairs if (last - first).total_seconds() < 1)
+
+    def exceeded_rates(self):
+        starts = defaultdict(list)
+        for run in self.runs.values():
+            if run.job in RATES:
+                key = run.kwargs["key"] if run.job == "paced_by_key" else ""
+                starts[run.job, key] += [attempt.started_at for attempt in run.attempts]
+        for (job, key), instants in starts.items():
+            instants.sort()
+            pairs = zip(instants, instants[RATES[job] :], strict=False)
+            yield from ((job, key, first, last) for first, last in pairs if (last - first).total_seconds() < 1)
+
+    def runs_out_of_order(self):
+        """Runs with one order key take turns, retries included, in the order of the enqueues that did not overlap.
+
+        An execution whose claim was lost may go on at any time, so it does not count.
+        """
+        enqueues = {run: each for each in self.ledger.find("accepted") for run in each.runs}
+        turns = defaultdict(dict)
+        for run_id, starts in self.starts.items():
+            held = [each for each in starts if each.job == "ordered" and self._kept_its_claim(each)]
+            if held:
+                turns[held[0].key][run_id] = held[0].at, self.ends.get(held[-1].execution, held[-1]).at
+        for key, spans in turns.items():
+            for (one, (one_began, one_ended)), (other, (other_began, _)) in permutations(spans.items(), 2):
+                if one_began <= other_began < one_ended:
+                    yield key, other, "began during the turn of", one
+                elif other_began < one_began and _enqueued_before(one, other, enqueues):
+                    yield key, other, "overtook", one
+
+    def lost_calls(self):
+        """A debounced key's last execution has the arguments of a call that no accepted call came wholly after."""
+        accepted = {each.call: each for each in self.ledger.find("called")}
+        latest_began = {each.key: each.began for each in sorted(accepted.values(), key=lambda each: each.began)}
+        for key, began in latest_began.items():
+            runs = [run for run in self.runs.values() if run.job == "debounced" and run.kwargs["key"] == key]
+            executed = [run for run in runs if self.starts[run.id]]
+            last = max(executed, key=lambda run: self.starts[run.id][0].at, default=None)
+            call = last and last.kwargs["call"]
+            # A call that got no answer may have been stored at any time.
+            if call is None or (call in accepted and accepted[call].at < began):
+                yield key, "ended with an outdated call", call
+            elif last.state == "succeeded" and {each.call for each in self.starts[last.id]} != {call}:
+                yield key, "was not executed with its stored call", call
+
+    def _kept_its_claim(self, start):
+        return (claim := self._claim(start)) and claim.outcome in ("succeeded", "failed") and self._is_last(start)
+
+    def _is_last(self, start):
+        """A run that was handed back at a shutdown repeats its attempt's number."""
+        same = [each for each in self.starts[start.run] if (each.attempt, each.node) == (start.attempt, start.node)]
+        return start is same[-1]
 
     def _fair_state(self, run, outcomes):
         """A run fails at its fifth loss in a row, or from its third if its node was executing nothing else.
@@ -103,3 +166,12 @@ class Audit:
         """The stored attempt that a ledger entry belongs to."""
         attempts = self.runs[entry.run].attempts if entry.run in self.runs else []
         return next((a for a in attempts[::-1] if (a.number, a.node) == (entry.attempt, self.ids[entry.node])), None)
+
+
+def _enqueued_before(one, other, enqueues):
+    """Whether one run's enqueue returned before the other's began, or it came earlier in the same batch."""
+    if one not in enqueues or other not in enqueues:
+        return False
+    if (batch := enqueues[one]) is enqueues[other]:
+        return batch.runs.index(one) < batch.runs.index(other)
+    return enqueues[one].at < enqueues[other].began

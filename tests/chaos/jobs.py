@@ -2,23 +2,36 @@
 
 import asyncio
 import random
+import uuid
 from contextlib import suppress
 
 from fastapi_cron import JobContext, StoreError, cron, interval, task
-from tests.fleet.ledger import pen
+from tests.fleet.ledger import pen, true_time
 
 PERIOD = 0.5
 AT_ONCE = {"pair": 2, "per_key": 1, "exclusive": 1}
 STARTS_A_SECOND = 3
 BACKLOG = 15
-LOAD = {"quick": 0, "slow": 2, "flaky": 0.1, "fragile": 1, "pair": 0.4, "per_key": 0.3, "paced": 0}
-"""The tasks, and the seconds that each takes at most."""
+STARTS_A_SECOND_BY_KEY = 1
+DEBOUNCE = {"debounce": 0.3, "max_delay": 2}
+LOAD = {
+    "quick": 0,
+    "slow": 2,
+    "flaky": 0.1,
+    "fragile": 1,
+    "pair": 0.4,
+    "per_key": 0.3,
+    "paced": 0,
+    "paced_by_key": 0,
+    "ordered": 0.2,
+}
+"""The tasks that are enqueued in bursts, and the seconds that each takes at most."""
 
 
 def job(decorator, *, usual=0, fails_first=False):
     @decorator
-    async def body(ctx: JobContext, seconds: float = usual, key: str = "") -> str:
-        with pen.execution(ctx, key=key, seconds=seconds) as name:
+    async def body(ctx: JobContext, seconds: float = usual, key: str = "", call: str = "") -> str:
+        with pen.execution(ctx, key=key, seconds=seconds, call=call) as name:
             ctx.progress(50, name)
             await asyncio.sleep(seconds)
         if fails_first and ctx.attempt == 1:
@@ -45,6 +58,9 @@ def services(version):
         job(task(name="pair", concurrency=AT_ONCE["pair"])),
         job(task(name="per_key", concurrency=AT_ONCE["per_key"], concurrency_key="key")),
         job(task(name="paced", rate_limit=f"{STARTS_A_SECOND}/second")),
+        job(task(name="paced_by_key", rate_limit=f"{STARTS_A_SECOND_BY_KEY}/second", rate_limit_key="key")),
+        job(task(name="ordered", order_key="key", retries=1, backoff=0.1), fails_first=True),
+        job(task(name="debounced")),
         *(job(task(name=f"since_{each}")) for each in range(1, version + 1)),
     ]
 
@@ -57,17 +73,34 @@ async def has_room(registry):
     return True
 
 
+async def enqueue_burst(registry, name, seconds):
+    calls = [{"seconds": seconds * random.random(), "key": random.choice("ab")} for _ in range(random.randint(1, 3))]
+    began = true_time()
+    try:
+        pen.note("accepted", runs=[run.id for run in await registry.enqueue_many(name, calls)], began=began)
+    except StoreError as error:
+        pen.note("in doubt", runs=error.run_ids)
+
+
+async def call_debounced(registry):
+    """Each call has a name. The nodes share a key, which changes often so that many calls are the last of their key."""
+    while not (pen.folder / "quiet").exists():
+        began = true_time()
+        call = {"key": str(began // 2), "call": uuid.uuid4().hex}
+        with suppress(StoreError):
+            run = await registry.using(unique=call["key"], **DEBOUNCE).enqueue("debounced", seconds=0.4, **call)
+            pen.note("accepted", runs=[run.id], began=began)
+            pen.note("called", began=began, **call)
+        await asyncio.sleep(random.random() * 2)
+
+
 async def beside(registry, version):
     """Enqueue in bursts, so that the limits are met, until the gate named `quiet` opens."""
     load = LOAD | {f"since_{version}": 0}
-    while not (pen.folder / "quiet").exists():
-        for name, seconds in random.sample(list(load.items()), len(load)) if await has_room(registry) else ():
-            calls = [
-                {"seconds": seconds * random.random(), "key": random.choice("ab")} for _ in range(random.randint(1, 3))
-            ]
-            try:
-                pen.note("accepted", runs=[run.id for run in await registry.enqueue_many(name, calls)])
-            except StoreError as error:
-                pen.note("in doubt", runs=error.run_ids)
-            await asyncio.sleep(random.random() * 0.8)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(call_debounced(registry))
+        while not (pen.folder / "quiet").exists():
+            for name, seconds in random.sample(list(load.items()), len(load)) if await has_room(registry) else ():
+                await enqueue_burst(registry, name, seconds)
+                await asyncio.sleep(random.random() * 0.8)
     pen.note("quiet")

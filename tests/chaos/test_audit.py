@@ -1,27 +1,49 @@
-"""The audit notices a run that is lost, stuck or blamed too soon. These tests use a real ledger and virtual time."""
+"""The audit notices each kind of breach. These tests use a real ledger and virtual time."""
 
 import os
 
 import pytest
 
-from fastapi_cron import task
+from fastapi_cron import INJECTED, JobContext, task
 from tests.chaos.audit import Audit
 from tests.engine.interference import lasting
-from tests.fleet.ledger import Ledger, Pen
+from tests.fleet.ledger import Ledger, Pen, true_time
 
 
 @pytest.fixture
-def lost_runs(tmp_path):
-    """`lost_runs(registry, run)` is what the audit finds in the store, given that the run was accepted."""
+def pen(tmp_path):
     pen = Pen()
     pen.open(tmp_path, "node")
+    yield pen
+    os.close(pen._file)
+
+
+@pytest.fixture
+def lost_runs(pen):
+    """`lost_runs(registry, run)` is what the audit finds in the store, given that the run was accepted."""
 
     async def lost_runs(registry, run):
         pen.note("accepted", runs=[run.id])
-        return list(Audit(Ledger(tmp_path), await registry.runs(), {}).lost_runs())
+        return list((await audit(registry, pen)).lost_runs())
 
-    yield lost_runs
-    os.close(pen._file)
+    return lost_runs
+
+
+async def audit(registry, pen):
+    return Audit(Ledger(pen.folder), [await registry.get_run(run.id) for run in await registry.runs()], {})
+
+
+async def start_node(world, pen, name, **options):
+    """A node with one job, which takes a second and writes to the ledger."""
+
+    @task(name=name, **options)
+    async def job(key: str, call: str = "", ctx: JobContext = INJECTED) -> None:
+        with pen.execution(ctx, key=key, call=call):
+            await world.clock.sleep(1000)
+
+    registry = await world.start(job)
+    pen.note("up", id=(await registry.health()).node)
+    return registry
 
 
 async def test_a_run_that_succeeded_is_no_breach(world, lost_runs):
@@ -63,3 +85,39 @@ async def test_a_run_may_fail_only_after_enough_losses(world, lost_runs, options
         await world.advance(15, every_chore=True)
     assert (await registry.get_run(run.id)).state == "failed"
     assert len(await lost_runs(registry, run)) == breaches
+
+
+@pytest.mark.parametrize(
+    ("options", "breaches"),
+    [({"order_key": "key"}, []), ({"concurrency": 1}, ["overtook"]), ({}, ["began during the turn of", "overtook"])],
+    ids=["in order", "one at a time", "at once"],
+)
+async def test_runs_that_do_not_keep_their_order_are_found(world, pen, options, breaches):
+    registry = await start_node(world, pen, "ordered", **options)
+    for delay in ("1500ms", "1s"):
+        began = true_time()
+        run = await registry.using(delay=delay).enqueue("ordered", "a")
+        pen.note("accepted", runs=[run.id], began=began)
+    await world.advance(10)
+    assert sorted(breach[2] for breach in (await audit(registry, pen)).runs_out_of_order()) == breaches
+
+
+@pytest.mark.parametrize(("rate", "keys"), [("1/second", []), ("2/second", ["a"])])
+async def test_a_key_that_exceeds_its_rate_is_found(world, pen, rate, keys):
+    registry = await start_node(world, pen, "paced_by_key", rate_limit=rate, rate_limit_key="key")
+    await registry.enqueue_many("paced_by_key", [{"key": key} for key in "aab"])
+    await world.advance(10)
+    assert [breach[1] for breach in (await audit(registry, pen)).exceeded_rates()] == keys
+
+
+@pytest.mark.parametrize("pause", [0.1, 1.5], ids=["before the run begins", "during the run"])
+@pytest.mark.parametrize(("using", "lost"), [({"debounce": "1s"}, 0), ({"delay": "1s"}, 1)], ids=["kept", "dropped"])
+async def test_a_latest_call_that_is_lost_is_found(world, pen, pause, using, lost):
+    registry = await start_node(world, pen, "debounced")
+    for call in ("first", "latest"):
+        began = true_time()
+        await registry.using(unique="a", **using).enqueue("debounced", "a", call)
+        pen.note("called", began=began, key="a", call=call)
+        await world.advance(pause)
+    await world.advance(10)
+    assert len(list((await audit(registry, pen)).lost_calls())) == lost

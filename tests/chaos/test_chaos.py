@@ -67,7 +67,8 @@ async def read_store(store, namespace, version):
     async with open_store(store) as opened:
         module = ScheduleModule(services=jobs.services(version), store=opened, namespace=namespace)
         async with module.connect() as registry:
-            runs = await registry.runs(limit=1_000_000)
+            listed = await registry.runs(limit=1_000_000)
+            runs = await asyncio.gather(*(registry.get_run(run.id) for run in listed))
             succeeded = [run for run in runs if run.state == "succeeded"]
             results = await asyncio.gather(*(run.result() for run in succeeded))
             return runs, {run.id: result for run, result in zip(succeeded, results, strict=True)}
@@ -92,4 +93,5 @@ def test_the_guarantees_hold_under_chaos(kind, tmp_path, capsys):
         totals = {"faults": chaos.inflicted.total(), **audit.totals()}
         with capsys.disabled():
             print(f"\n{kind}, seed {SEED}: " + ", ".join(f"{name} {total:,}" for name, total in totals.items()))
-        assert totals["lost claims"] > 0
+        for name in ("lost claims", "ordered runs", "runs paced by key", "debounced calls"):
+            assert totals[name] > 0, name
