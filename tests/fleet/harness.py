@@ -36,8 +36,12 @@ class Node:
         self.log.touch()
         self.pipe, theirs = PROCESSES.Pipe()
         with theirs:
-            self.process = PROCESSES.Process(target=main, args=(theirs, folder, name), kwargs=config)
-            self.process.start()
+            self.process = self._spawn(theirs, folder, **config)
+
+    def _spawn(self, pipe, folder, **config):
+        process = PROCESSES.Process(target=main, args=(pipe, folder, self.name), kwargs=config)
+        process.start()
+        return process
 
     def call(self, command, *args, **kwargs):
         """Call a method of `Commands` in the node."""
@@ -74,10 +78,11 @@ class Fleet:
         self.options = {"namespace": uuid.uuid4().hex, **options}
         self._usual, self._serial = {"store": store, "app": app}, count(1)
 
-    def launch(self, options=None, **config):
+    def launch(self, options=None, node_class=Node, **config):
         """A node that is starting."""
         name = f"node{next(self._serial)}"
-        self.nodes[name] = Node(self.folder, name, options=self.options | (options or {}), **self._usual | config)
+        options = self.options | (options or {})
+        self.nodes[name] = node_class(self.folder, name, options=options, **self._usual | config)
         return self.nodes[name]
 
     def start(self, *configs):

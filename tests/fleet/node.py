@@ -47,6 +47,13 @@ class Commands:
         result = await run.result() if run.state == "succeeded" else None
         return {"state": run.state, "outcomes": [each.outcome for each in run.attempts], "result": result}
 
+    async def errors(self):
+        """The error, or `None`, of every stored run."""
+        return {run.id: run.error for run in await self._registry.runs(limit=10_000)}
+
+    async def node_ids(self):
+        return {node.id for node in await self._registry.nodes()}
+
     async def counts(self):
         return await self._registry.counts()
 
