@@ -1,11 +1,13 @@
 """The shop's routes. `async def` ones await the registry, and `def` ones use `registry.sync`."""
 
 import time
+from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException
 from fastapi.responses import FileResponse
+from fastapi.sse import EventSourceResponse
 from pydantic import BaseModel, Field
 
 from example_app.carts import Carts
@@ -100,9 +102,16 @@ async def start_export(registry: Registry) -> Export:
 
 
 @router.get("/exports/{run_id}")
-async def watch_export(run: Annotated[Run[Any], Depends(export_run)]) -> Export:
+async def get_export(run: Annotated[Run[Any], Depends(export_run)]) -> Export:
     """Any worker can answer, whichever one is doing the export."""
     return Export.model_validate(run, from_attributes=True)
+
+
+@router.get("/exports/{run_id}/progress", response_class=EventSourceResponse)
+async def watch_export(run: Annotated[Run[Any], Depends(export_run)]) -> AsyncIterator[Export]:
+    """Send a server-sent event at each change, until the export has finished."""
+    async for snapshot in run.watch():
+        yield Export.model_validate(snapshot, from_attributes=True)
 
 
 @router.get("/exports/{run_id}/file")

@@ -88,6 +88,7 @@ class Runtime:
             await self._make_coordinators(node)
             if processes:
                 processes.share_store(node.store, node.poller.announce)
+                node.poller.on_heard.add(processes.hear)
                 stack.push_async_callback(processes.close)
             if self.keeps_totals:
                 node.totals.start()

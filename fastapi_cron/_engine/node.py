@@ -10,8 +10,10 @@ from fastapi_cron._engine.fleet.pauses import Pauses
 from fastapi_cron._engine.fleet.poller import Poller
 from fastapi_cron._engine.runs.background import Background
 from fastapi_cron._engine.runs.capacity import Capacity
+from fastapi_cron._engine.runs.change_hints import ChangeHints
 from fastapi_cron._engine.runs.claims import Claims
 from fastapi_cron._engine.runs.commit import Committer
+from fastapi_cron._engine.runs.deadlocks import Deadlocks
 from fastapi_cron._engine.runs.expiry import Expiry
 from fastapi_cron._engine.runs.gates import Doorbell
 from fastapi_cron._engine.runs.intake import Intake
@@ -23,6 +25,7 @@ from fastapi_cron._engine.runs.reporter import Reporter
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.runs import Runs
 from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
+from fastapi_cron._engine.runs.tracker import Tracker
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.runs.worker import Worker
 from fastapi_cron._engine.runs.writer import Writer
@@ -81,6 +84,7 @@ class Node:
         self._wire_runs()
         self._wire_scheduling()
         self._wire_fleet()
+        self._wire_waiting()
         self._wire_upkeep()
 
     def _wire_runs(self) -> None:
@@ -105,7 +109,6 @@ class Node:
         self.memory = MemoryKeeper(env, runner)
         self.stored.on_ended.add(ledgers.ended, reporter.ended)
         self.memory.on_ended.add(reporter.ended)
-        self.runs = Runs(env, self.stored, self.memory)
         self._doorbell = Doorbell(env, store, flush)
         self._worker = Worker(env, store, self._lanes, capacity, ledgers, self.stored, self._doorbell)
         self.claims.on_doubt.add(self._worker.wake)
@@ -158,6 +161,26 @@ class Node:
         self._heartbeat = ThreadedHeartbeat(*parts, self._connect_again) if threaded else Heartbeat(*parts)
         self._services += [poller, self.members]
 
+    def _wire_waiting(self) -> None:
+        env = self.env
+        store = self.store
+        poller = self.poller
+
+        async def listen() -> None:
+            if env.client or not env.settings.work:  # Any other node has been listening since it started.
+                await store.listen(poller.on_heard)
+
+        assert poller.interval
+        self._tracker = Tracker(env, store, self.stored.is_held, poller.interval, listen)
+        self._tracker.on_hints.add(poller.send)
+        self._deadlocks = Deadlocks(env, store)
+        self.runs = Runs(env, self.stored, self.memory, self._tracker, self._deadlocks)
+        change_hints = ChangeHints(env)
+        change_hints.on_hints.add(poller.announce)
+        poller.on_heard.add(self._tracker.hear, change_hints.hear)
+        for hook in (store.on_written, self.stored.on_started):
+            hook.add(self.runs.written, change_hints.written)
+
     def _wire_upkeep(self) -> None:
         env = self.env
         store = self.store
@@ -184,9 +207,13 @@ class Node:
         except BaseException:
             await self.close()
             raise
+        self._tracker.start()
+        self._deadlocks.start()
 
     async def close(self) -> None:
         """Disconnect from the store."""
+        await self._tracker.close()
+        await stop_services([self._deadlocks], BRIEFLY)
         await self._expiry.close(BRIEFLY)
         await self._doorbell.close(BRIEFLY)
         await self.poller.close(BRIEFLY)
@@ -218,6 +245,7 @@ class Node:
         if self.running and not self.stopping:
             self._stop_taking_runs()
             self._draining.start()
+            self.runs.end_watches()
             # A request that waits for a run would otherwise keep the server from ever stopping.
             self.env.loop.call_later(self.env.settings.shutdown_timeout / 1000 + UNWIND, self.runs.close)
 

@@ -42,7 +42,7 @@ class Details(NamedTuple):
     schedule_zone: str | None
     module_zone: str
     keys: tuple[str, ...]
-    """The keys that cannot be freed before this attempt ends: its run's own, and those of runs that wait for it."""
+    """The keys and the place under a limit that the run holds until this attempt ends."""
 
 
 class Execution(Cancellation, ABC):

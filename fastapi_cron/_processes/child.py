@@ -156,6 +156,8 @@ class _ChildProcess:
         elif kind == "store":
             _, number, result, failure = message
             self._store.hear(number, result, failure and failure.rebuild())
+        elif kind == "wake":
+            self._store.wake(message[1])
         elif kind == "quit":
             self._quit.set()
             if runner:

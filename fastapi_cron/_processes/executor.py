@@ -13,8 +13,9 @@ from typing import Any
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Encoded
+from fastapi_cron._engine.runs.change_hints import CHANGED
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import Heads
+from fastapi_cron._engine.storage.lanes import Heads, with_prefix
 from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.execution import Shutdown
 from fastapi_cron._processes import logs
@@ -52,6 +53,8 @@ class JobChild(Child):
         self.attempt: Attempt | None = None
         self.context: Context | None = None
         self.parts: list[bytes] = []
+        self.waits = 0
+        """How many runs its job is waiting for."""
         self._env = env
         self._operate = operate
         self._operations = TaskSet()
@@ -82,6 +85,7 @@ class JobChild(Child):
             case "reschedule", instant if attempt:
                 attempt.reschedule(instant)
             case "waiting", run_id, waiting if attempt:
+                self.waits += 1 if waiting else -1
                 attempt.set_waiting(run_id, waiting)
 
     async def _answer(self, number: int, operation: str, args: Sequence[Any]) -> None:
@@ -108,6 +112,13 @@ class Processes(Pool[JobChild]):
         """Say which connection the children's registries use, and how to have every node poll."""
         self._store = store
         self._announce = announce
+
+    def hear(self, hints: Heads | None) -> None:
+        """Pass a wake-up on to the children whose jobs are waiting for runs, if it may concern them."""
+        waiting = [child for child in self._children if child.attempt and child.waits]
+        if waiting and (hints is None or with_prefix(hints, CHANGED)):
+            for child in waiting:
+                child.tell(("wake", hints))
 
     def problems(self) -> dict[str, str]:
         """See `Background.problems`."""
@@ -150,6 +161,7 @@ class Processes(Pool[JobChild]):
         context = env.propagation.capture()
         child = await self.acquire()
         child.attempt = attempt
+        child.waits = 0
         child.context = copy_context()
         try:
             if child.overrides != (overrides := getattr(self._injector.app, "dependency_overrides", child.overrides)):

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from fastapi_cron._processes.pipe import Message
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.base import Connection, Row, Store
+from fastapi_cron.stores.base import Connection, Row, Store, Wake
 from fastapi_cron.stores.urls import store_from_url
 
 
@@ -16,6 +16,8 @@ class ParentStore(Store):
     """Both the store and its one connection: an operation that is not defined here is made by the parent."""
 
     def __init__(self, send: Callable[[Message], None], description: str, url: str | None) -> None:
+        self.wake: Wake = lambda _: None
+        """Takes the wake-ups that the parent passes on while this child's job is waiting for a run."""
         self._send = send
         self._description = description
         self._url = url
@@ -46,6 +48,10 @@ class ParentStore(Store):
         async with self._opening:
             self._own = self._own or await store_from_url(self._url).connect(self._namespace, create=False)
         return await self._own.insert_within(session, rows)
+
+    async def listen(self, wake: Wake) -> None:
+        """The parent is listening already."""
+        self.wake = wake
 
     async def close(self) -> None:
         """Close what the child opened for itself."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Depends, params
 
-from fastapi_cron.admin import charts, fleet, jobs, pages, runs
+from fastapi_cron.admin import charts, fleet, jobs, pages, runs, streams
 from fastapi_cron.admin.guards import Gate, refusals, refuse_other_origins
 from fastapi_cron.errors import ConfigurationError
 
@@ -24,7 +24,7 @@ def build_router(
         raise ConfigurationError("dependencies: wrap each check in Depends, as in dependencies=[Depends(your_check)].")
     gate = Gate(public=public, read_only=read_only or public)
     router = APIRouter(dependencies=[Depends(gate), *guards], tags=["Scheduler"], responses=refusals(503))
-    for part in (jobs.reads, runs.reads, fleet.reads, charts.reads):
+    for part in (jobs.reads, runs.reads, streams.reads, fleet.reads, charts.reads):
         router.include_router(part, prefix="/api")
     for part in () if gate.read_only else (jobs.writes, runs.writes, fleet.writes):
         router.include_router(

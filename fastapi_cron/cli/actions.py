@@ -1,10 +1,7 @@
 """What each command does, through the module or its registry."""
 
 import asyncio
-import math
 import shlex
-import sys
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
@@ -20,12 +17,11 @@ from fastapi_cron.cli import views
 from fastapi_cron.cli.exits import CommandError, Exit, reporting
 from fastapi_cron.cli.output import Output, cell
 from fastapi_cron.cli.target import Target
+from fastapi_cron.cli.watching import follow
 from fastapi_cron.errors import ArgumentError, RunStateError
-from fastapi_cron.registry import FINISHED, JobKind, Run, RunState, SchedulerRegistry
+from fastapi_cron.registry import JobKind, Run, RunState, SchedulerRegistry
 
 P = ParamSpec("P")
-
-POLL = 0.1
 
 
 def _connected(
@@ -118,12 +114,13 @@ async def run(
         _print_note(f"No live node works on the queue {cell(made.queue)}. The run waits for one.")
     if not wait and timeout is None:
         return Output(await RunDetail.read(made), made.id)
-    _print_note(f"Waiting for run {made.id}. Ctrl-C leaves it running.")
-    detail = await RunDetail.read(await _follow(made, timeout))
-    if detail.state not in FINISHED:
-        _print_note("The run has not finished in time. It goes on.")
-    code = 0 if detail.state == "succeeded" else Exit.FAILED if detail.state in FINISHED else Exit.TIMED_OUT
-    return Output(detail, views.run(detail), code)
+    return await follow(made, timeout)
+
+
+@_connected
+async def watch(registry: SchedulerRegistry, run_id: str, timeout: timedelta | None) -> Output:
+    """Wait for a run to finish."""
+    return await follow(await registry.get_run(run_id), timeout)
 
 
 @_connected
@@ -185,23 +182,6 @@ async def _each(
             code = Exit.FAILED
     models = [RunSummary.of(await run.refresh()) for run in found]
     return Output(models, views.runs(models), code)
-
-
-async def _follow(run: Run[Any], timeout: timedelta | None) -> Run[Any]:
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout.total_seconds())
-    with click.progressbar(
-        range(100),
-        item_show_func=lambda _: cell(run.message or run.state)[:30],
-        show_eta=False,
-        update_min_steps=0,
-        hidden=not sys.stderr.isatty(),
-        file=sys.stderr,
-    ) as bar:
-        while run.state not in FINISHED and time.monotonic() < deadline:
-            await asyncio.sleep(POLL)
-            run = await run.refresh()
-            bar.update(max(int(100 if run.state == "succeeded" else run.progress or 0) - bar.pos, 0))
-    return run
 
 
 async def _check_job(registry: SchedulerRegistry, name: str | None) -> None:

@@ -174,6 +174,18 @@ def run(target: "Target", name: str, arguments: dict[str, Any], wait: bool, time
 @main.command()
 @_prints_output
 @_takes_app
+@click.argument("run_id")
+@click.option("--timeout", type=_seconds_or_duration, metavar="DURATION", help="Wait no longer than this.")
+def watch(target: "Target", run_id: str, timeout: timedelta | None) -> Output:
+    """Follow a run's progress to its end."""
+    from fastapi_cron.cli import actions
+
+    return actions.watch(target, run_id, timeout)
+
+
+@main.command()
+@_prints_output
+@_takes_app
 @click.argument("names", nargs=-1, required=True)
 def stop(target: "Target", names: Sequence[str]) -> Output:
     """Stop schedules across the fleet, until they are started."""

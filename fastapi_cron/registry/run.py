@@ -1,6 +1,6 @@
 """A handle on one run."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -175,6 +175,15 @@ class Run(RunSnapshot, Generic[R]):
             seconds = None if timeout is None else parse_duration(timeout).total_seconds()
             run, _ = await self._node.runs.wait(run, seconds)
         return cast(R, result_of(run))
+
+    async def watch(self) -> "AsyncIterator[Run[R]]":
+        """Yield a snapshot now and after each change, until the run has finished. Quick changes may be merged.
+
+        If the server is told to stop, the iteration ends early, so that an open stream does not hold up the shutdown.
+        In a job it goes on, as `result` does.
+        """
+        async for run in self._node.runs.watch(self.id):
+            yield Run(self._owner, run)
 
     async def cancel(self) -> bool:
         """Cancel the run, and say whether it was unfinished. A running one is `cancelled` once its attempt ends."""

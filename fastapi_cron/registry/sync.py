@@ -1,7 +1,7 @@
 """Blocking twins of the registry and its handles. Each call is made on the node's loop, by the async original."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
 from typing import Any, Concatenate, Generic, TypeVar, cast, overload
 
@@ -68,6 +68,18 @@ class SyncRun(_Twin, RunSnapshot, Generic[T]):
     def refresh(self) -> "SyncRun[T]":
         """See `Run.refresh`."""
         return SyncRun(self._call(Run.refresh))
+
+    def watch(self) -> "Iterator[SyncRun[T]]":
+        """See `Run.watch`."""
+        snapshots = Run.watch(vars(self)["_original"])
+
+        async def following(_: object) -> Run[T] | None:
+            return await anext(snapshots, None)
+
+        while snapshot := self._call(following):
+            yield SyncRun(snapshot)
+            if snapshot.finished_at:
+                return
 
     def retry(self) -> "SyncRun[T]":
         """See `Run.retry`."""

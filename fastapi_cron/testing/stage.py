@@ -143,7 +143,8 @@ class Stage:
 
     def _attach(self, node: Node) -> None:
         self._node = node
-        node.runs.follow = VirtualWaiting(node.runs, self.clock, self._pass_time)
+        node.runs.follow = waiting = VirtualWaiting(node.runs, self.clock, self._pass_time)
+        node.runs.await_change = waiting.await_change
         for keeper in (node.stored, node.memory):
             keeper.on_ended.add(partial(self._record, node))
 

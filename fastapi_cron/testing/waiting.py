@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from fastapi_cron._engine.runs.runs import Finished, Runs
 from fastapi_cron._util.clock import HOUR, Clock
@@ -9,7 +10,7 @@ from fastapi_cron._util.text import printable
 from fastapi_cron.errors import RunStateError
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 
-PassTime = Callable[[asyncio.Future[Finished], int], Awaitable[None]]
+PassTime = Callable[[asyncio.Future[Any], int], Awaitable[None]]
 """Lets so many milliseconds pass, or fewer if the future is done first."""
 
 MOST_ROUNDS = 200
@@ -17,7 +18,7 @@ MOST_ROUNDS = 200
 
 
 class VirtualWaiting:
-    """Makes `run.result()` and `job.execute()` pass virtual time, where real waiting would never end."""
+    """Makes `run.result()`, `run.watch()` and `job.execute()` pass virtual time. Real waiting would never end."""
 
     def __init__(self, runs: Runs, clock: Clock, pass_time: PassTime) -> None:
         self._runs = runs
@@ -25,8 +26,7 @@ class VirtualWaiting:
         self._pass_time = pass_time
 
     async def __call__(self, run_id: str, future: asyncio.Future[Finished], seconds: float | None) -> Finished:
-        if run := await self._runs.check(run_id, future):
-            return run, None
+        await self._runs.check(run_id, future)
         if seconds is None:
             await self._see_through(run_id, future)
         elif not future.done():
@@ -35,7 +35,12 @@ class VirtualWaiting:
             raise TimeoutError(f"Run {run_id} has not finished after {seconds:g} s of virtual time. It goes on.")
         return future.result()
 
-    async def _see_through(self, run_id: str, ended: asyncio.Future[Finished]) -> None:
+    async def await_change(self, run_id: str, changed: asyncio.Future[None]) -> None:
+        """See `Runs.await_change`."""
+        await self._see_through(run_id, changed)
+        changed.result()
+
+    async def _see_through(self, run_id: str, ended: asyncio.Future[Any]) -> None:
         for _ in range(MOST_ROUNDS):
             if ended.done():
                 return

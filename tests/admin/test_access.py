@@ -8,7 +8,7 @@ SECRET = "hunter2"
 KEY = {"x-key": "open"}
 READS = [
     "/jobs", "/job?name=mine", "/runs", "/counts", "/runs/{run_id}", "/queues", "/nodes", "/health", "/timeline",
-    "/throughput",
+    "/throughput", "/runs/{run_id}/watch",
 ]  # fmt: skip
 WRITES = {
     "POST /job/stop?name=nightly": None,
@@ -37,7 +37,11 @@ async def ask(api, route, headers=KEY):
     if not hasattr(api, "run"):
         await api.registry.add_cron("mine", "@daily", "greet")
         api.run = await api.registry.using(delay="1h").enqueue("greet")
-    method, path = route.format(run_id=api.run.id).split()
+    run = api.run
+    if route.endswith("/watch"):  # The response ends only with the run.
+        run = await api.registry.enqueue("greet")
+        await run.cancel()
+    method, path = route.format(run_id=run.id).split()
     return await api.request(method, path, json=WRITES.get(route), headers=headers)
 
 

@@ -153,6 +153,18 @@ def test_any_job_can_be_run_on_the_fleet(fleet, job, result):
     assert data("run", APP, job, "--wait")["result"] == result
 
 
+def test_watch_follows_a_run_to_its_result(fleet):
+    assert data("watch", APP, data("run", APP, "yearly")["id"])["result"] == "done"
+
+
+def test_watch_gives_up_at_its_timeout(store):
+    assert data("watch", APP, data("run", APP, "yearly")["id"], "--timeout", "0.1", code=5)["state"] == "queued"
+
+
+def test_watch_names_a_run_that_does_not_exist(store):
+    assert "There is no run" in cli("watch", APP, NO_RUN, code=4).stderr
+
+
 def test_a_failure_is_shown_with_its_traceback_and_cannot_steer_the_terminal(fleet):
     failed = cli("run", APP, STEERING, "--wait", code=1).stdout
     assert "Traceback" in failed

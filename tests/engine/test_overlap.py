@@ -6,8 +6,7 @@ import httpx
 import pytest
 from fastapi import Depends, FastAPI
 
-from fastapi_cron import RunStateError, ScheduleModule, SchedulerRegistry, interval, task
-from tests.health import only_problem
+from fastapi_cron import RunFailedError, RunStateError, ScheduleModule, SchedulerRegistry, interval, task
 from tests.support import eventually, running
 
 KINDS = ["stored", "local", "added", "added local"]
@@ -172,16 +171,8 @@ async def go_between(name: str = "by_execute", registry: SchedulerRegistry = Dep
     await (await registry.get(name)).execute()
 
 
-@pytest.mark.parametrize("job", [on_loop, local, on_thread, in_child, awaits_trigger, by_execute])
+@pytest.mark.parametrize("job", [on_loop, local, on_thread, in_child, awaits_trigger, by_execute, by_enqueue])
 async def test_a_job_that_executes_itself_gets_an_error(job):
     async with running(job, go_between, shutdown_timeout=0) as registry, asyncio.timeout(20):
-        with pytest.raises(RunStateError, match="must not overlap"):
+        with pytest.raises(RunFailedError if job is by_enqueue else RunStateError, match="must not overlap"):
             await (await registry.get(job)).execute()
-
-
-async def test_a_job_that_waits_for_itself_through_an_enqueued_task_is_named_as_a_problem():
-    async with running(by_enqueue, go_between, shutdown_timeout=0) as registry:
-        run = await (await registry.get(by_enqueue)).trigger()
-        problem = await only_problem(registry)
-        assert run.id in problem
-        assert "must not overlap" in problem

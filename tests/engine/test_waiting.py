@@ -103,14 +103,17 @@ async def test_the_queue_has_its_usual_size_after_a_wait(end):
         assert len(await registry.runs(hog, "running")) == 2
 
 
-async def test_a_wait_for_a_place_that_the_waiter_holds_is_named_as_a_problem():
-    @task(concurrency=1)
+async def test_unrelated_waiters_that_hold_every_place_are_named_as_a_problem():
+    both_running = asyncio.Barrier(2)
+
+    @task(concurrency=2)
     async def descend(depth: int, registry: SchedulerRegistry = Depends()):
         if depth:
+            await both_running.wait()
             await (await registry.enqueue(descend, depth - 1)).result()
 
     async with running(descend, shutdown_timeout=0) as registry:
-        run = await registry.enqueue(descend, 1)
+        run, _ = await registry.enqueue_many(descend, [{"depth": 1}] * 2)
         problem = await only_problem(registry)
         assert run.id in problem
         assert "Raise concurrency" in problem

@@ -1,5 +1,6 @@
 """The example's own tests, in virtual time. They are a pattern for testing your app."""
 
+import json
 import sqlite3
 from datetime import UTC, datetime
 
@@ -73,6 +74,13 @@ def test_an_export_is_watched_and_downloaded(time, client):
     time.drain()
     assert (client.get(path).json()["progress"], len(client.get(f"{path}/file").text.splitlines())) == (100, 5001)
     assert client.get("/exports/unknown").status_code == 404
+
+
+def test_an_export_streams_its_progress(client):
+    stream = client.get(f"/exports/{client.post('/exports').json()['id']}/progress")
+    events = [json.loads(line.removeprefix("data:")) for line in stream.text.splitlines() if line]
+    assert events[0]["state"] == "queued"
+    assert events[-1]["progress"] == 100
 
 
 def test_an_export_is_cancelled(time, client):

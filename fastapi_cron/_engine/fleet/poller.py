@@ -1,7 +1,7 @@
 """Learning from the store what is waiting, and telling other nodes when to look."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from itertools import islice
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.fleet.pauses import Pauses
@@ -36,6 +36,8 @@ class Poller(Service):
         """Called with the heads of all lanes."""
         self.on_queued = Hook[[Heads]]()
         """Called with the heads of runs that have just been queued, by this node or another."""
+        self.on_heard = Hook[[Heads | None]]()
+        """Called with every wake-up, as it came."""
         self._store = store
         self._pauses = pauses
         self._repair = repair
@@ -49,6 +51,7 @@ class Poller(Service):
 
     def hear(self, heads: Heads | None) -> None:
         """Take a wake-up from the store."""
+        self.on_heard(heads)
         if heads is None or self._behind:
             # What was announced may be a pause, which has to be known before any later run is claimed.
             self._behind = True
@@ -61,9 +64,14 @@ class Poller(Service):
         if hints is None:
             self.wake()
             self._must_poll = True
+            self._announcer.start()
         else:
             self.hear(hints)
-            self._hints.update(hints)
+            self.send(hints)
+
+    def send(self, hints: Heads) -> None:
+        """Pass hints on to the other nodes. Those that arrive while a message is in flight share the next one."""
+        self._hints.update(hints)
         self._announcer.start()
 
     async def close(self, seconds: float) -> None:
@@ -86,9 +94,12 @@ class Poller(Service):
             self.on_queued(heads)
 
     async def _announce(self) -> None:
-        with suppress(StoreError):
+        try:
             while (self._must_poll or self._hints) and not self._store.closed:
-                hints = None if self._must_poll or len(self._hints) > MAX_HINTS else self._hints
+                hints = None
+                if not self._must_poll:
+                    hints = {name: self._hints.pop(name) for name in list(islice(self._hints, MAX_HINTS))}
                 self._must_poll = False
-                self._hints = {}
                 await self._store.notify(hints)
+        except StoreError:
+            self._hints.clear()  # Polls make up for them, and they would pile up during an outage.

@@ -5,6 +5,7 @@ from typing import Protocol
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.keeper import Keeper
 from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.runs.run_keys import needs_of
 from fastapi_cron._jobs.execution import Details, Execution, Progress
 from fastapi_cron._jobs.job import Job
 from fastapi_cron.errors import RunCancelledError
@@ -53,7 +54,7 @@ class Attempt(Execution):
             run.first_due,
             run.zone,
             self._env.settings.timezone,
-            (*run.caller_keys, run.key) if run.key else run.caller_keys,
+            tuple(need.key for need in needs_of(run, self.keeper.local_to)),
         )
 
     def now(self) -> int:

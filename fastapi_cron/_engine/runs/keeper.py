@@ -32,6 +32,8 @@ class Keeper(ABC):
     def __init__(self, env: Environment) -> None:
         self.on_ended = Hook[[RunData, Ending]]()
         """Called once for each ending that this node makes, after it has been kept. The run may be queued again."""
+        self.local_to = None if self.shared else env.node_id
+        """The node to which the runs belong, unless they are shared."""
         self._env = env
         self._clock = env.clock
 

@@ -13,6 +13,7 @@ from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._util.clock import Timer
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron.stores.base import FINISHED, Query
 
 HISTORY = 100
@@ -28,6 +29,8 @@ class MemoryKeeper(Keeper):
 
     def __init__(self, env: Environment, runner: Runner) -> None:
         super().__init__(env)
+        self.on_changed = Hook[[RunData]]()
+        """Called, from any thread, when a run that has an id starts, reports progress or is made due."""
         self._runner = runner
         self._token = read_token(f"{env.node_id}:local")
         self._histories: dict[str, list[RunData]] = {}
@@ -92,6 +95,7 @@ class MemoryKeeper(Keeper):
 
     def save(self, run: RunData, *, urgent: bool) -> None:
         """The run in memory is the only copy, so there is nothing to write."""
+        self.on_changed(run)
 
     def abandon(self, run: RunData, decide: Decide) -> None:
         """The run ends with the process."""
@@ -145,6 +149,7 @@ class MemoryKeeper(Keeper):
             timer.cancel()
         if run not in self._key_waiters.get(run.key, ()):
             self._start_when_due(run)
+        self.on_changed(run)
         return True
 
     def _cancel_queued(self, runs: Sequence[RunData], reason: str) -> None:
@@ -178,6 +183,8 @@ class MemoryKeeper(Keeper):
         run.since = self._clock.now()
         run.token = self._token
         self._runner.start(run, self)
+        if run.known_id:
+            self.on_changed(run)
 
     def _free_key(self, run: RunData) -> None:
         key = run.key

@@ -80,7 +80,6 @@ class _Body(TypedDict, total=False):
     unique_until: int
     debounce_until: int
     new_args: str
-    caller_keys: tuple[str, ...]
     spent_schedule: str | None
     ending: SavedEnding | None
     taken_from: str
@@ -219,8 +218,6 @@ class RunData:
     """The latest instant to which further calls may put it off."""
     new_args: str | None = None
     """The arguments of the latest call, if that replaced the first one's. A row's own `args` cannot change."""
-    caller_keys: tuple[str, ...] = ()
-    """The keys held by the runs that are waiting for this one in `execute()`."""
     spent_schedule: str | None = None
     """The stored form of the timeout that was deleted when this run failed, so that a retry can bring it back."""
     ending: SavedEnding | None = None

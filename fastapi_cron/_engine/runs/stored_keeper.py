@@ -69,6 +69,8 @@ class StoredKeeper(Keeper):
         super().__init__(env)
         self.on_leaving = Hook[[RunData]]()
         """Called when a run stops running. If this node has executed it, its ending may not be stored yet."""
+        self.on_started = Hook[[Sequence[Row]]]()
+        """Called with the rows that this node has claimed."""
         self._store = store
         self._claims = claims
         self._committer = committer
@@ -124,6 +126,7 @@ class StoredKeeper(Keeper):
                 self._writer.supersede(earlier, run)
             self._claims.hold(run)
             self._runner.start(run, self)
+        self.on_started(rows)
 
     async def start_unanswered(self) -> None:
         """Start the runs that were claimed by requests whose answer never came."""

@@ -58,7 +58,7 @@ class Stalls:
                 found[f"schedule/{attempt.run.id}"] = sentence
             if sentence := await self._holds_up_suspects(attempt, now):
                 found[f"suspect/{attempt.run.id}"] = sentence
-        return found | await self._deadlocks(now) | await self._key_cycles()
+        return found | await self._deadlocks(now)
 
     def _unstoppable(self, attempts: Iterable[Attempt], now: int) -> dict[str, str]:
         self._told_to_stop = {each: self._told_to_stop.get(each, now) for each in attempts if each.cause}
@@ -125,7 +125,7 @@ class Stalls:
         )
 
     async def _deadlocks(self, now: int) -> dict[str, str]:
-        """Find the jobs that wait for a run, while they hold the place or the child process which that run needs."""
+        """Find the unrelated jobs that wait for runs, and between them hold every place or child that those need."""
         awaited = {attempt: list(ids) for attempt, ids in self._runner.awaited.items()}
         in_children = [attempt.run for attempt in awaited if self._in_child(attempt)]
         children_blocked = len(in_children) >= self._env.settings.processes
@@ -152,28 +152,6 @@ class Stalls:
                         f"are held by runs that wait for another run's result: {_ids(holders)}. Raise concurrency, or "
                         "enqueue without waiting for the result."
                     )
-        return found
-
-    async def _key_cycles(self) -> dict[str, str]:
-        """Find the jobs that wait, directly or through others, for a run that must not overlap them."""
-        awaited = {attempt.run.id: ids[0] for attempt, ids in self._runner.awaited.items()}
-        holders = {attempt.run.key: attempt.run for attempt in self._runner.awaited if attempt.run.key}
-        found = {}
-        for holder in holders.values():
-            chain: list[str] = []
-            run_id = holder.id
-            with suppress(RunNotFoundError):
-                while run_id in awaited and run_id not in chain:
-                    chain.append(run_id)
-                    run_id = awaited[run_id]
-                    if run_id not in awaited and (run := await self._runs.get(run_id)).state == "queued":
-                        run_id = holders[run.unique].id if run.unique in holders else run_id
-            if run_id == holder.id:
-                found[f"cycle/{holder.id}"] = (
-                    f"{printable(holder.name)}: run {holder.id} waits for a run that cannot start until it has ended, "
-                    "because runs of one schedule must not overlap. Cancel it, and call trigger() without waiting for "
-                    'the result, or set overlap="allow".'
-                )
         return found
 
     def _in_child(self, attempt: Attempt) -> bool:
