@@ -14,8 +14,9 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import capacity
 from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Encoded
+from fastapi_cron._engine.runs.change_hints import CHANGED
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import Heads
+from fastapi_cron._engine.storage.lanes import Heads, with_prefix
 from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.execution import ChildKilled, Shutdown
 from fastapi_cron._processes import logs
@@ -116,6 +117,13 @@ class Processes(Pool[JobChild]):
         self._store = store
         self._announce = announce
 
+    def hear(self, hints: Heads | None) -> None:
+        """Pass a wake-up on to the children whose jobs are waiting for runs, if it may concern them."""
+        waiting = [child for child in self._children if child.attempt and child.waits]
+        if waiting and (hints is None or with_prefix(hints, CHANGED)):
+            for child in waiting:
+                child.tell(("wake", hints))
+
     def problems(self) -> dict[str, str]:
         """See `Background.problems`."""
         if self._start_error is None:
@@ -160,6 +168,7 @@ class Processes(Pool[JobChild]):
         context = env.propagation.capture()
         child = await self.acquire()
         child.attempt = attempt
+        child.waits = 0
         child.context = copy_context()
         try:
             if child.overrides != (overrides := getattr(self._injector.app, "dependency_overrides", child.overrides)):
