@@ -2,29 +2,17 @@
 
 from collections.abc import Collection, Iterable
 from itertools import starmap
-from typing import Any, Literal
+from typing import Any
 
 from pydantic_core import to_json
 
-from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import Query, Row, State
+from fastapi_cron.stores.base import Query, Row
 
 AFTER_ANY_NAME = "\U0010ffff" * 211
 """Text that sorts after the name of every record."""
 
 CHANGEABLE = Row._fields.index("lane")
 """`row[CHANGEABLE:]` holds the fields that `update` writes. The earlier fields never change."""
-
-Index = Literal["running", "state", "queue", "job", "expiry"]
-
-
-def index_for(query: Query, state: State) -> Index:
-    """Choose the index in which to look for the query's rows that are in `state`."""
-    if state == "running":
-        return "running"
-    if query.job is not None:
-        return "job"
-    return "expiry" if state != "queued" and query.due_by is not None and query.due_by < NEVER else "state"
 
 
 def sql_conditions(query: Query, id_column: str = "id", key_column: str = "key") -> tuple[list[str], dict[str, Any]]:
