@@ -85,7 +85,8 @@ async def mongodb_keys_examined(connect, url, work):
         await client.jobs.command("profile", 2)
         yield db
         await client.jobs.command("profile", 0)
-        async for each in client.jobs.system.profile.find():
+        # The profiler may cut a command's text inside a character, so only the figures are read.
+        async for each in client.jobs.system.profile.find({}, ["keysExamined", "docsExamined"]):
             work.append(max(each.get("keysExamined", 0), each.get("docsExamined", 0)))
         await client.jobs.system.profile.drop()
 
