@@ -60,11 +60,11 @@ def costly(kind, url_of, namespace):
                     await write(items[start : start + 1000])
             await db.count()  # A store may count its rows once, before it trusts its counters.
 
-    async def measure(rows, name, call, size):
+    async def measure(rows, name, call, size, *, again=False):
         async with METERS[kind](connect, url, work := []) as db:
             answer = await call(db)
         deleted = isinstance(size, list)
-        assert (answer if deleted else len(answer)) == size, name
+        assert again or (answer if deleted else len(answer)) == size, name  # A claim changes the later answers.
         if deleted:
             await fill(rows)
         return sum(work)
@@ -75,7 +75,7 @@ def costly(kind, url_of, namespace):
         assert any(first.values()), "the meter measured nothing"
         if expensive := [name for name in calls if first[name] >= MANY]:
             await fill(crowd[1::2], changes[1::2])
-        second = {name: await measure(rows, name, *calls[name]) for name in expensive}
+        second = {name: await measure(rows, name, *calls[name], again=True) for name in expensive}
         return {name: (first[name], cost) for name, cost in second.items() if cost - first[name] >= MANY}
 
     return costly
