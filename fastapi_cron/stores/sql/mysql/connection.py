@@ -101,7 +101,7 @@ class MySQLConnection(SQLConnection):
             AND CASE WHEN {key} IN ('', r.run_key) THEN 1 WHEN b.key_is_free THEN {statements.HAS_KEY} END"""
         done = await send(
             *([statements.take_keys(runs, token_matches)] if keys else []),
-            counts.record("r.queue", "r.state", "b.state", f"{runs} WHERE {writable}", "FOR UPDATE"),
+            counts.record("r.queue", "r.state", "b.state", f"{runs} WHERE {writable}", statements.LOCK_RUNS),
             f"{write} WHERE {writable}",
             f"SELECT r.id FROM {runs} WHERE r.token = {binary('token')} AND r.run_key = {key}",
         )

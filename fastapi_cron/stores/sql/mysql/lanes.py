@@ -16,9 +16,11 @@ PARTS_PER_QUERY = 100
 """How many lanes or levels one statement reads."""
 INDEX_PAGE = 100
 RECORDS_BY_LANE = f"{RECORDS} FORCE INDEX (by_lane) WHERE {IN_SPACE}"
-_END_OF_LANE = f"SELECT priority FROM {QUEUED} AND lane = {binary('lane')} ORDER BY priority"
+# MySQL reads the whole lane unless the order names the lane too.
+_END_OF_LANE = f"SELECT priority FROM {QUEUED} AND lane = {binary('lane')} ORDER BY"
 _PRIORITY_RANGES = f"""SET @batch = :batch;
-    SELECT b.lane, ({_END_OF_LANE} LIMIT 1), ({_END_OF_LANE} DESC LIMIT 1) FROM {batch_table("lane")}"""
+    SELECT b.lane, ({_END_OF_LANE} lane, priority LIMIT 1), ({_END_OF_LANE} lane DESC, priority DESC LIMIT 1)
+    FROM {batch_table("lane")}"""
 
 
 class Candidate(NamedTuple):

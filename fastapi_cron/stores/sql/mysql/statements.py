@@ -13,6 +13,8 @@ from fastapi_cron.stores.sql.reads import ROW_COLUMNS
 
 KEYS = keys.name
 QUEUED = f"{RUNS} FORCE INDEX (by_lane) WHERE {IN_SPACE} AND state = 'queued'"
+LOCK_RUNS = "FOR UPDATE /*!80001 OF r */"
+"""MySQL refuses to lock the batch, and MariaDB has no `OF`. Only MySQL reads the comment."""
 RECORD_COLUMNS = [f"record_{field}" for field in Record._fields]
 """The names of a record's fields in a batch that also holds a row."""
 
@@ -131,7 +133,7 @@ def delete(condition: str, ids: Sequence[str]) -> tuple[list[str], dict[str, str
     in_journals = " OR ".join(f"c.name LIKE :{name}" for name in patterns)
     has_run = exists(RUNS, "x.id = SUBSTRING_INDEX(SUBSTRING_INDEX(c.name, '/', 2), '/', -1)")
     steps = [
-        counts.record("r.queue", "r.state", "''", runs, "FOR UPDATE"),
+        counts.record("r.queue", "r.state", "''", runs, LOCK_RUNS),
         f"DELETE r FROM {runs}",
         "SELECT ROW_COUNT()",
         f"DELETE c FROM {RECORDS} AS c {BY_ID} WHERE c.{IN_SPACE} AND ({in_journals}) AND NOT {has_run}",
