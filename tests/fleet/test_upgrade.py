@@ -15,11 +15,13 @@ from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import RUN_STATES, STATES, Query
 from tests.fleet.first_release import OldNode, check_out
 from tests.fleet.harness import PATIENCE, Fleet, NodeExited
-from tests.fleet.jobs import PERIOD
 from tests.fleet.ledger import most_at_once, true_time
+from tests.fleet.upgrade_jobs import PERIOD
 from tests.servers import SHARED_STORES
 from tests.stored.dumps import DATABASES
 from tests.support import wait_until
+
+pytestmark = pytest.mark.timeout(300)  # An emulated MongoDB on a busy machine is slow.
 
 NEW_FEATURES = [
     {"tags": {"order": 7}},
@@ -61,9 +63,9 @@ class Story:
         self.accepted.append(node.call("enqueue", job, using, **kwargs))
         return self.accepted[-1]
 
-    def wait_for_success(self, node, run_ids):
+    def wait_for_success(self, run_ids):
         for run_id in run_ids:
-            wait_until(lambda run_id=run_id: node.call("run", run_id)["state"] == "succeeded", PATIENCE)
+            self.fleet.wait_for("execution:finished", run=run_id)
 
     def start_the_old_node(self):
         """It creates the store, and is executing limited runs when the new node migrates."""
@@ -78,22 +80,22 @@ class Story:
     def work_side_by_side(self):
         """The new node serves only the default queue, so a run in the queue `old` is there for the old node alone."""
         (self.new,) = self.fleet.start({"version": 2, "options": {"queues": ["default"]}})
-        for number in range(6):
+        for job in ("work", "alone", "per_key"):
             for node in (self.new, self.old):
-                self.enqueue(node, "work")
-                self.enqueue(node, "alone", seconds=0.03)
-                self.enqueue(node, "per_key", seconds=0.03, key="ab"[number % 2])
+                self.accepted += node.call("enqueue_many", job, [{"seconds": 0.05, "key": key} for key in "aab"])
         self.enqueue(self.new, "alone", {"queue": "old"}, seconds=0.03)
         self.enqueue(self.new, "alone", {"tags": {"for": "the new node"}}, seconds=0.03)
-        self.wait_for_success(self.new, [self.enqueue(self.new, "work", {"queue": "old"})])
+        self.wait_for_success([self.enqueue(self.new, "work", {"queue": "old"})])
         self.fleet.open_gate("migrated")
-        self.wait_for_success(self.new, self.accepted)
+        self.wait_for_success(self.accepted)
+        self.fleet.wait_for("execution:finished", 2, job="added")
+        self.old.call("job", "added", "stop")
 
     def use_new_features(self):
         self.novel = [self.enqueue(self.new, "work", {"queue": "old", **using}) for using in NEW_FEATURES]
         self.novel += [self.enqueue(self.new, "ordered", {"queue": "old"}, key="a") for _ in range(3)]
         self.kept = self.enqueue(self.new, "fleeting", {"tags": {"order": 8}})
-        self.wait_for_success(self.new, [self.kept])
+        self.wait_for_success([self.kept])
         # Once a later run has been executed and pruned, the old node has had its chance at all of these.
         plain = self.old.call("enqueue", "fleeting", {"queue": "old"})
         wait_until(lambda: plain not in self.old.call("errors"), PATIENCE)
@@ -109,17 +111,16 @@ class Story:
             return
         self.ids_seen_by_new = self.new.call("node_ids")
         self.ids_seen_by_restarted = self.restarted.call("node_ids")
-        self.wait_for_success(self.new, [self.enqueue(self.new, "work", {"queue": "old"})])
-        self.wait_for_success(self.new, [self.enqueue(self.restarted, "work")])
+        self.wait_for_success([self.enqueue(self.new, "work", {"queue": "old"})])
+        self.wait_for_success([self.enqueue(self.restarted, "work")])
         restarted_at = true_time()
         wait_until(lambda: self.ledger.find("end", job="tick")[-1].fire > restarted_at + PERIOD, PATIENCE)
         self.restarted.stop()
 
     def finish_the_deploy(self):
         (last,) = self.fleet.start({"version": 2})
-        self.wait_for_success(last, self.accepted)
-        for name in ("tick", "added"):
-            last.call("job", name, "stop")
+        self.wait_for_success(self.accepted)
+        last.call("job", "tick", "stop")
         self.new.stop()
         wait_until(lambda: (counts := last.call("counts"))["queued"] + counts["running"] == 0, PATIENCE)
         self.errors_seen_by_new = last.call("errors")

@@ -1,7 +1,9 @@
 """The app that is deployed across the upgrade. Version 1 runs on the first release, and version 2 on today's code."""
 
 from fastapi_cron import interval, task
-from tests.fleet.jobs import PERIOD, job
+from tests.fleet.jobs import job
+
+PERIOD = 1
 
 
 def services(version):
