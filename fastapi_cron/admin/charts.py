@@ -85,9 +85,9 @@ async def _fires(job: JobHandle, end: datetime) -> JobFires:
 async def _series(
     registry: SchedulerRegistry, job: str | None, state: RunState, start: datetime, seconds: int
 ) -> Series:
-    runs = await registry.runs(job, state, SAMPLE + 1)
+    runs = await registry.summaries(job, state, SAMPLE + 1, since=start)
     counts = [0] * BUCKETS
     for run in runs[:SAMPLE]:
-        if (finished := run.finished_at) and finished >= start:
+        if finished := run.finished_at:
             counts[min(int((finished - start).total_seconds() // seconds), BUCKETS - 1)] += 1
     return Series(counts=counts, sampled_from=runs[SAMPLE - 1].created_at if len(runs) > SAMPLE else None)

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from fastapi_cron._util.text import MAX_NAME, printable
 from fastapi_cron.admin.guards import Public, Registry, refusals
-from fastapi_cron.admin.models import JobDetail, JobSummary, Model, Page, RunSummary
+from fastapi_cron.admin.models import JobDetail, JobSummary, Model, Page, RunSummary, Tags
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry import JobHandle, JobKind, ScheduleKind
@@ -49,6 +49,7 @@ class ScheduleRequest(RunRequest):
     lease: float | str | None = None
     immediately: bool | None = None
     after_finish: bool | None = None
+    tags: Tags | None = None
 
 
 async def _named_job(name: Name, registry: Registry) -> JobHandle:

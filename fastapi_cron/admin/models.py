@@ -1,13 +1,13 @@
 """The models in which the REST API and the command line describe jobs, runs and the fleet.
 
-With `public=True`, a model leaves out arguments, results, any text that may quote them, and the store's address.
+With `public=True`, a model leaves out arguments, results, tags, text that may quote them, and the store's address.
 """
 
 from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, StrictFloat, StrictInt, StrictStr
 from pydantic.dataclasses import dataclass
 from pydantic_core import from_json, to_json
 
@@ -21,6 +21,7 @@ from fastapi_cron.registry import (
     JobKind,
     JobStatus,
     Run,
+    RunInfo,
     RunState,
     SchedulerRegistry,
     Skip,
@@ -29,6 +30,7 @@ from fastapi_cron.schedules import describe_schedule
 from fastapi_cron.schedules.parser import parse_accepted_schedule
 
 T = TypeVar("T")
+Tags = dict[str, StrictStr | StrictInt | StrictFloat]
 
 RECENT_RUNS = 20
 STORE_DOWN = "The store is not answering. The server's log has the cause."
@@ -57,6 +59,7 @@ class RunSummary(Model):
     queue: str
     priority: int
     state: RunState
+    tags: dict[str, str] | None
     attempt: int
     node: str | None
     progress: float | None
@@ -69,11 +72,11 @@ class RunSummary(Model):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, run: Run[Any], *, public: bool = False) -> "RunSummary":
+    def of(cls, run: Run[Any] | RunInfo, *, public: bool = False) -> "RunSummary":
         """Summarise a run."""
         summary = RunSummary.model_validate(run)
         if public:
-            summary.message = summary.error = None
+            summary.tags = summary.message = summary.error = None
         return summary
 
 
@@ -137,7 +140,7 @@ class JobSummary(Model):
     async def read(cls, job: JobHandle, registry: SchedulerRegistry) -> "JobSummary":
         """The summary of a job, as the store has it now."""
         status = await job.status()  # This comes first because it refreshes the handle.
-        recent = await registry.runs(job.name, FINISHED, RECENT_RUNS)
+        recent = await registry.summaries(job.name, FINISHED, RECENT_RUNS)
         return JobSummary(
             name=job.name,
             kind=job.kind,

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec
 import click
 
 from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
-from fastapi_cron.admin.runs import cancel_unfinished
+from fastapi_cron.admin.runs import cancel_unfinished, read_tags, require_holder
 from fastapi_cron.cli import views
 from fastapi_cron.cli.exits import CommandError, Exit, reporting
 from fastapi_cron.cli.output import Output, cell
@@ -80,18 +80,19 @@ async def jobs(
 async def runs(
     registry: SchedulerRegistry,
     run_id: str | None,
-    job: str | None,
-    state: RunState | None,
+    unique: str | None,
+    filters: Mapping[str, Any],
     after: str | None,
     limit: int,
 ) -> Output:
-    """List runs, or show one."""
+    """List runs; or show one, given its id or its unique key."""
     if run_id is not None:
-        detail = await RunDetail.read(await registry.get_run(run_id))
-        return Output(detail, views.run(detail))
-    found = await registry.runs(job, state, limit + 1, after)
+        return await _show(await registry.get_run(run_id))
+    if unique is not None:
+        return await _show(await require_holder(registry, filters["job"], unique))
+    found = await registry.summaries(limit=limit + 1, after=after, **_with_tags(filters))
     if not found:
-        await _check_job(registry, job)
+        await _check_jobs(registry, filters)
     models = [RunSummary.of(run) for run in found[:limit]]
     if len(found) > limit:
         _print_note(f"There are more: add --after {models[-1].id}")
@@ -146,13 +147,23 @@ async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Output:
 
 
 @_connected
+async def cancel_matching(registry: SchedulerRegistry, filters: Mapping[str, Any]) -> Output:
+    """Cancel the runs that match."""
+    return await _counted(registry, "cancelled", await registry.cancel_runs(**_with_tags(filters)), filters)
+
+
+@_connected
+async def retry_matching(registry: SchedulerRegistry, filters: Mapping[str, Any]) -> Output:
+    """Queue the runs that match again."""
+    return await _counted(registry, "retried", await registry.retry_runs(**_with_tags(filters)), filters)
+
+
+@_connected
 async def purge(
     registry: SchedulerRegistry, job: str | None, state: RunState | None, older_than: timedelta | None
 ) -> Output:
     """Delete runs."""
-    if not (count := await registry.purge(job, state, older_than)):
-        await _check_job(registry, job)
-    return Output({"deleted": count}, f"Deleted {count:,} run{'' if count == 1 else 's'}.")
+    return await _counted(registry, "deleted", await registry.purge(job, state, older_than), {"job": job})
 
 
 @_connected
@@ -184,10 +195,27 @@ async def _each(
     return Output(models, views.runs(models), code)
 
 
-async def _check_job(registry: SchedulerRegistry, name: str | None) -> None:
+async def _show(run: Run[Any]) -> Output:
+    detail = await RunDetail.read(run)
+    return Output(detail, views.run(detail))
+
+
+async def _counted(registry: SchedulerRegistry, verb: str, count: int, filters: Mapping[str, Any]) -> Output:
+    """Report how many runs a bulk action changed."""
+    if not count:
+        await _check_jobs(registry, filters)
+    return Output({verb: count}, f"{verb.capitalize()} {count:,} run{'' if count == 1 else 's'}.")
+
+
+def _with_tags(filters: Mapping[str, Any]) -> dict[str, Any]:
+    return {**filters, "tags": read_tags(filters.get("tags", ()))}
+
+
+async def _check_jobs(registry: SchedulerRegistry, filters: Mapping[str, Any]) -> None:
     """Raise `JobNotFoundError` for a misspelt name. A removed job is accepted while it still has runs."""
-    if name is not None and not await registry.runs(name, limit=1):
-        await registry.get(name)
+    for kind in ("job", "target"):
+        if (name := filters.get(kind)) is not None and not await registry.summaries(limit=1, **{kind: name}):
+            await registry.get(name)
 
 
 def _print_note(message: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from datetime import UTC, timedelta
 from functools import partial, wraps
@@ -84,6 +84,41 @@ def _prints_output(command: Callable[..., Output]) -> Command:
 
 _limit = partial(click.option, "--limit", type=click.IntRange(1, 100_000), show_default=True, help="How many to list.")
 _job = click.option("--job", help="Only this job's runs.")
+_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+def _takes_filters(states: str) -> Callable[[Command], Command]:
+    """Give a command the options that select runs. It receives those that were given as `filters`."""
+
+    def decorate(command: Command) -> Command:
+        @_job
+        @click.option("--state", help=states)
+        @click.option("--queue", help="Only this queue's runs.")
+        @click.option("--target", "code", metavar="JOB", help="Only runs of this job's code, under any name.")
+        @click.option("--parent", metavar="RUN_ID", help="Only the steps of this run.")
+        @click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", help="Only runs with this tag.")
+        @click.option("--since", metavar="WHEN", help="Only runs that entered their state since then, such as 2h.")
+        @click.option("--until", metavar="WHEN", help="Only runs that had entered their state by then.")
+        @wraps(command)
+        def with_filters(target: "Target", code: str | None, **options: Any) -> Any:
+            filters = {
+                name: options.pop(name) for name in ("job", "state", "queue", "parent", "tags", "since", "until")
+            }
+            filters["target"] = code
+            given = {name: value for name, value in filters.items() if value not in (None, ())}
+            return command(target, filters=given, **options)
+
+        return with_filters
+
+    return decorate
+
+
+def _check_selection(verb: str, run_ids: Sequence[str], filters: Mapping[str, Any], yes: bool) -> None:
+    """Require either ids or filters, and have an action on filters confirmed."""
+    if bool(run_ids) == bool(filters):
+        raise click.UsageError("Give either the ids of runs, or at least one filter such as --job or --tag.")
+    if filters and not yes:
+        click.confirm(f"{verb} all runs that match {cell(dict(filters))}?", abort=True, err=True)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -141,17 +176,19 @@ def jobs(
 @_prints_output
 @_takes_app
 @click.argument("run_id", required=False)
-@_job
-@click.option("--state", help="queued, running, succeeded, failed or cancelled.")
+@_takes_filters("queued, running, succeeded, failed or cancelled.")
+@click.option("--unique", metavar="KEY", help="Show the run of --job that holds this unique key.")
 @click.option("--after", metavar="RUN_ID", help="The last id of the previous page.")
 @_limit(default=20)
 def runs(
-    target: "Target", run_id: str | None, job: str | None, state: "RunState | None", after: str | None, limit: int
+    target: "Target", run_id: str | None, unique: str | None, filters: dict[str, Any], after: str | None, limit: int
 ) -> Output:
     """List runs, newest first, or show one with its attempts."""
     from fastapi_cron.cli import actions
 
-    return actions.runs(target, run_id, job, state, after, limit)
+    if unique is not None and filters.keys() != {"job"}:
+        raise click.UsageError("A unique key belongs to one job. Give --unique with --job, and no other filter.")
+    return actions.runs(target, run_id, unique, filters, after, limit)
 
 
 @main.command()
@@ -208,23 +245,29 @@ def start(target: "Target", names: Sequence[str]) -> Output:
 @main.command()
 @_prints_output
 @_takes_app
-@click.argument("run_ids", nargs=-1, required=True)
-def cancel(target: "Target", run_ids: Sequence[str]) -> Output:
-    """Cancel queued or running runs."""
+@click.argument("run_ids", nargs=-1)
+@_takes_filters("queued or running. By default, both.")
+@_yes
+def cancel(target: "Target", run_ids: Sequence[str], filters: dict[str, Any], yes: bool) -> Output:
+    """Cancel queued or running runs, by their ids or by filters."""
     from fastapi_cron.cli import actions
 
-    return actions.cancel(target, run_ids)
+    _check_selection("Cancel", run_ids, filters, yes)
+    return actions.cancel(target, run_ids) if run_ids else actions.cancel_matching(target, filters)
 
 
 @main.command()
 @_prints_output
 @_takes_app
-@click.argument("run_ids", nargs=-1, required=True)
-def retry(target: "Target", run_ids: Sequence[str]) -> Output:
-    """Queue failed or cancelled runs again."""
+@click.argument("run_ids", nargs=-1)
+@_takes_filters("failed or cancelled. By default, failed.")
+@_yes
+def retry(target: "Target", run_ids: Sequence[str], filters: dict[str, Any], yes: bool) -> Output:
+    """Queue failed or cancelled runs again, by their ids or by filters."""
     from fastapi_cron.cli import actions
 
-    return actions.retry(target, run_ids)
+    _check_selection("Retry", run_ids, filters, yes)
+    return actions.retry(target, run_ids) if run_ids else actions.retry_matching(target, filters)
 
 
 @main.command()
@@ -233,7 +276,7 @@ def retry(target: "Target", run_ids: Sequence[str]) -> Output:
 @_job
 @click.option("--state", help="succeeded, failed, cancelled or queued. By default, every finished run.")
 @click.option("--older-than", type=_duration, metavar="DURATION", help="Only runs this long in their state.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@_yes
 def purge(
     target: "Target", job: str | None, state: "RunState | None", older_than: timedelta | None, yes: bool
 ) -> Output:

@@ -32,7 +32,9 @@ def job(model: JobDetail) -> str:
 def runs(models: Sequence[RunSummary]) -> str:
     """A line for each run."""
     headings = "id", "job", "state", "attempt", "scheduled", "took", "note"
-    rows = ((run.id, run.job, run.state, run.attempt, run.scheduled_at, _took(run), _note(run)) for run in models)
+    rows = [(run.id, run.job, run.state, run.attempt, run.scheduled_at, _took(run), _note(run)) for run in models]
+    if any(run.tags for run in models):
+        return table((*headings, "tags"), ((*row, _tags(run)) for row, run in zip(rows, models, strict=True)))
     return table(headings, rows) or "No runs."
 
 
@@ -66,6 +68,10 @@ def _queues(node: NodeInfo) -> str | None:
     if not node.work:
         return None
     return "all" if node.queues is None else ",".join(node.queues) or None
+
+
+def _tags(run: RunSummary) -> str:
+    return " ".join(f"{name}={value}" for name, value in (run.tags or {}).items())
 
 
 def _took(run: RunSummary) -> str | None:

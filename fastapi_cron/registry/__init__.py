@@ -3,8 +3,9 @@
 from fastapi_cron._engine.runs.runs import RUN_ID
 from fastapi_cron._jobs.rule import Kind as ScheduleKind
 from fastapi_cron.registry.enqueuer import Enqueuer
+from fastapi_cron.registry.history import RunInfo
 from fastapi_cron.registry.job import JobHandle, JobKind, JobStatus, Skip
-from fastapi_cron.registry.registry import SchedulerRegistry
+from fastapi_cron.registry.registry import RunFilters, SchedulerRegistry
 from fastapi_cron.registry.run import AttemptInfo, Run
 from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo, RunCounts
 from fastapi_cron.registry.sync import SyncJobHandle, SyncRegistry, SyncRun
@@ -26,6 +27,8 @@ __all__ = [
     "QueueInfo",
     "Run",
     "RunCounts",
+    "RunFilters",
+    "RunInfo",
     "RunState",
     "ScheduleKind",
     "SchedulerRegistry",

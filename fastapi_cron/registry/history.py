@@ -1,64 +1,79 @@
-"""Reading and deleting runs."""
+"""Reading, retrying, cancelling and deleting the runs that queries select, whichever keeper has them."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
 
 from fastapi_cron._engine.node import Node
-from fastapi_cron._engine.runs.runs import RUN_ID
-from fastapi_cron._jobs.options import whole
-from fastapi_cron._util.text import clip, is_name, suggest
+from fastapi_cron._engine.runs.keeper import Keeper
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.registry.run import Run
-from fastapi_cron.stores.base import RUN_STATES, Query, State
-
-MAX_LIMIT = 1_000_000
-
-
-def check_limit(value: object, name: str = "limit") -> int:
-    """Check how many items a caller asks for."""
-    try:
-        return whole(1, MAX_LIMIT)(value)
-    except ValueError as error:
-        raise ConfigurationError(f"{name}: {error}") from None
+from fastapi_cron.registry.records import documented
+from fastapi_cron.registry.run import RunSnapshot
+from fastapi_cron.stores.base import Query, RunState
 
 
-def check_states(state: str | Sequence[str] | None, default: Sequence[State]) -> Sequence[State]:
-    """The states that a caller's filter means."""
-    if state is None:
-        return default
-    if isinstance(state, list | tuple | set | frozenset):
-        return list(dict.fromkeys(one for each in state for one in check_states(each, ()))) or default
-    word = str(state).strip().lower().replace("canceled", "cancelled")
-    if word not in RUN_STATES:
-        hint = suggest(word, RUN_STATES) or f" The states are {', '.join(RUN_STATES)}."
-        raise ConfigurationError(f"Unknown state {clip(str(state), 40)!r}.{hint}")
-    return [each for each in RUN_STATES if each == word]
+@documented
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """A run without its arguments, result, data and attempts. The fields mean what they do on a `Run`."""
+
+    id: str
+    job: str
+    queue: str
+    priority: int
+    state: RunState
+    tags: dict[str, str]
+    attempt: int
+    node: str | None
+    progress: float | None
+    message: str | None
+    """This and `error` may be cut to 300 characters."""
+    error: str | None
+    created_at: datetime
+    scheduled_at: datetime
+    due_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
 
 
-async def find_runs(
-    node: Node, job: str | None, states: Sequence[State], limit: int, before: str | None = None
-) -> list[Run[Any]]:
-    """Runs, newest first. This process's local runs are among them when `job` names their schedule."""
-    if before is not None and not RUN_ID.fullmatch(before):
-        raise ConfigurationError(
-            f"after: expected the last run of the previous page, or its id, got {clip(before, 40)!r}."
-        )
-    if job is not None and not is_name(job):
-        return []
-    query = Query(states, job, before=before)
-    runs = await node.memory.find(query, limit)
+_INFO_FIELDS = [field.name for field in fields(RunInfo)]
+
+
+async def find_runs(node: Node, queries: Sequence[Query], limit: int) -> list[RunData]:
+    """Runs, newest first. This process's local runs are among them when a query names their schedule."""
+    runs: list[RunData] = []
+    for query in queries:
+        for keeper in _keepers(node, query.job):
+            runs += await keeper.find(query, limit)
+    return sorted(runs, key=lambda run: run.id, reverse=True)[:limit]
+
+
+async def find_summaries(node: Node, queries: Sequence[Query], limit: int) -> list[RunInfo]:
+    """Like `find_runs`, without reading arguments or results."""
+    runs = await find_runs(node, [replace(query, brief=True) for query in queries], limit)
+    snapshots = (RunSnapshot(node, run) for run in runs)
+    return [RunInfo(*[getattr(snapshot, name) for name in _INFO_FIELDS]) for snapshot in snapshots]
+
+
+async def retry_runs(node: Node, queries: Sequence[Query]) -> int:
+    """Queue failed or cancelled runs again, and return how many."""
+    return await node.stored.retry_matching(queries) + await node.memory.retry_matching(queries)
+
+
+async def cancel_runs(node: Node, queries: Sequence[Query]) -> int:
+    """Cancel unfinished runs, and return how many."""
+    return await node.stored.cancel_matching(queries) + await node.memory.cancel_matching(queries)
+
+
+async def purge(node: Node, queries: Sequence[Query]) -> int:
+    """Delete runs, and return how many."""
+    if any("running" in query.states for query in queries):
+        raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
+    return sum([await keeper.delete(query) for query in queries for keeper in (node.stored, node.memory)])
+
+
+def _keepers(node: Node, job: str | None) -> list[Keeper]:
     # A local schedule's job may also be enqueued, but reading its history should not depend on the store being up.
     schedule = node.timetable.get(job or "")
-    if not (schedule and schedule.local and node.availability.error):
-        runs += await node.stored.find(query, limit)
-    return [Run(node, run) for run in sorted(runs, key=lambda run: run.id, reverse=True)[:limit]]
-
-
-async def purge(node: Node, job: str | None, states: Sequence[State], since_by: int | None) -> int:
-    """Delete runs, and return how many."""
-    if "running" in states:
-        raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
-    if job is not None and not is_name(job):
-        return 0
-    query = Query(states, job, since_by=since_by)
-    return await node.stored.delete(query) + await node.memory.delete(query)
+    return [node.memory] if schedule and schedule.local and node.availability.error else [node.memory, node.stored]

@@ -17,7 +17,8 @@ from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.base import Listening
-from fastapi_cron.registry.history import check_limit, find_runs
+from fastapi_cron.registry.filters import check_limit
+from fastapi_cron.registry.history import find_runs
 from fastapi_cron.registry.run import Run, result_of
 from fastapi_cron.stores.base import FINISHED, Query
 
@@ -130,17 +131,18 @@ class JobHandle(JobSnapshot):
             return "destroyed"
         if state and state.cursor.halt:
             return "stopped"
-        if await find_runs(self._node, self.name, ["running"], 1):
+        if await find_runs(self._node, [Query(["running"], self.name, brief=True)], 1):
             return "running"
         return "stopped" if state and state.cursor.spent else "idle"
 
     async def last_run(self) -> Run[Any] | None:
         """The newest run that has finished."""
-        return next(iter(await find_runs(self._node, self.name, FINISHED, 1)), None)
+        runs = await find_runs(self._node, [Query(FINISHED, self.name)], 1)
+        return Run(self._owner, runs[0]) if runs else None
 
     async def skips(self, limit: int = 100) -> list[Skip]:
         """The latest fires that were skipped or missed, newest first. Local schedules only log and emit theirs."""
-        notes = await self._node.stored.find(Query(["skipped"], self.name), check_limit(limit))
+        notes = await self._node.stored.find(Query(["skipped"], self.name, brief=True), check_limit(limit))
         return [Skip(note.scheduled_at, note.message or "", note.error or "") for note in notes]
 
     async def runs_left(self) -> int | None:

@@ -1,8 +1,9 @@
 """The scheduler, as routes and jobs see it."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from uuid import UUID
 
 from starlette.requests import HTTPConnection
 
@@ -11,27 +12,31 @@ from fastapi_cron._injection.audit import Audit
 from fastapi_cron._injection.plan import Ambient
 from fastapi_cron._injection.resolver import injector_for
 from fastapi_cron._jobs.job import Job
-from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, refuse_unknown
+from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, Tags, refuse_unknown
 from fastapi_cron._jobs.rule import Kind, write_expression
-from fastapi_cron._util.text import check_name, clip, label, printable
+from fastapi_cron._util.text import check_name, clip, label, printable, suggest
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
-from fastapi_cron.registry.enqueuer import Enqueuer
-from fastapi_cron.registry.history import MAX_LIMIT, check_limit, check_states
+from fastapi_cron.registry.enqueuer import Enqueuer, check_unique, unique_key
+from fastapi_cron.registry.filters import MAX_LIMIT, check_limit, check_states, queries_for
+from fastapi_cron.registry.history import RunInfo
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.registry.totals import JobTotals, read_totals
 from fastapi_cron.schedules import Duration, ScheduleError, parse_when
 from fastapi_cron.schedules.milliseconds import to_milliseconds
-from fastapi_cron.stores.base import FINISHED, RUN_STATES, RunState
+from fastapi_cron.stores.base import FINISHED, RUN_STATES, Query, RunState, State
 
 if TYPE_CHECKING:
     from fastapi_cron.registry.sync import SyncRegistry
 
 Named = JobRef | JobSnapshot
+States = RunState | Sequence[RunState] | None
+
+UNFINISHED: Sequence[State] = ("queued", "running")
 
 
 class AddOptions(ScheduleOptions, total=False):
@@ -39,6 +44,19 @@ class AddOptions(ScheduleOptions, total=False):
 
     kwargs: Mapping[str, Any] | None
     replace: bool
+
+
+class RunFilters(TypedDict, total=False):
+    """The filters that select runs, besides `job` and `state`. A run must pass all that are given."""
+
+    queue: str | None
+    target: Named | None
+    """The job whose code runs. Unlike `job`, this also matches the runs of the schedules that were added for it."""
+    parent: str | RunSnapshot | RunInfo | None
+    tags: Tags | None
+    since: datetime | Duration | None
+    """The run entered its state at this instant or later. A duration is counted back from now."""
+    until: datetime | Duration | None
 
 
 class SchedulerRegistry(Enqueuer, Listening, Ambient):
@@ -140,14 +158,56 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     async def runs(
         self,
         job: Named | None = None,
-        state: RunState | Sequence[RunState] | None = None,
+        state: States = None,
         limit: int = 100,
-        after: str | RunSnapshot | None = None,
+        after: str | RunSnapshot | RunInfo | None = None,
+        **filters: Unpack[RunFilters],
     ) -> list[Run[Any]]:
-        """Runs, newest first. For the next page, pass the last run or its id as `after`."""
-        before = after.id if isinstance(after, RunSnapshot) else after
-        name = None if job is None else self._name(job)
-        return await history.find_runs(self._node, name, check_states(state, RUN_STATES), check_limit(limit), before)
+        """Runs, newest first. For the next page, pass the last run or its id as `after`.
+
+        The other filters are `queue`, `target`, `parent`, `tags`, `since` and `until`.
+        """
+        node = self._node
+        queries = self._queries(job, check_states(state, RUN_STATES), filters, after)
+        return [Run(node, run) for run in await history.find_runs(node, queries, check_limit(limit))]
+
+    async def summaries(
+        self,
+        job: Named | None = None,
+        state: States = None,
+        limit: int = 100,
+        after: str | RunSnapshot | RunInfo | None = None,
+        **filters: Unpack[RunFilters],
+    ) -> list[RunInfo]:
+        """Like `runs`, for lists and charts. It does not read arguments or results, however large they are."""
+        queries = self._queries(job, check_states(state, RUN_STATES), filters, after)
+        return await history.find_summaries(self._node, queries, check_limit(limit))
+
+    async def find_run(self, job: Named, *, unique: str | int | UUID) -> Run[Any] | None:
+        """The run that holds this `unique` key, which `enqueue` would return; or `None` if the key is free."""
+        node = self._node
+        name = self._name(job)
+        try:
+            key = unique_key(name, check_unique(unique))
+        except ValueError as error:
+            raise ConfigurationError(f"unique: {error}") from None
+        if holder := await node.intake.holder_of(key):
+            return Run(node, holder)
+        await self.get(name)  # A misspelt name must not look like a free key.
+        return None
+
+    async def retry_runs(self, job: Named | None = None, state: States = None, **filters: Unpack[RunFilters]) -> int:
+        """Queue the failed runs that match again, oldest first, and return how many. It needs at least one filter.
+
+        `state="cancelled"` retries cancelled runs instead. A run whose unique key is held is skipped.
+        """
+        queries = self._bulk_queries(job, state, filters, "retry", ["failed", "cancelled"], default=["failed"])
+        return await history.retry_runs(self._node, queries)
+
+    async def cancel_runs(self, job: Named | None = None, state: States = None, **filters: Unpack[RunFilters]) -> int:
+        """Cancel the queued and running runs that match, and return how many. It needs at least one filter."""
+        queries = self._bulk_queries(job, state, filters, "cancel", UNFINISHED, default=UNFINISHED)
+        return await history.cancel_runs(self._node, queries)
 
     async def counts(self) -> dict[str, int]:
         """The number of stored runs in each state."""
@@ -162,11 +222,8 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         self, job: Named | None = None, state: RunState | None = None, older_than: Duration | None = None
     ) -> int:
         """Delete finished runs, or queued ones if `state` says so, and return how many."""
-        node = self._node
-        since_by = None if older_than is None else node.env.clock.now() - to_milliseconds(older_than)
-        return await history.purge(
-            node, None if job is None else self._name(job), check_states(state, FINISHED), since_by
-        )
+        until = None if older_than is None else timedelta(milliseconds=to_milliseconds(older_than))
+        return await history.purge(self._node, self._queries(job, check_states(state, FINISHED), {"until": until}))
 
     async def pause_queue(self, queue: str) -> None:
         """Start no more of this queue's runs until `resume_queue`, across restarts. Enqueuing still works."""
@@ -196,6 +253,34 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         if callable(job):
             return self._owner.env.catalog.find(job).name
         raise ConfigurationError(f"Expected a job's name, function or handle, got {clip(repr(job), 60)}.")
+
+    def _queries(
+        self, job: Named | None, states: Sequence[State], filters: RunFilters, after: object = None
+    ) -> list[Query]:
+        known = ["job", "state", *RunFilters.__annotations__]
+        if unknown := [name for name in filters if name not in known]:
+            hint = suggest(unknown[0], known) or f" The filters are {', '.join(known)}."
+            raise ConfigurationError(f"Unknown filter {clip(unknown[0], 40)!r}.{hint}")
+        return queries_for(self._owner.env, self._name, states, {"job": job, "after": after, **filters})
+
+    def _bulk_queries(
+        self,
+        job: Named | None,
+        state: States,
+        filters: RunFilters,
+        verb: str,
+        allowed: Sequence[State],
+        default: Sequence[State],
+    ) -> list[Query]:
+        states = check_states(state, default)
+        queries = self._queries(job, states, filters)
+        if not state and queries == [Query(states)]:
+            raise ConfigurationError(
+                f"Give at least one filter, such as a job or tags. To {verb} runs of every job, name their state."
+            )
+        if not set(states) <= set(allowed):
+            raise ConfigurationError(f"state: to {verb} runs in bulk, it must be {' or '.join(allowed)}.")
+        return queries
 
     async def _add(self, name: str, kind: Kind, when: Any, target: JobRef, given: AddOptions) -> JobHandle:
         node = self._node

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
 from typing import Any, Concatenate, Generic, TypeVar, cast, overload
+from uuid import UUID
 
 from fastapi_cron._util.tasks import is_running_here
 from fastapi_cron.errors import NotRunningError
@@ -11,7 +12,7 @@ from fastapi_cron.registry.base import Bound, Listening
 from fastapi_cron.registry.calls import Method, P
 from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.job import JobHandle, JobSnapshot
-from fastapi_cron.registry.registry import SchedulerRegistry
+from fastapi_cron.registry.registry import Named, SchedulerRegistry
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.schedules import Duration
 
@@ -158,6 +159,9 @@ class SyncRegistry(SyncEnqueuer, Listening):
     jobs = _giving(list[SyncJobHandle], SchedulerRegistry.jobs)
     get_run = _giving(SyncRun[Any], SchedulerRegistry.get_run)
     runs = _giving(list[SyncRun[Any]], SchedulerRegistry.runs)
+    summaries = _blocking(SchedulerRegistry.summaries)
+    retry_runs = _blocking(SchedulerRegistry.retry_runs)
+    cancel_runs = _blocking(SchedulerRegistry.cancel_runs)
     exists = _blocking(SchedulerRegistry.exists)
     remove = _blocking(SchedulerRegistry.remove)
     counts = _blocking(SchedulerRegistry.counts)
@@ -168,6 +172,11 @@ class SyncRegistry(SyncEnqueuer, Listening):
     queues = _blocking(SchedulerRegistry.queues)
     nodes = _blocking(SchedulerRegistry.nodes)
     health = _blocking(SchedulerRegistry.health)
+
+    def find_run(self, job: Named, *, unique: str | int | UUID) -> SyncRun[Any] | None:
+        """See `SchedulerRegistry.find_run`."""
+        run = self._call(SchedulerRegistry.find_run, job, unique=unique)
+        return run and SyncRun(run)
 
     def describe_store(self) -> str:
         """See `SchedulerRegistry.describe_store`."""

@@ -8,7 +8,7 @@ SECRET = "hunter2"
 KEY = {"x-key": "open"}
 READS = [
     "/jobs", "/job?name=mine", "/runs", "/counts", "/runs/{run_id}", "/queues", "/nodes", "/health", "/timeline",
-    "/throughput", "/runs/{run_id}/watch",
+    "/throughput", "/runs/{run_id}/watch", "/runs/find?job=greet&unique=key",
 ]  # fmt: skip
 WRITES = {
     "POST /job/stop?name=nightly": None,
@@ -20,6 +20,8 @@ WRITES = {
     "POST /runs/{run_id}/retry": None,
     "POST /runs/cancel": {"ids": ["0" * 32]},
     "POST /runs/retry": {"ids": ["0" * 32]},
+    "POST /runs/cancel-matching": {"job": "fail"},
+    "POST /runs/retry-matching": {"job": "fail"},
     "POST /queue/pause?name=mail": None,
     "POST /queue/resume?name=mail": None,
 }
@@ -36,11 +38,10 @@ async def ask(api, route, headers=KEY):
     """Call a route, with a schedule and a queued run there for it to act on."""
     if not hasattr(api, "run"):
         await api.registry.add_cron("mine", "@daily", "greet")
-        api.run = await api.registry.using(delay="1h").enqueue("greet")
-    run = api.run
-    if route.endswith("/watch"):  # The response ends only with the run.
-        run = await api.registry.enqueue("greet")
-        await run.cancel()
+        api.run = await api.registry.using(delay="1h", unique="key").enqueue("greet")
+        api.ended = await api.registry.enqueue("greet")
+        await api.ended.cancel()
+    run = api.ended if route.endswith("/watch") else api.run  # A watch ends only with its run.
     method, path = route.format(run_id=run.id).split()
     return await api.request(method, path, json=WRITES.get(route), headers=headers)
 
@@ -79,7 +80,8 @@ async def test_read_only_router_has_no_writes(serve, options):
     api = await serve(**options)
     assert all(route.startswith("GET") for route in operations(api))
     for route in API + PAGES:
-        assert (await ask(api, route)).status_code in ((404, 405) if route in WRITES else (200,)), route
+        read = 403 if "/runs/find" in route and "public" in options else 200
+        assert (await ask(api, route)).status_code in ((404, 405) if route in WRITES else (read,)), route
 
 
 async def test_public_router_still_applies_a_guard_that_it_is_given(serve):
@@ -140,7 +142,7 @@ async def test_store_down_is_503_and_its_address_is_not_public(serve, world, pub
     await ask(api, "GET /jobs")
     world.line(api.registry).cut()
     for route in API:
-        if not (public and route in WRITES):
+        if not (public and (route in WRITES or "/runs/find" in route)):
             response = await ask(api, route)
             assert (response.status_code, str(world.store) in response.text) == (503, not public), route
     assert (await ask(api, PAGES[0])).status_code == 200

@@ -152,3 +152,15 @@ def test_only_the_dashboard_writes_despite_open_cors(site, visit, home, other):
     }"""
     page.context.clear_cookies()
     assert page.evaluate(write, f"{dashboard}api/queue/pause?name=mail") == 403
+
+
+def test_a_tag_stays_text_and_leads_to_the_runs_that_share_it(site, visit):
+    schedule = {"job": "greet", "schedule": "@yearly", "tags": {"order": "<b>7</b>"}}
+    site.request("PUT", "/cron/api/schedule?name=tagged", json=schedule)
+    start(site, "greet")
+    page = visit(f"{site.url}/cron/#/run?id={start(site, 'tagged')}")
+    page.get_by_role("link", name="order=<b>7</b>").click()
+    expect(page.get_by_label("Tag, as name=value")).to_have_value("order=<b>7</b>")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_label("Tag, as name=value").fill("order")
+    expect(page.get_by_text("Write the tag as name=value")).to_be_visible()

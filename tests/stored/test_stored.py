@@ -132,3 +132,17 @@ async def test_the_counts_follow_the_runs(store, expected):
             "mail": 4,
         }
     assert (await contents(store))[jobs.NEIGHBOUR] == expected["contents"][jobs.NEIGHBOUR]
+
+
+async def test_the_runs_of_schedules_are_found_by_their_target(store):
+    module = jobs.make_app(store, work=False, lease="1s")[1]
+    async with module.run() as registry:
+        names = [job.name for job in await registry.jobs() if job.target == "greet"]
+
+        async def all_are_found():
+            found = await registry.runs(target="greet")
+            expected = [run for run in await registry.runs() if run.job in names]
+            assert {run.job for run in expected} > {"greet"}
+            return [(run.id, run.kwargs) for run in found] == [(run.id, run.kwargs) for run in expected]
+
+        await eventually(all_are_found)

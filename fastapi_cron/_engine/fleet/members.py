@@ -45,6 +45,8 @@ class Member(Workplace):
     off: list[str] = field(default_factory=list)
     """The kinds of schedule that are switched off on it."""
     problems: list[str] = field(default_factory=list)
+    format: int = 1
+    """The store format in which it writes runs. A node of format 1 does not have this field."""
 
     def is_alive(self, now: int) -> bool:
         """Whether its last heartbeat is recent enough."""
@@ -113,6 +115,7 @@ class Members(Service):
             digest=self._digest,
             off=[kind for kind in KINDS if not settings.fires(kind)],
             problems=env.problems.current()[:PUBLISHED_PROBLEMS],
+            format=2,
         )
         values = {INVENTORIES: self._inventory_text} if introduce else {}
         values[NODES] = _MEMBER.dump_json(member).decode()

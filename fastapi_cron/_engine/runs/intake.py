@@ -94,14 +94,18 @@ class Intake:
         holder = self._load(rows[0]) if rows else None
         return None if holder is None or self._has_lapsed(holder) else holder
 
-    async def readmit(self, run: RunData) -> None:
-        """Prepare a finished run that is about to be queued again."""
-        if run.order:
-            run.join_order(await self.next_turn())
-        if run.key:
-            await self._free_lapsed_keys(await self._store.find(Query(["succeeded"], key=run.key, limit=1)))
-        if run.expires_at is not None:
-            self.on_expiring(run)
+    async def readmit(self, runs: Sequence[RunData]) -> None:
+        """Prepare finished runs that are about to be queued again."""
+        turn = await self.next_turn() if any(run.order for run in runs) else 0
+        for run in runs:
+            if run.order:
+                run.join_order(turn)
+            if run.expires_at is not None:
+                self.on_expiring(run)
+
+    async def free_if_lapsed(self, key: str) -> bool:
+        """Free a key if its holder's `unique_for` has passed, and say whether it had."""
+        return await self._free_lapsed_keys(await self._store.find(Query(["succeeded"], key=key, limit=1)))
 
     async def rewrite(self, run: RunData) -> bool:
         """Write a run that no node holds. Returns false if it has changed since it was read, or its key is taken."""

@@ -1,7 +1,7 @@
 """The owner of a run. Every change to a run goes through its keeper."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import outcomes
@@ -11,6 +11,9 @@ from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import clip
 from fastapi_cron.errors import RunNotFoundError, RunStateError
 from fastapi_cron.stores.base import FINISHED, Query
+
+RUNS_AT_ONCE = 200
+"""How many whole runs a bulk call reads and writes together."""
 
 Decide = Callable[[RunData, int], Ending]
 """A function of `outcomes`: given a run and the present instant, it changes the run and says how."""
@@ -65,14 +68,14 @@ class Keeper(ABC):
     def abandon(self, run: RunData, decide: Decide) -> None:
         """Say how an attempt ends if the process exits while it is still executing."""
 
-    @abstractmethod
     async def conclude(self, runs: Sequence[RunData], decide: Decide) -> int:
         """End runs that are not executing here. Returns how many were ended, leaving out any that had changed."""
+        return len(runs) - len(await self._conclude(runs, decide))
 
     async def cancel(self, run_id: str) -> bool:
         """Cancel a run, and say whether it was unfinished."""
         while (run := await self.get(run_id)).state not in FINISHED:
-            if await (self.conclude([run], outcomes.cancel) if run.state == "queued" else self._request_cancel(run)):
+            if not await self._cancel([run]):
                 return True
         return False
 
@@ -83,12 +86,7 @@ class Keeper(ABC):
             if run.state not in ("queued", "failed", "cancelled") or run.damaged:
                 condition = "is damaged" if run.damaged else "is running" if run.state == "running" else "has succeeded"
                 raise RunStateError(f"Run {run.id} {condition}, so it cannot be retried. Enqueue a new one.")
-            now = self._clock.now()
-            if revived := run.state != "queued":
-                outcomes.revive(run, now)
-            else:
-                run.due = min(run.due, now)
-            if await self._requeue(run, revived=revived):
+            if await self._retry([run], revive=run.state != "queued"):
                 return
             if (await self.get(run_id)).token == run.token:
                 raise RunStateError(
@@ -96,10 +94,77 @@ class Keeper(ABC):
                     "Retry it when that run has finished."
                 )
 
-    @abstractmethod
-    async def _request_cancel(self, run: RunData) -> bool:
-        """Tell the node that executes a run to cancel it. Returns false if the run has changed since it was read."""
+    async def cancel_matching(self, queries: Sequence[Query]) -> int:
+        """Cancel the unfinished runs that match any query when the call begins, and return how many."""
+        count = 0
+        # Newest first, because cancelling the holder of a key would start the run that waits for that key.
+        for ids in _in_batches(sorted(await self._ids_matching(queries), reverse=True)):
+            while ids and (runs := await self._still_matching(ids, queries)):
+                ids = [run.id for run in await self._cancel(runs)]
+                count += len(runs) - len(ids)
+        return count
+
+    async def retry_matching(self, queries: Sequence[Query]) -> int:
+        """Queue the failed or cancelled runs that match any query when the call begins, and return how many."""
+        count = 0
+        # Oldest first, so that runs which share an order key keep their order.
+        for ids in _in_batches(sorted(await self._ids_matching(queries))):
+            runs = await self._still_matching(ids, queries)
+            count += await self._retry([run for run in runs if not run.damaged], revive=True)
+        return count
+
+    async def _ids_matching(self, queries: Sequence[Query]) -> set[str]:
+        return {run_id for query in queries for run_id in await self._find_ids(query)}
+
+    async def _still_matching(self, ids: Sequence[str], queries: Sequence[Query]) -> list[RunData]:
+        return [run for run in await self._get_many(ids) if any(is_in_state(run, query) for query in queries)]
+
+    async def _cancel(self, runs: Sequence[RunData]) -> list[RunData]:
+        """Cancel unfinished runs. Returns those that have changed since they were read, and so were not cancelled."""
+        queued = [run for run in runs if run.state == "queued"]
+        running = [run for run in runs if run.state == "running"]
+        changed = await self._conclude(queued, outcomes.cancel) if queued else []
+        return [*changed, *await self._request_cancel(running)]
+
+    async def _retry(self, runs: Sequence[RunData], *, revive: bool) -> int:
+        """Make runs due now, and return how many were kept so. `revive` says that they are finished, not queued."""
+        now = self._clock.now()
+        for run in runs:
+            if revive:
+                outcomes.revive(run, now)
+            else:
+                run.due = min(run.due, now)
+        return await self._requeue(runs, revived=revive)
 
     @abstractmethod
-    async def _requeue(self, run: RunData, *, revived: bool) -> bool:
-        """Keep a run that `retry` has made due. Returns false if it has changed, or if its key is held."""
+    async def _find_ids(self, query: Query) -> Iterable[str]:
+        """The ids of all the runs that match. This ends even while more such runs are being made."""
+
+    @abstractmethod
+    async def _get_many(self, ids: Sequence[str]) -> list[RunData]:
+        """Like `get` for each id, in order, leaving out the runs that no longer exist."""
+
+    @abstractmethod
+    async def _conclude(self, runs: Sequence[RunData], decide: Decide) -> list[RunData]:
+        """End runs that are not executing here. Returns those that have changed since they were read."""
+
+    @abstractmethod
+    async def _request_cancel(self, runs: Sequence[RunData]) -> list[RunData]:
+        """Tell the nodes that execute runs to cancel them. Returns those that have changed since they were read."""
+
+    @abstractmethod
+    async def _requeue(self, runs: Sequence[RunData], *, revived: bool) -> int:
+        """Keep runs that a retry has made due. Returns how many, leaving out any that changed or whose key is held."""
+
+
+def is_in_state(run: RunData, query: Query) -> bool:
+    """Whether a run is in one of a query's states, and entered that state within the query's time range."""
+    return (
+        run.state in query.states
+        and (query.since_from is None or run.since >= query.since_from)
+        and (query.since_by is None or run.since <= query.since_by)
+    )
+
+
+def _in_batches(ids: list[str]) -> list[list[str]]:
+    return [ids[start : start + RUNS_AT_ONCE] for start in range(0, len(ids), RUNS_AT_ONCE)]

@@ -6,7 +6,7 @@ from functools import partial
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import outcomes
-from fastapi_cron._engine.runs.keeper import Decide, Keeper, not_found
+from fastapi_cron._engine.runs.keeper import Decide, Keeper, is_in_state, not_found
 from fastapi_cron._engine.runs.outcomes import SUCCESS, Ending
 from fastapi_cron._engine.runs.reporter import log_ending
 from fastapi_cron._engine.runs.run import RunData
@@ -114,10 +114,6 @@ class MemoryKeeper(Keeper):
             self._trim(run.name)
         self.on_ended(run, ending)
 
-    async def conclude(self, runs: Sequence[RunData], decide: Decide) -> int:
-        self._conclude(runs, decide)
-        return len(runs)
-
     def end_retries(self, name: str, reason: str, *, forget: bool) -> None:
         """Cancel the queued runs of a name, and let its running ones finish without a retry."""
         history = self._histories.get(name, ())
@@ -140,24 +136,41 @@ class MemoryKeeper(Keeper):
         waiters = [run for runs in self._key_waiters.values() for run in runs]
         self._cancel_queued([*self._timers, *waiters], STOPPING)
 
-    async def _request_cancel(self, run: RunData) -> bool:
-        self._runner.cancel(run)
-        return True
+    async def _find_ids(self, query: Query) -> list[str]:
+        return [run.id for run in self._histories.get(query.job or "", ()) if _matches(run, query)]
 
-    async def _requeue(self, run: RunData, *, revived: bool) -> bool:
-        if timer := self._timers.pop(run, None):
-            timer.cancel()
-        if run not in self._key_waiters.get(run.key, ()):
-            self._start_when_due(run)
-        self.on_changed(run)
-        return True
+    async def _get_many(self, ids: Sequence[str]) -> list[RunData]:
+        return [self._index[run_id] for run_id in ids if run_id in self._index]
+
+    async def _conclude(self, runs: Sequence[RunData], decide: Decide) -> list[RunData]:
+        started = []
+        for run in runs:
+            if run.state == "queued":
+                self._end_queued([run], decide)
+            else:  # Ending one of the others has freed its key.
+                started.append(run)
+        return started
+
+    async def _request_cancel(self, runs: Sequence[RunData]) -> list[RunData]:
+        for run in runs:
+            self._runner.cancel(run)
+        return []
+
+    async def _requeue(self, runs: Sequence[RunData], *, revived: bool) -> int:
+        for run in runs:
+            if timer := self._timers.pop(run, None):
+                timer.cancel()
+            if run not in self._key_waiters.get(run.key, ()):
+                self._start_when_due(run)
+            self.on_changed(run)
+        return len(runs)
 
     def _cancel_queued(self, runs: Sequence[RunData], reason: str) -> None:
         # Newest first, because cancelling the holder of a key would start the run that waits for that key.
         queued = [run for run in reversed(runs) if run.state == "queued"]
-        self._conclude(queued, partial(outcomes.cancel, reason=reason))
+        self._end_queued(queued, partial(outcomes.cancel, reason=reason))
 
-    def _conclude(self, runs: Sequence[RunData], decide: Decide) -> None:
+    def _end_queued(self, runs: Sequence[RunData], decide: Decide) -> None:
         for run in runs:
             if timer := self._timers.pop(run, None):
                 timer.cancel()
@@ -239,7 +252,8 @@ class MemoryKeeper(Keeper):
 
 def _matches(run: RunData, query: Query) -> bool:
     return (
-        run.state in query.states
-        and (query.since_by is None or run.since <= query.since_by)
+        is_in_state(run, query)
+        and query.queue in (None, run.queue)
+        and all(label in run.labels for label in query.labels)
         and (query.before is None or run.id < query.before)
     )

@@ -107,6 +107,11 @@ def target_label(job: str) -> str:
     return digest("target", job)
 
 
+def parent_label(run_id: str) -> str:
+    """The label of the runs that are steps of this run."""
+    return digest("parent", run_id)
+
+
 def first_id_at(instant: int) -> str:
     """The lowest id that a run created at `instant` can have."""
     return f"{instant * 1000:014x}".ljust(32, "0")

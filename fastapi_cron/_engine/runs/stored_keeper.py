@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.capacity import Capacity, Demand
@@ -16,13 +17,15 @@ from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.runs.writer import Writer
-from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.client import FIRST_PAGE, StoreClient
 from fastapi_cron._engine.storage.lanes import KEY_WAITERS, RunLane
 from fastapi_cron._engine.storage.tokens import Token, read_token
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron.errors import StoreError
-from fastapi_cron.stores.base import Query, Row
+from fastapi_cron.stores.base import BRIEF, Query, Row
+
+SUMMARY = '{"summary":'
 
 
 class ClaimRequest:
@@ -171,7 +174,13 @@ class StoredKeeper(Keeper):
         return self.load(row)
 
     async def find(self, query: Query, limit: int) -> list[RunData]:
-        return [self.load(row, brief=query.brief) for row in await self._store.find_all(query, limit)]
+        rows = await self._store.find_all(query, limit)
+        # A long body of format 1 does not begin with a summary, so its brief form lacks the fields that lists show.
+        cut = [row.id for row in rows if query.brief and len(row.body) >= BRIEF and not row.body.startswith(SUMMARY)]
+        whole: dict[str, Row] = {}
+        for start in range(0, len(cut), FIRST_PAGE):
+            whole |= await self._store.rows_by_id(cut[start : start + FIRST_PAGE])
+        return [self.load(whole[row.id]) if row.id in whole else self.load(row, brief=query.brief) for row in rows]
 
     async def delete(self, query: Query) -> int:
         total = 0
@@ -207,7 +216,20 @@ class StoredKeeper(Keeper):
             claim.if_abandoned = decide
             self._writer.write(claim)
 
-    async def conclude(self, runs: Sequence[RunData], decide: Decide) -> int:
+    async def _find_ids(self, query: Query) -> list[str]:
+        ids: list[str] = []
+        while True:
+            # Each page has older runs than the last, so runs that arrive meanwhile are never reached.
+            rows = await self._store.find(replace(query, brief=True, before=ids[-1] if ids else query.before))
+            ids += [row.id for row in rows]
+            if len(rows) < query.limit:
+                return ids
+
+    async def _get_many(self, ids: Sequence[str]) -> list[RunData]:
+        rows = await self._store.rows_by_id(ids)
+        return [self.load(rows[run_id]) for run_id in ids if run_id in rows]
+
+    async def _conclude(self, runs: Sequence[RunData], decide: Decide) -> list[RunData]:
         now = self._clock.now()
         token = read_token(self._env.unique_id())
         claims = [Claim(run, token, self._env.settings.lease) for run in runs]
@@ -219,15 +241,25 @@ class StoredKeeper(Keeper):
                 log_ending(claim.run, claim.ending)
                 self.on_ended(claim.run, claim.ending)
                 self.on_leaving(claim.run)
-        return len(claims) - len(refused)
+        return [claim.run for claim in refused]
 
-    async def _request_cancel(self, run: RunData) -> bool:
-        return run.token.cancel or all(await self._store.update([(run.token.text, run.row(run.token.with_cancel()))]))
+    async def _request_cancel(self, runs: Sequence[RunData]) -> list[RunData]:
+        runs = [run for run in runs if not run.token.cancel]
+        done = await self._store.update([(run.token.text, run.row(run.token.with_cancel())) for run in runs])
+        return [run for run, written in zip(runs, done, strict=True) if not written]
 
-    async def _requeue(self, run: RunData, *, revived: bool) -> bool:
+    async def _requeue(self, runs: Sequence[RunData], *, revived: bool) -> int:
+        # Of the runs that need the same key, only the first can have it.
+        runs = list({run.key or run.id: run for run in reversed(runs)}.values())
         if revived:
-            await self._intake.readmit(run)
-        return await self._intake.rewrite(run)
+            await self._intake.readmit(runs)
+        token = read_token(self._env.unique_id())
+        done = await self._store.update([(run.token.text, run.row(token)) for run in runs])
+        count = sum(done)
+        for run, written in zip(runs, done, strict=True):
+            if not written and revived and run.key and await self._intake.free_if_lapsed(run.key):
+                count += await self._intake.rewrite(run)
+        return count
 
     def _claim_on(self, run: RunData) -> Claim | None:
         """The claim that this very attempt was started under, if that is still held."""

@@ -6,7 +6,7 @@ import { access, get } from "./api.js";
 import { fullTime, liveTime } from "./clock.js";
 import { h } from "./dom.js";
 import { capital, dateTime, duration, took } from "./format.js";
-import { runDuration } from "./run-table.js";
+import { runDuration, runTags } from "./run-table.js";
 import { badge, card, empty, facts, heading, jobLink, json, note, progressBar } from "./widgets.js";
 
 const OUTCOMES = {
@@ -51,7 +51,7 @@ function attempt(each, index) {
 }
 
 function values(run) {
-  if (access === "public") return note("This public view hides arguments, results and errors.");
+  if (access === "public") return note("This public view hides arguments, results, tags and errors.");
   const any = (value) => Object.keys(value).length > 0;
   return facts({
     Arguments: any(run.kwargs) ? json(run.kwargs) : h("span.muted", "None"),
@@ -86,6 +86,7 @@ export default {
         facts({
           Job: jobLink(run.job),
           Queue: run.queue,
+          Tags: runTags(run),
           Priority: run.priority,
           Scheduled: fullTime(run.scheduled_at),
           Started: fullTime(run.started_at),

@@ -2,12 +2,14 @@
 
 import { bulkActions, writable } from "./actions.js";
 import { hrefWith, refine } from "./address.js";
-import { get } from "./api.js";
+import { access, get } from "./api.js";
 import { h } from "./dom.js";
 import { capital, number } from "./format.js";
 import { refresh } from "./poll.js";
 import { runTable } from "./run-table.js";
 import { STATES, empty, heading, pager, search, tabs } from "./widgets.js";
+
+const WHOLE_TAG = /^[^=]*[^=\s]\s*=\s*\S/;
 
 const selected = new Set();
 let loaded;
@@ -40,16 +42,18 @@ function selectionBar(runs) {
   );
 }
 
-function filters(queues, { job, queue = "" }) {
+function filters(queues, { job, tag, queue = "" }) {
   const counted = queues.filter(({ name }) => !queue || name === queue);
-  // The store counts by queue and state, not by job.
-  const count = (state) => !job && h("span.count", number(counted.reduce((sum, { counts }) => sum + counts[state], 0)));
+  // The store counts by queue and state, not by job or tag.
+  const total = (state) => counted.reduce((sum, { counts }) => sum + counts[state], 0);
+  const count = (state) => !job && !tag && h("span.count", number(total(state)));
   const option = (name) => h("option", { value: name, selected: name === queue }, name || "All queues");
   const names = new Set(["", ...queues.map(({ name }) => name), queue]);
   return h(
     "div.filters",
     tabs("state", [["", "All"], ...STATES.map((state) => [state, capital(state), count(state)])]),
     search("job", "Job name"),
+    access !== "public" && search("tag", "Tag, as name=value"),
     h(
       "select",
       { "aria-label": "Queue", onchange: ({ target }) => refine({ queue: target.value }) },
@@ -58,8 +62,8 @@ function filters(queues, { job, queue = "" }) {
   );
 }
 
-function nothing({ runs, similar }, { job, state, queue }) {
-  if (runs.next) return empty("None among these 1,000 runs", "The next page looks further back.");
+function nothing({ similar }, { job, state, queue, tag }) {
+  if (tag && !WHOLE_TAG.test(tag)) return empty("Write the tag as name=value", "For example, order=7.");
   if (similar.length) {
     return empty(
       "No job has exactly this name",
@@ -67,16 +71,18 @@ function nothing({ runs, similar }, { job, state, queue }) {
       similar.map(({ name }) => h("a.name.choice", { href: hrefWith({ job: name }) }, name)),
     );
   }
-  if (job || state || queue) return empty("No run matches", "Finished runs are pruned after a time.");
+  if (job || state || queue || tag) return empty("No run matches", "Finished runs are pruned after a time.");
   return empty("No runs yet", "A run appears when a schedule fires, or a task is enqueued.");
 }
 
 export default {
   title: "Runs",
-  async load({ job, state, queue, after }) {
+  async load({ job, state, queue, tag, after }) {
     // Rows must not move while the reader is choosing among them.
     if (selected.size) return loaded;
-    const [runs, queues] = await Promise.all([get("runs", { job, state, queue, after }), get("queues")]);
+    const typing = tag && !WHOLE_TAG.test(tag);
+    const page = typing ? { items: [] } : get("runs", { job, state, queue, tag, after });
+    const [runs, queues] = await Promise.all([page, get("queues")]);
     const jobs = job && !runs.items.length ? (await get("jobs", { prefix: job, limit: 5 })).items : [];
     return { runs, queues, similar: jobs[0]?.name === job ? [] : jobs };
   },

@@ -25,6 +25,13 @@ function detail(run) {
   return run.state !== "succeeded" && run.error && h("div.error", run.error);
 }
 
+/** A run's tags. Each links to the runs that share it. */
+export function runTags({ tags }) {
+  const link = (tag) => [h("a.name", { href: href("runs", { tag }) }, h("code", tag)), " "];
+  const links = Object.entries(tags ?? {}).map((entry) => link(entry.join("=")));
+  return links.length > 0 && h("div.sub", links);
+}
+
 /** `first` is a column to go before the others. */
 export function runTable(runs, first) {
   const name = (run) => [
@@ -34,7 +41,7 @@ export function runTable(runs, first) {
   ];
   return table(runs, "id", [
     first,
-    { label: "Run", look: "lead wide", cell: (run) => [name(run), detail(run)] },
+    { label: "Run", look: "lead wide", cell: (run) => [name(run), runTags(run), detail(run)] },
     { label: "State", cell: (run) => badge(run.state) },
     { label: "Queue", cell: (run) => run.queue },
     { label: "Attempt", look: "number", cell: (run) => run.attempt || null },
