@@ -51,6 +51,12 @@ class Commands:
         """The error, or `None`, of every stored run."""
         return {run.id: run.error for run in await self._registry.runs(limit=10_000)}
 
+    async def run_ids(self, **filters):
+        return {run.id for run in await self._registry.runs(limit=10_000, **filters)}
+
+    async def trigger(self, name):
+        return (await (await self._registry.get(name)).trigger()).id
+
     async def node_ids(self):
         return {node.id for node in await self._registry.nodes()}
 

@@ -5,6 +5,7 @@ One story is played for each store, and each test checks one thing about it.
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -90,6 +91,7 @@ class Story:
         self.wait_for_success(self.accepted)
         self.fleet.wait_for("execution:finished", 2, job="added")
         self.old.call("job", "added", "stop")
+        self.old.call("trigger", "added")  # Certainly stored by the old node after the migration, and so unlabelled.
 
     def use_new_features(self):
         self.novel = [self.enqueue(self.new, "work", {"queue": "old", **using}) for using in NEW_FEATURES]
@@ -118,12 +120,16 @@ class Story:
         self.restarted.stop()
 
     def finish_the_deploy(self):
-        (last,) = self.fleet.start({"version": 2})
+        (last,) = self.fleet.start({"version": 2, "options": {"lease": 8}})  # It looks at the fleet every 2 s.
         self.wait_for_success(self.accepted)
         last.call("job", "tick", "stop")
         self.new.stop()
         wait_until(lambda: (counts := last.call("counts"))["queued"] + counts["running"] == 0, PATIENCE)
         self.errors_seen_by_new = last.call("errors")
+        self.added_runs = last.call("run_ids", job="added")
+        with suppress(AssertionError):  # The old node's runs are labelled in the background.
+            wait_until(lambda: self.added_runs <= last.call("run_ids", target="work"), PATIENCE)
+        self.found_by_target = last.call("run_ids", target="work")
         last.stop()
 
 
@@ -206,3 +212,8 @@ def test_the_filters_are_right_afterwards(story):
         assert found == [row for row in rows if row.queue == queue]
     assert story.stored.by_time == [row for row in rows if row.since >= rows[len(rows) // 2].since]
     assert [row.id for row in story.stored.by_tag] == story.novel[:1]
+
+
+def test_the_old_releases_runs_are_found_by_target_afterwards(story):
+    assert len(story.added_runs) >= 3
+    assert story.added_runs <= story.found_by_target
