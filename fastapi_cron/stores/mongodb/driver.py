@@ -1,7 +1,7 @@
 """Helpers around pymongo: prompt cancellation, no job arguments in its log, and a result for each write of a batch."""
 
 import logging
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -75,6 +75,34 @@ async def select(
     if limit == 0:  # MongoDB takes 0 to mean no limit.
         return []
     return await collection.find(condition, hint=index, limit=limit or 0, batch_size=MAX_BATCH + 1, **options).to_list()
+
+
+async def select_each(
+    collection: MongoCollection,
+    lanes: Collection[str],
+    condition: Document,
+    index: str,
+    *,
+    sort: list[tuple[str, int]],
+    limit: int,
+    projection: Document | None = None,
+) -> list[Document]:
+    """The first `limit` matching documents of each lane, in one round trip."""
+    if len(lanes) <= 1 or limit == 0:
+        condition = {**condition, "lane": among(lanes)}
+        return await select(collection, condition, index, sort=sort, limit=limit, projection=projection)
+    # A lookup cannot name its index. The server prefers `index`, which alone gives both the lane and the order.
+    first: list[Document] = [{"$match": condition}, {"$sort": dict(sort)}, {"$limit": limit}]
+    if projection:
+        first.append({"$project": projection})
+    lookup = {"from": collection.name, "localField": "lane", "foreignField": "lane", "pipeline": first, "as": "found"}
+    pipeline: list[Document] = [
+        {"$documents": {"$literal": [{"lane": lane} for lane in lanes]}},
+        {"$lookup": lookup},
+        {"$unwind": "$found"},
+        {"$replaceWith": "$found"},
+    ]
+    return await (await collection.database.aggregate(pipeline, batchSize=MAX_BATCH + 1)).to_list()
 
 
 def among(values: Any) -> Document:

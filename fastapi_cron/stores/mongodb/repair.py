@@ -10,8 +10,10 @@ from typing import TypeVar
 
 from pymongo.errors import OperationFailure
 
+from fastapi_cron.stores.mongodb.counts import PREFIX
 from fastapi_cron.stores.mongodb.driver import Database
-from fastapi_cron.stores.mongodb.schema import create_schema
+from fastapi_cron.stores.mongodb.migration import create_schema
+from fastapi_cron.stores.mongodb.schema import RECORDS
 
 T = TypeVar("T")
 
@@ -40,6 +42,7 @@ class Repairer:
         async with self._repairing:
             if self._repairs == repairs_before:
                 self._on_damage()
+                await self._database[RECORDS].delete_many({"_id": {"$regex": f"^{PREFIX}"}})
                 await create_schema(self._database)
                 self._repairs += 1
         return await operation()

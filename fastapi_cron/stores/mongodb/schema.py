@@ -3,20 +3,17 @@
 from collections.abc import Iterable
 from operator import itemgetter
 
-from bson import Timestamp
 from pymongo import IndexModel
-from pymongo.errors import OperationFailure
 
-from fastapi_cron._util.text import digest
-from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores.base import Record, Row, check_schema_version
-from fastapi_cron.stores.mongodb.driver import Database, Document, MongoCollection, among, guarded
+from fastapi_cron.stores.base import BRIEF, COLUMNS, FINISHED, Record, Row, State
+from fastapi_cron.stores.mongodb.driver import Database, Document, among
 
-VERSION = 1
+VERSION = 2
 SCHEMA, RUNS, RECORDS, WAKES = (f"fastapi_cron_{name}" for name in ("schema", "runs", "records", "wakes"))
-WAKES_SIZE = 2**20
-UNAUTHORIZED = 13
-NAMESPACE_EXISTS = 48
+
+AFTER_ANY_ID = "g"
+ENDED: tuple[State, ...] = (*FINISHED, "skipped")
+NOT_RUNNING: tuple[State, ...] = ("queued", *ENDED)
 
 _QUEUED = {"state": "queued"}
 INDEXES = {
@@ -31,6 +28,14 @@ INDEXES = {
             name="ready",
             partialFilterExpression=_QUEUED,
         ),
+        # Format 2 added these. They are partial, so that a run with no labels enters them as seldom as possible.
+        IndexModel(
+            ["space", "state", "queue", "_id"], name="queue", partialFilterExpression={"state": among(NOT_RUNNING)}
+        ),
+        IndexModel(["space", "state", "since", "_id"], name="since", partialFilterExpression={"state": among(ENDED)}),
+        IndexModel(
+            ["space", "labels", "state", "_id"], name="labels", partialFilterExpression={"labels": {"$exists": True}}
+        ),
     ],
     RECORDS: [
         IndexModel(["space", "lane", "due"], name="heads"),
@@ -38,16 +43,25 @@ INDEXES = {
     ],
 }
 
+ID_ONLY: Document = {"_id": 1}
+IN_BRIEF: Document = dict.fromkeys(COLUMNS[1:], 1) | {
+    "args": {"$literal": ""},
+    "body": {"$substrCP": ["$body", 0, BRIEF]},
+}
+
 # The first field of a row or a record is kept in `_id`.
-_ROW = itemgetter(*Row._fields[1:])
+_ROW = itemgetter(*COLUMNS[1:])
 _RECORD = itemgetter(*Record._fields[1:])
 
 
 class Space:
-    """One namespace's part of the collections. Its `name` is a field of each document, and starts each `_id`."""
+    """One namespace's part of the collections.
 
-    def __init__(self, database: Database, namespace: str) -> None:
-        self.name = digest(namespace)
+    `name` is the digest of the namespace. It is a field of each document, and starts each `_id`.
+    """
+
+    def __init__(self, database: Database, name: str) -> None:
+        self.name = name
         self.runs = database[RUNS]
         self.records = database[RECORDS]
         self.wakes = database[WAKES]
@@ -58,7 +72,10 @@ class Space:
 
     def dump(self, item: Row | Record) -> Document:
         """The document for a row or a record."""
-        return {"_id": self.name + item[0], "space": self.name, **dict(zip(item._fields[1:], item[1:], strict=True))}
+        document = dict(zip(item._fields[1:], item[1:], strict=True), _id=self.name + item[0], space=self.name)
+        if not document.get("labels", True):
+            del document["labels"]
+        return document
 
     def id_of(self, document: Document) -> str:
         """A row's id, or a record's name."""
@@ -75,50 +92,3 @@ class Space:
 
 def _with_plain_ints(document: Document, *fields: str) -> Document:
     return document | {field: int(document[field]) for field in fields}
-
-
-@guarded
-async def migrate(database: Database) -> None:
-    """Bring the schema up to date. Any number of nodes may do so at once, as each step can be repeated."""
-    found = await database[SCHEMA].find_one({"_id": "version"}) or {"version": 0}
-    check_schema_version(found["version"], VERSION)
-    if found["version"] == VERSION:
-        return
-    try:
-        await create_schema(database)
-    except OperationFailure as error:
-        if error.code != UNAUTHORIZED:
-            raise
-        raise ConfigurationError(
-            f"this user may not create collections and indexes in the database {database.name}. "
-            "Connect once as a user with the readWrite role."
-        ) from None
-
-
-@guarded
-async def create_schema(database: Database) -> None:
-    """Create whatever is missing from the collections and their indexes."""
-    try:
-        await database.create_collection(WAKES, capped=True, size=WAKES_SIZE, check_exists=False)
-    except OperationFailure as error:
-        if error.code != NAMESPACE_EXISTS:
-            raise
-        if not (await database[WAKES].options()).get("capped"):
-            await database.command("convertToCapped", WAKES, size=WAKES_SIZE)
-    # A cursor cannot tail an empty collection.
-    await database[WAKES].insert_one({"at": Timestamp(0, 0)})
-    await _free_duplicate_keys(database[RUNS])
-    for name, indexes in INDEXES.items():
-        await database[name].create_indexes(indexes)
-    await database[SCHEMA].update_one({"_id": "version"}, {"$max": {"version": VERSION}}, upsert=True)
-
-
-async def _free_duplicate_keys(runs: MongoCollection) -> None:
-    """Leave each key to the oldest run that has it. Other runs may have taken it while the unique index was missing."""
-    pipeline: list[Document] = [
-        {"$match": {"key": {"$gt": ""}}},
-        {"$group": {"_id": {"space": "$space", "key": "$key"}, "oldest": {"$min": "$_id"}, "total": {"$sum": 1}}},
-        {"$match": {"total": {"$gt": 1}}},
-    ]
-    async for shared in await runs.aggregate(pipeline):
-        await runs.update_many({**shared["_id"], "_id": {"$ne": shared["oldest"]}}, {"$set": {"key": ""}})

@@ -18,8 +18,8 @@ from fastapi_cron.stores.base import Connection, Store
 from fastapi_cron.stores.damage import DamageLog
 from fastapi_cron.stores.mongodb.connection import MongoConnection
 from fastapi_cron.stores.mongodb.driver import Database
+from fastapi_cron.stores.mongodb.migration import migrate
 from fastapi_cron.stores.mongodb.repair import Repairer
-from fastapi_cron.stores.mongodb.schema import migrate
 
 DEFAULT_DATABASE = "fastapi_cron"
 DEFAULTS = {
@@ -28,6 +28,8 @@ DEFAULTS = {
     "sockettimeoutms": 30_000,
     # A streaming monitor takes a second connection to each server, and may leak a socket when the client closes.
     "servermonitoringmode": "poll",
+    # One for the listener and one for calls. The driver's monitor makes three.
+    "maxpoolsize": 2,
 }
 MALFORMED = (
     "the MongoDB URL cannot be read. Write mongodb://user:password@host:27017/database?option=value, "

@@ -1,7 +1,7 @@
 """Wake-ups, through a small capped collection that listeners tail. Change streams would need a replica set."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from bson import ObjectId, Timestamp
@@ -9,13 +9,11 @@ from pymongo import CursorType, WriteConcern
 from pymongo.asynchronous.cursor import AsyncCursor
 from pymongo.errors import PyMongoError
 
-from fastapi_cron.stores.base import Row, Wake, queued_heads
+from fastapi_cron.stores.base import MAX_HINTS, Row, Wake, queued_heads
 from fastapi_cron.stores.mongodb.driver import Document, guarded
 from fastapi_cron.stores.mongodb.repair import Repairer
 from fastapi_cron.stores.mongodb.schema import Space
 
-MOST_LANES = 50
-"""A wake-up that named more lanes would push other wake-ups out of the capped collection."""
 SILENCE = 10
 """Seconds after which a connection is taken for dead. The server answers a waiting cursor every second."""
 
@@ -34,10 +32,12 @@ class Wakes:
         """Tell other connections about the queued rows among `rows`, which have just been stored."""
         if heads := queued_heads(rows):
             with suppress(PyMongoError):
-                await self.send(list(heads.items()) if len(heads) <= MOST_LANES else None)
+                await self.send(heads)
 
-    async def send(self, heads: list[tuple[str, int]] | None) -> None:
+    async def send(self, hints: Mapping[str, int] | None) -> None:
         """Send a wake-up, without waiting for the server. The server fills in the empty timestamp."""
+        # A larger wake-up would push other wake-ups out of the capped collection, so it asks for a poll instead.
+        heads = list(hints.items()) if hints and len(hints) <= MAX_HINTS else None
         await self._collection.insert_one(
             {"at": Timestamp(0, 0), "space": self._space, "from": self._sender, "heads": heads}
         )
