@@ -1,6 +1,7 @@
 """What the conformance suite cannot see: the steps inside a swap, query plans, URLs, clients and secrets."""
 
 import asyncio
+import gc
 import logging
 import traceback
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -288,6 +289,8 @@ async def test_no_query_reads_rows_or_records_that_it_does_not_need(client, conn
     for query in (Query(STATES), Query(STATES, "job", before=row(50).id), Query(["running"], token="mine")):
         await store.find(Query(query.states, query.job, query.token, query.before, limit=3))
     await store.delete([Query(FINISHED, due_by=999), Query(["succeeded"], "other", spare=5, limit=3)])
+    await store.find(Query(["succeeded", "failed"], since_from=2))
+    await store.find(Query(["succeeded", "failed"], queue="queue", limit=3))
     await store.scan("r5", "", 3)
     await store.due(["added1"], 1000, 3)
     await store.swap([Change("v", Record("r1", "w"), row(901, key="free"))])
@@ -296,6 +299,36 @@ async def test_no_query_reads_rows_or_records_that_it_does_not_need(client, conn
     costs = await database.system.profile.find({"keysExamined": {"$exists": True}}).to_list()
     assert len(costs) > 25
     assert [each["command"] for each in costs if max(each["keysExamined"], each["docsExamined"]) > 20] == []
+
+
+@pytest.mark.parametrize(("listens", "calls", "most"), [(True, 30, 3), (False, 1, 2)], ids=["node", "heartbeat"])
+async def test_connections_are_few_even_with_the_drivers_monitor(gated, listens, calls, most):
+    gate, node = gated
+    if listens:
+        await node.listen(lambda hints: None)
+
+    async def work(first):
+        for number in range(first, first + 2):
+            await node.insert([row(number)])
+            await node.claim(["lane"], 5, 1, "mine", 9)
+
+    await asyncio.gather(*(work(2 * call) for call in range(calls)))
+    assert len(gate.tasks) <= most
+
+
+@pytest.mark.filterwarnings("ignore:unclosed:ResourceWarning")
+async def test_cancelled_calls_do_not_use_up_the_pool(server, connect):
+    node = await connect(server.url())
+    await node.listen(lambda hints: None)
+    for turns in range(60):
+        calls = [asyncio.create_task(node.now()) for _ in range(3)]
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        for call in calls:
+            call.cancel()
+        await asyncio.wait(calls)
+    gc.collect()  # pymongo leaves a socket to the collector if it is cancelled while connecting.
+    assert await node.insert([row(1)]) == [row(1).id]
 
 
 async def test_a_newer_schema_is_refused(client, namespace):
@@ -407,7 +440,7 @@ async def test_a_replica_set_serves_a_user_who_may_not_create_collections(replic
     await owner.admin.command("createRole", "rows", privileges=[reads, *writes], roles=[])
     await owner.admin.command("createUser", "app", roles=["rows"], **account)
 
-    with pytest.raises(ConfigurationError, match="readWrite role"):
+    with pytest.raises(ConfigurationError, match=r"`fastapi-cron migrate`.*readWrite role"):
         await connect(url("app"))
     heard = []
     await (await connect(owner)).listen(heard.append)
@@ -417,5 +450,6 @@ async def test_a_replica_set_serves_a_user_who_may_not_create_collections(replic
     assert await store.swap([fire(2, "v1")]) == ["taken"]
     assert await store.update([("wrong", row(1, token="next")), ("new", row(2))]) == [False, False]
     assert await contents(store) == (["v1"], [fire(1).row])
+    assert await store.peek(["lane", "other"], 5, 1, (), True) == [fire(1).row]
     await eventually(lambda: heard == [{"lane": 5}])
     await stack.aclose()  # While the server is still there.

@@ -5,8 +5,9 @@ from itertools import count
 import pytest
 from pymongo import AsyncMongoClient
 
-from fastapi_cron.stores import Change, MongoStore, Record
+from fastapi_cron.stores import Change, MongoStore, Query, Record
 from fastapi_cron.stores.conformance.base import all_rows, numbers, row, run_id
+from fastapi_cron.stores.mongodb import counts
 from tests.support import eventually
 
 
@@ -36,6 +37,23 @@ async def test_a_dropped_collection_gets_its_indexes_back(db, database, what):
     await db.heads()
     assert await db.insert([row(3, key="k")]) == [run_id(1)]
     assert numbers(await db.claim(["lane"], 100, 9, "mine", 200)) == [1, 2]
+
+
+@pytest.mark.parametrize("index", ["queue", "since", "labels"])
+async def test_a_dropped_index_is_built_again(db, database, index):
+    await db.insert([row(1, state="failed", labels=("a",))])
+    await database.fastapi_cron_runs.drop_index(index)
+    condition = {"queue": {"queue": "queue"}, "since": {"since_from": 0}, "labels": {"labels": ["a"]}}[index]
+    assert numbers(await db.find(Query(["failed"], **condition))) == [1]
+
+
+async def test_the_counts_forget_the_rows_of_a_dropped_collection(db, database, monkeypatch):
+    monkeypatch.setattr(counts, "MIN_BLOCK", 2)
+    await db.insert([row(number) for number in range(20)])
+    await db.count()
+    await database.fastapi_cron_runs.drop()
+    await db.insert([row(99)])
+    assert await db.count() == {("queue", "queued"): 1}
 
 
 async def test_a_dropped_collection_is_named_as_a_problem(db, database, store):
