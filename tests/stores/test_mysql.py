@@ -20,8 +20,8 @@ from tests.stores.test_alembic import migrate  # noqa: F401
 from tests.support import eventually
 
 FIRST_RELEASE = Path(__file__).parents[1] / "stored" / "v1" / "mysql.sql"
-INDEXES = """SELECT DISTINCT table_name, index_name FROM information_schema.statistics
-    WHERE table_schema = DATABASE() AND table_name LIKE 'fastapi%' ORDER BY 1, 2"""
+INDEXES = """SELECT table_name, index_name, column_name FROM information_schema.statistics
+    WHERE table_schema = DATABASE() AND table_name LIKE 'fastapi%' ORDER BY 1, 2, 3"""
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ INDEXES = {
     "fastapi_cron_runs": {
         "by_lane": "space, state, lane, priority, due, id, grp",
         "by_state": "space, state, id",
-        "by_queue": "space, state, queue",
+        "by_queue": "space, state, queue, id",
         "by_job": "space, state, job, id",
         "by_expiry": "space, state, due",
         "by_since": "space, state, since",
@@ -104,12 +104,16 @@ SET foreign_key_checks = DEFAULT;"""
 
 
 def _add_missing_indexes(table: str) -> str:
-    """Return SQL that builds the table's missing indexes while writes go on. MySQL has no ADD INDEX IF NOT EXISTS."""
+    """Return SQL that builds the table's missing indexes while writes go on. MySQL has no ADD INDEX IF NOT EXISTS.
+
+    An index that lacks its last column is replaced. In format 1, `by_queue` had no `id`.
+    """
     additions = "".join(
-        f"""    IF(FIND_IN_SET('{name}', @indexes), NULL, 'ADD INDEX {name} ({columns})'),\n"""
+        f"""    IF(FIND_IN_SET('{name} {len(columns.split())}', @columns), NULL,
+        CONCAT(IF(FIND_IN_SET('{name} 1', @columns), 'DROP INDEX {name}, ', ''), 'ADD INDEX {name} ({columns})')),\n"""
         for name, columns in INDEXES[table].items()
     )
-    return f"""SELECT GROUP_CONCAT(DISTINCT index_name) INTO @indexes
+    return f"""SELECT GROUP_CONCAT(index_name, ' ', seq_in_index) INTO @columns
     FROM {_KNOWN_INDEXES} AND table_name = '{table}';
 SET @additions = CONCAT_WS(', ',
 {additions}    NULL);
