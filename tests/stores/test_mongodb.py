@@ -1,6 +1,7 @@
 """What the conformance suite cannot see: the steps inside a swap, query plans, URLs, clients and secrets."""
 
 import asyncio
+import gc
 import logging
 import traceback
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -315,6 +316,7 @@ async def test_connections_are_few_even_with_the_drivers_monitor(gated, listens,
     assert len(gate.tasks) <= most
 
 
+@pytest.mark.filterwarnings("ignore:unclosed:ResourceWarning")
 async def test_cancelled_calls_do_not_use_up_the_pool(server, connect):
     node = await connect(server.url())
     await node.listen(lambda hints: None)
@@ -325,6 +327,7 @@ async def test_cancelled_calls_do_not_use_up_the_pool(server, connect):
         for call in calls:
             call.cancel()
         await asyncio.wait(calls)
+    gc.collect()  # pymongo leaves a socket to the collector if it is cancelled while connecting.
     assert await node.insert([row(1)]) == [row(1).id]
 
 
@@ -437,7 +440,7 @@ async def test_a_replica_set_serves_a_user_who_may_not_create_collections(replic
     await owner.admin.command("createRole", "rows", privileges=[reads, *writes], roles=[])
     await owner.admin.command("createUser", "app", roles=["rows"], **account)
 
-    with pytest.raises(ConfigurationError, match="`fastapi-cron migrate`.*readWrite role"):
+    with pytest.raises(ConfigurationError, match=r"`fastapi-cron migrate`.*readWrite role"):
         await connect(url("app"))
     heard = []
     await (await connect(owner)).listen(heard.append)
