@@ -30,6 +30,8 @@ class Service(ABC):
         self._env = env
         self._clock = env.clock
         self._active = False
+        self._failed = False
+        """The last step failed. The next one waits for its pause, however often the service is woken meanwhile."""
         self._wake_at = NEVER
         self._alarm: Timer | None = None
         self._pause: Timer | None = None
@@ -48,7 +50,7 @@ class Service(ABC):
         """Make sure that a step begins no later than `at`. A step that is in progress does not count."""
         if at < self._wake_at:
             self._wake_at = at
-            if self._active and not self._task:
+            if self._active and not (self._task or self._failed):
                 self._set_alarm()
 
     def stop(self) -> "asyncio.Task[None] | None":
@@ -80,8 +82,10 @@ class Service(ABC):
         self._task = self._clock.spawn(self._run_step())
 
     async def _run_step(self) -> None:
+        self._failed = True
         try:
             await self.step()
+            self._failed = False
             pause = self.interval
         except StoreError:
             self._wake_at = NEVER

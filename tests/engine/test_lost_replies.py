@@ -120,15 +120,15 @@ async def test_a_node_does_not_rescue_its_own_run_whose_renewal_is_late(world, c
     assert await outcomes(run) == ["succeeded"]
 
 
-async def test_a_run_that_ends_while_a_failed_claim_is_being_checked_is_not_started_again(world):
-    """Runs of two limited jobs are claimed with one token, in two calls. Only the second call loses its reply."""
+async def test_limited_runs_whose_claim_loses_its_reply_are_started_once(world):
+    """Runs of two limited jobs are claimed with one token, in a call that loses its reply."""
     first = lasting(world, 2, name="first", concurrency=1)
     second = lasting(world, 2, name="second", concurrency=1)
     registry = await world.start(first, second)
     for job in (first, second):
         await registry.using(delay=0.1).enqueue(job)
     line = world.line(registry)
-    lost = once(line, "update", lose_reply, when=lambda writes: writes[0][1].job == "second")
+    lost = once(line, "update", lose_reply, when=lambda writes: len(writes) == 2)
     once(line, "renew", late_reply(world, 3))
     await world.advance(20)
     assert lost
@@ -176,7 +176,7 @@ async def test_a_place_that_is_freed_while_the_limit_is_being_read_is_used_at_on
     await registry.enqueue(job)
     await registry.enqueue(job)
     await world.advance(4.99)
-    is_full = once(world.line(registry), "fetch", late_reply(world, 0.02))
+    is_full = once(world.line(registry), "read", late_reply(world, 0.02))
     await world.advance(2)
     assert is_full
     assert [at for at, _ in job.starts] == [0, 5.02]
