@@ -11,9 +11,6 @@ from fastapi_cron.stores.base import Query, Row
 AFTER_ANY_NAME = "\U0010ffff" * 211
 """Text that sorts after the name of every record."""
 
-CHANGEABLE = Row._fields.index("lane")
-"""`row[CHANGEABLE:]` holds the fields that `update` writes. The earlier fields never change."""
-
 
 def sql_conditions(query: Query, id_column: str = "id", key_column: str = "key") -> tuple[list[str], dict[str, Any]]:
     """Return the query's conditions as SQL, all but states and labels, and the values of the `:named` parameters."""

@@ -172,11 +172,18 @@ async def test_a_run_that_is_queued_during_an_empty_claim_does_not_wait_for_a_po
 
 
 async def test_a_place_that_is_freed_while_the_limit_is_being_read_is_used_at_once(world):
-    registry = await world.start(job := lasting(world, 5.01, concurrency=1))
-    await registry.enqueue(job)
+    registry = await world.start(job := lasting(world, 60, concurrency=1))
+    first = await registry.enqueue(job)
     await registry.enqueue(job)
     await world.advance(4.99)
-    is_full = once(world.line(registry), "read", late_reply(world, 0.02))
+
+    async def cancel_meanwhile(call):
+        records = await call()
+        await first.cancel()
+        await first.refresh()
+        return records
+
+    is_full = once(world.line(registry), "read", cancel_meanwhile)
     await world.advance(2)
     assert is_full
-    assert [at for at, _ in job.starts] == [0, 5.02]
+    assert [at for at, _ in job.starts] == [0, 5]

@@ -67,8 +67,9 @@ async def test_a_running_node_reports_a_flush_and_restores_the_stops_and_pauses(
         assert set(calls) == {"ticking"}
         assert await halts_are_stored(server.url(), jobs)
         assert not await registry.exists("removed")
-        problem = await only_problem(registry)
-        assert all(word in problem for word in ("emptied", "stored", "local", "mail"))
+        # If a write came before the poll, Redis reports its lost keys too.
+        (problem,) = [each for each in await problems_of(registry) if "emptied" in each]
+        assert all(word in problem for word in ("stored", "local", "mail"))
         assert problem in [each.reason for each in errors]
     assert caplog.text.count("found emptied") == 1
 

@@ -9,7 +9,7 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.gates import CHECKS, PREFIX, Gate
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLane
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import TURNS_PER_MILLISECOND, GateLane
+from fastapi_cron._engine.storage.lanes import TURNS_PER_MILLISECOND, GateLane, read_gate_lane
 from fastapi_cron._util.clock import NEVER
 from fastapi_cron._util.tasks import await_all
 from fastapi_cron._util.text import digest
@@ -62,7 +62,8 @@ class Line:
         """Lines with a lower turn are served first."""
         if self.gate.record is None:
             return self.first_due * TURNS_PER_MILLISECOND
-        return self.gate.record.due * (1 if self.gate.record.lane.startswith("g+") else TURNS_PER_MILLISECOND)
+        gates = read_gate_lane(self.gate.record.lane)
+        return self.gate.record.due * (1 if gates and gates.turns else TURNS_PER_MILLISECOND)
 
 
 class KeyLines:
@@ -150,14 +151,11 @@ class KeyLines:
 
     def written(self, line: Line, change: Change, applied: bool) -> None:
         """Record the store's verdict on a gate."""
-        if (
-            line.joining or not applied
-        ):  # Looking again removes this node's note, and notices a key that was just freed.
+        if line.joining or not applied:
+            # Looking again removes this node's note, and notices a key that was just freed.
             self._lane.woken[line.priority, line.key] = True
-        if applied and change.record.version:
-            self._lane.expect_gate(
-                GateLane(self._lane.name, line.priority, change.record.lane.startswith("g+")), change.record.due
-            )
+        if applied and (gates := read_gate_lane(change.record.lane)):
+            self._lane.expect_gate(gates, change.record.due)
 
     def end_round(self, arrivals: Sequence[Row], moved: int, backlog: bool) -> None:
         """Decide how many arrivals the next round reads: more if this one has moved many, and they are not large."""
