@@ -181,7 +181,11 @@ def in_brief(row: Row) -> Row:
 
 
 def check_schema_version(found: int, known: int) -> None:
-    """Refuse a store that a later release has upgraded."""
+    """Refuse a store that a later release has changed in a way that this release cannot work with.
+
+    Running nodes make this check whenever they open a connection. So a format that only adds to a store leaves the
+    version as it is, and is recorded beside it.
+    """
     if found > known:
         raise ConfigurationError(
             f"its schema is version {found}, and this fastapi_cron knows up to {known}. Upgrade fastapi_cron."

@@ -8,6 +8,16 @@ from pydantic_core import to_json
 
 from fastapi_cron.stores.base import Query, Row
 
+SQL_FORMAT = 2
+READ_FORMAT = f"SELECT coalesce(max(abs(version)), 0) FROM fastapi_cron_schema WHERE version >= -{SQL_FORMAT}"
+"""Reads the format of SQL tables, ignoring later formats that only add to them.
+
+A node refuses a store whose highest version it does not know. So a format that only adds is recorded as a negative
+number, which the nodes of earlier releases overlook.
+"""
+FORMAT_ROWS = f"(1), (-{SQL_FORMAT})"
+"""The rows of `fastapi_cron_schema` when the tables are up to date."""
+
 AFTER_ANY_NAME = "\U0010ffff" * 211
 """Text that sorts after the name of every record."""
 

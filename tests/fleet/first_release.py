@@ -24,10 +24,15 @@ assert pruner.__file__.startswith(os.getcwd()), pruner.__file__
 pruner.INTERVAL = 300
 pruner.Query = lambda states, due_by, limit: Query(states, due_by=due_by + 120_000, limit=limit)
 
-async def heartbeat_is_connected(self):
-    return self._registry._node.heartbeat._link is not None
+async def connect_again(self):
+    # As the heartbeat and background children do.
+    node = self._registry._node
+    try:
+        await (await node.store.connect(node.settings.namespace, create=False)).close()
+    except Exception as error:
+        return str(error)
 
-Commands.heartbeat_is_connected = heartbeat_is_connected
+Commands.connect_again = connect_again
 pipe = Connection(int(sys.argv[1]))
 folder, name, config = pipe.recv()
 main(pipe, folder, name, **config)

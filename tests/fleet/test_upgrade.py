@@ -15,7 +15,7 @@ from fastapi_cron._engine.runs.run import tag_labels
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import RUN_STATES, STATES, Query
 from tests.fleet.first_release import OldNode, check_out
-from tests.fleet.harness import PATIENCE, Fleet, NodeExited
+from tests.fleet.harness import PATIENCE, Fleet
 from tests.fleet.ledger import most_at_once, true_time
 from tests.fleet.upgrade_jobs import PERIOD
 from tests.servers import SHARED_STORES
@@ -75,12 +75,11 @@ class Story:
         for job in ("alone", "per_key"):
             self.fleet.wait_for("start", run=self.enqueue(self.old, job, gate="migrated", key="a"))
             self.enqueue(self.old, job, key="a")
-        # The first release opens this connection a second after it starts, and cannot once the store is migrated.
-        wait_until(lambda: self.old.call("heartbeat_is_connected"), PATIENCE)
 
     def work_side_by_side(self):
         """The new node serves only the default queue, so a run in the queue `old` is there for the old node alone."""
         (self.new,) = self.fleet.start({"version": 2, "options": {"queues": ["default"]}})
+        self.late_connection_error = self.old.call("connect_again")
         for job in ("work", "alone", "per_key"):
             for node in (self.new, self.old):
                 self.accepted += node.call("enqueue_many", job, [{"seconds": 0.05, "key": key} for key in "aab"])
@@ -105,12 +104,7 @@ class Story:
 
     def restart_the_old_node(self):
         self.old.stop()
-        try:
-            (self.restarted,) = self.fleet.start(self.old_config)
-        except NodeExited as error:
-            self.restarted = None
-            self.refusal = str(error)
-            return
+        (self.restarted,) = self.fleet.start(self.old_config)
         self.ids_seen_by_new = self.new.call("node_ids")
         self.ids_seen_by_restarted = self.restarted.call("node_ids")
         self.wait_for_success([self.enqueue(self.new, "work", {"queue": "old"})])
@@ -193,12 +187,13 @@ def test_the_old_release_prunes_no_run_that_uses_new_features(story):
     assert {story.kept, *story.novel} <= story.errors_seen_by_old.keys()
 
 
-def test_a_restarted_old_node_joins_the_fleet_or_refuses_to_start(story):
-    if story.restarted is None:
-        assert "Upgrade fastapi_cron" in story.refusal
-    else:
-        both = {story.ledger.find("up", node=node.name)[0].id for node in (story.new, story.restarted)}
-        assert story.ids_seen_by_new == story.ids_seen_by_restarted == both
+def test_a_running_old_node_can_open_a_connection_after_the_migration(story):
+    assert story.late_connection_error is None
+
+
+def test_a_restarted_old_node_joins_the_fleet(story):
+    both = {story.ledger.find("up", node=node.name)[0].id for node in (story.new, story.restarted)}
+    assert story.ids_seen_by_new == story.ids_seen_by_restarted == both
 
 
 def test_the_counts_are_right_afterwards(story):

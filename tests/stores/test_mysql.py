@@ -166,7 +166,7 @@ async def test_an_upgrade_gives_way_to_an_open_transaction_and_then_finishes(
         upgrade = asyncio.create_task(SQLStore(first_release_url).connect("default"))
         await eventually(lambda: "waiting for an open transaction" in caplog.text)
     await (await upgrade).close()
-    assert execute(first_release_url, "SELECT MAX(version) FROM fastapi_cron_schema") == [(2,)]
+    assert execute(first_release_url, "SELECT version FROM fastapi_cron_schema ORDER BY 1") == [(-2,), (1,)]
 
 
 async def test_a_user_without_ddl_rights_is_told_to_migrate_and_then_works(first_release_url, namespace):

@@ -230,7 +230,7 @@ async def test_a_full_server_refuses_new_runs_whole_and_lets_the_others_end(own_
         assert await db.delete([Query(["succeeded"])]) == [1]
         assert await db.swap([Change("2", Record("node", ""))]) == ["applied"]
     lasting = [key for key in own_server.ask("KEYS", "*") if own_server.ask("TTL", key) == -1]
-    assert sorted(lasting) == [f"fastapi_cron:{{default}}:{key}" for key in ("keys", "labels", "schema")]
+    assert sorted(lasting) == [f"fastapi_cron:{{default}}:{key}" for key in ("format", "keys", "labels", "schema")]
 
 
 async def test_a_user_without_channels_or_info_is_served_by_polling(own_server, caplog):

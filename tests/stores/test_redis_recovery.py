@@ -27,9 +27,9 @@ INDEXES = [
     *("due:succeeded", "since:succeeded:job", "oldest:succeeded", "names", "lane:added", "labels", "label:tag"),
     *("level:0:~waiting", "levels:~waiting", "priorities:~waiting"),
 ]
-ADDED = ["queues:queued", "queues:succeeded", "times:succeeded", "hidden"]
+ADDED = ["queues:queued", "queues:succeeded", "times:succeeded", "hidden", "format"]
 """These are rebuilt without a report, because they also fall behind when a node of release 0.1.0 writes."""
-EMPTY = {"schema": {"": "2"}, "keys": {"": "whole"}, "labels": {"": "whole"}}
+EMPTY = {"schema": {"": "1"}, "format": {"": "2"}, "keys": {"": "whole"}, "labels": {"": "whole"}}
 DATA = ["rows", "args", "bodies", "records"]
 
 

@@ -82,7 +82,7 @@ async def format_1(connect, keys):
         await db.insert(ROWS)
     for key in keys.names("keys", *ADDED):
         keys.ask("DEL", key)
-    keys.ask("SET", "schema", 1)
+    keys.ask("DEL", "format")
 
 
 async def catch_up(db, keys):
@@ -106,7 +106,7 @@ async def test_several_nodes_upgrade_at_once(format_1, connect, keys):
             await catch_up(db, keys)
 
     await asyncio.gather(*(upgrade() for _ in range(3)))
-    assert keys.ask("GET", "schema") == "2"
+    assert keys.ask("GET", "format") == "2"
     assert sizes(keys) == [450] * 3
 
 

@@ -14,7 +14,6 @@ from fastapi_cron import ConfigurationError, RunFailedError, ScheduleModule, Sto
 from fastapi_cron._app.store_choice import default_store
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.sqlite import mounts
-from fastapi_cron.stores.sqlite.schema import VERSION
 from tests.fleet.harness import PATIENCE, Fleet
 from tests.support import running, wait_until
 
@@ -120,7 +119,6 @@ async def test_the_apps_own_tables_and_version_are_left_alone(sqlite_url, tmp_pa
 async def test_a_newer_schema_is_refused_and_left_as_it_is(sqlite_url, tmp_path):
     await (await store_from_url(sqlite_url).connect("default")).close()
     with outsider(tmp_path) as db:
-        assert db.execute("SELECT max(version) FROM fastapi_cron_schema").fetchone() == (VERSION,)
         db.execute("INSERT INTO fastapi_cron_schema VALUES (999)")
         before = list(db.iterdump())
         with pytest.raises(ConfigurationError, match=r"schema is version 999.*Upgrade fastapi_cron"):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fastapi_cron.stores import Query, SQLiteStore, journal_prefix
+from fastapi_cron.stores.common import READ_FORMAT
 from fastapi_cron.stores.conformance.base import creation, numbers, row, run_id
 from fastapi_cron.stores.sqlite import store as sqlite_store
 from fastapi_cron.stores.sqlite.schema import VERSION_2
@@ -43,7 +44,7 @@ def schema(db):
 
 
 def version(db):
-    return db.execute("SELECT max(version) FROM fastapi_cron_schema").fetchone()[0]
+    return db.execute(READ_FORMAT).fetchone()[0]
 
 
 async def names_in_a_new_file(folder):
@@ -57,6 +58,13 @@ async def test_the_upgrade_changes_nothing_that_format_1_has(store, old):
     await (await store.connect("mixed")).close()
     assert before < schema(old)
     assert version(old) == 2
+
+
+async def test_a_later_format_that_only_adds_is_accepted(store, db, old):
+    old.execute("INSERT INTO fastapi_cron_schema VALUES (-3)")
+    connection = await store.connect("mixed")
+    assert await connection.insert([row(1)]) == [run_id(1)]
+    await connection.close()
 
 
 async def test_the_upgrade_is_not_taken_for_damage(store, db):

@@ -21,7 +21,7 @@ from fastapi_cron.stores.base import (
     in_brief,
     queued_heads,
 )
-from fastapi_cron.stores.common import AFTER_ANY_NAME, as_rows
+from fastapi_cron.stores.common import AFTER_ANY_NAME, SQL_FORMAT, as_rows
 from fastapi_cron.stores.sql import reads
 from fastapi_cron.stores.sql.commits import CommitWatcher, Heads
 from fastapi_cron.stores.sql.plans import Plan, plans_for
@@ -29,7 +29,6 @@ from fastapi_cron.stores.sql.pool import Opener, Pool, Rows, Statement
 from fastapi_cron.stores.sql.reads import Reads, Shape
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
 
-VERSION = 2
 FIRST_PROBE = 500
 """How many entries of each index are read at first, to learn which of a query's conditions is the most selective."""
 RUNS = reads.runs.name
@@ -50,7 +49,7 @@ class SQLConnection(Connection):
     pool_size: ClassVar[int] = 3
     """How many connections may run statements. A dialect that listens on a further connection has one fewer."""
     schema: ClassVar[str]
-    """The SQL that creates the schema or upgrades it to `VERSION`, under a lock."""
+    """The SQL that creates the schema or upgrades it to `SQL_FORMAT`, under a lock."""
     _reads: ClassVar[Reads]
     _now_sql: ClassVar[str]
     _identity_sql: ClassVar[str]
@@ -73,7 +72,7 @@ class SQLConnection(Connection):
     async def migrate(self) -> None:
         """Bring the schema up to date. An up-to-date schema needs no DDL rights."""
         try:
-            if (version := await self._version()) < VERSION:
+            if (version := await self._version()) < SQL_FORMAT:
                 await self._run(self.schema)
                 version = await self._version()
         except Exception as error:
@@ -84,7 +83,7 @@ class SQLConnection(Connection):
                 "Have an administrator apply the SQL that `fastapi-cron migrate --sql` prints, "
                 "and grant SELECT, INSERT, UPDATE and DELETE on those tables."
             ) from error
-        check_schema_version(version, VERSION)
+        check_schema_version(version, SQL_FORMAT)
 
     async def finish_migration(self) -> None:
         """Wait for the parts of an upgrade that a node would carry out in the background."""

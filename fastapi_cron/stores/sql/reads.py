@@ -33,12 +33,10 @@ CHANGEABLE_COLUMNS = tuple(ROW_COLUMNS[COLUMNS.index(field)] for field in CHANGE
 runs = table("fastapi_cron_runs", column("space"), *map(column, ROW_COLUMNS))
 records = table("fastapi_cron_records", column("space"), *map(column, Record._fields))
 labels = table("fastapi_cron_labels", column("space"), column("label"), column("id"))
-versions = table("fastapi_cron_schema", column("version"))
 
 ROW = [runs.c[field] for field in ROW_COLUMNS]
 LIMIT: ColumnElement[Any] = bindparam("limit")
 ONE: ColumnElement[Any] = literal_column("1")
-VERSION = select(func.max(versions.c.version))
 
 
 def in_namespace(source: FromClause) -> ColumnElement[bool]:

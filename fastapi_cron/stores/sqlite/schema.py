@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import COLUMNS, check_schema_version, journal_prefix
+from fastapi_cron.stores.common import FORMAT_ROWS, READ_FORMAT, SQL_FORMAT
 
-VERSION = 2
 RUNS = "fastapi_cron_runs"
 RECORDS = "fastapi_cron_records"
 LABELS = "fastapi_cron_labels"
@@ -134,13 +134,13 @@ def copy_unfinished_runs(db: sqlite3.Connection, target: Path) -> None:
 
 def _version(db: sqlite3.Connection) -> int:
     db.execute("CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version INTEGER PRIMARY KEY)")
-    (version,) = db.execute("SELECT coalesce(max(version), 0) FROM fastapi_cron_schema").fetchone()
+    (version,) = db.execute(READ_FORMAT).fetchone()
     return int(version)
 
 
 def _create_schema(db: sqlite3.Connection) -> bool:
-    check_schema_version(_version(db), VERSION)
-    db.execute("INSERT OR IGNORE INTO fastapi_cron_schema VALUES (?)", [VERSION])
+    check_schema_version(_version(db), SQL_FORMAT)
+    db.execute(f"INSERT OR IGNORE INTO fastapi_cron_schema VALUES {FORMAT_ROWS}")
     before = db.execute("PRAGMA schema_version").fetchone()
     for statement in VERSION_1 + VERSION_2:
         db.execute(statement)

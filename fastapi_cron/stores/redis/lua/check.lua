@@ -91,11 +91,11 @@ end
 
 -- Returns 'sound', 'behind' or 'damaged', and the heads, so that a poll and a check share one call.
 function operations.check()
-  local heads, version = operations.heads(), call('GET', KEYS[1])
+  local heads, version, format = operations.heads(), call('GET', KEYS[1]), call('GET', prefix .. 'format')
   if not version then return {'damaged', heads} end
   -- A later release's layout is not ours to judge.
-  if version - SCHEMA_VERSION > 0 then return {'sound', heads} end
+  if math.max(version, format or 1) - SCHEMA_VERSION > 0 then return {'sound', heads} end
   -- An old snapshot has been restored, or a node of release 0.1.0 has started on an emptied server.
-  if version ~= SCHEMA_VERSION then upgrade() end
+  if not format then upgrade() end
   return {diagnose((decode('s', input))), heads}
 end

@@ -5,7 +5,7 @@
 -- because Lua would print a large number with 14 digits.
 --
 -- The keys, each after the namespace's prefix:
---   schema                  string  the version of this layout
+--   schema                  string  the earliest format whose nodes can work here; a node refuses a later one
 --   rows                    hash    id -> the STORED_FIELDS of encoding.py
 --   args, bodies            hash    id -> text; kept apart, so that a change of state does not copy them
 --   keys                    hash    key -> id; the empty field is WHOLE if no key is missing
@@ -24,6 +24,7 @@
 --   lane:LANE               zset    record names by due
 --
 -- Format 2 added these keys. Nodes of release 0.1.0 do not maintain them, so catch_up.lua does that for them.
+--   format                  string  the version of this layout
 --   queues:STATE            zset    queue, NUL and id, in order; not for running rows
 --   times:STATE             zset    ids by since; not for queued or running rows
 --   hidden                  zset    the ids of the queued rows in hidden lanes

@@ -1,14 +1,20 @@
 -- Operations on a namespace as a whole.
 
+local function record_format()
+  call('SETNX', KEYS[1], '1')
+  call('SETNX', prefix .. 'format', SCHEMA_VERSION)
+end
+
 -- Starts a namespace, or upgrades it from format 1. The new indexes are filled later, by catch_up.lua.
 local function upgrade()
-  call('SET', KEYS[1], SCHEMA_VERSION)
+  record_format()
   call('HSET', prefix .. 'keys', '', WHOLE)
   call('HSET', prefix .. 'labels', '', WHOLE)
 end
 
 function operations.open()
-  if (call('GET', KEYS[1]) or '1') == '1' then upgrade() end
+  local version = call('GET', KEYS[1])
+  if not version or (version == '1' and call('EXISTS', prefix .. 'format') == 0) then upgrade() end
   -- Hosted servers often forbid CONFIG, and a few forbid INFO too.
   local info = ''
   for _, section in ipairs({'memory', 'persistence'}) do

@@ -150,7 +150,7 @@ end
 -- The last step. Catching up then removes the entries of lost rows from the added indexes.
 function operations.finish_repair()
   start_catching_up()
-  call('SETNX', KEYS[1], SCHEMA_VERSION)
+  record_format()
   for _, hash in ipairs({'keys', 'labels'}) do
     if has_field(hash, '') then call('HSET', prefix .. hash, '', WHOLE) end
   end

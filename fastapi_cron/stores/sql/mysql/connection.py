@@ -18,9 +18,8 @@ from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.stores.base import CHANGEABLE, FINISHED, Change, Record, Row, State, Verdict, Wake, in_turn
 from fastapi_cron.stores.cancelling import end
-from fastapi_cron.stores.common import as_json
+from fastapi_cron.stores.common import READ_FORMAT, SQL_FORMAT, as_json
 from fastapi_cron.stores.sql.connection import COLUMN_LIST, LABELS, RECORDS, RUNS, SQLConnection
-from fastapi_cron.stores.sql.connection import VERSION as KNOWN_VERSION
 from fastapi_cron.stores.sql.mysql import counts, drivers, statements
 from fastapi_cron.stores.sql.mysql.drivers import atomic
 from fastapi_cron.stores.sql.mysql.lanes import Lanes
@@ -28,7 +27,7 @@ from fastapi_cron.stores.sql.mysql.reads import IN_SPACE, KEY_IS_HELD, MySQLRead
 from fastapi_cron.stores.sql.mysql.schema import FIND_PARTS, PARTS, SCHEMA
 from fastapi_cron.stores.sql.mysql.statements import BATCH, KEYS, RECORD_COLUMNS, batch_table, binary, join, with_batch
 from fastapi_cron.stores.sql.pool import Pool, Rows
-from fastapi_cron.stores.sql.reads import CHANGEABLE_COLUMNS, ROW_COLUMNS, VERSION
+from fastapi_cron.stores.sql.reads import CHANGEABLE_COLUMNS, ROW_COLUMNS
 from fastapi_cron.stores.sql.sessions import Transaction
 
 LOCK_TIMEOUT = 1205
@@ -216,13 +215,13 @@ class MySQLConnection(SQLConnection):
 
     async def _version(self) -> int:
         try:
-            version: int = (await self._run(VERSION))[0][0] or 0
+            version = int((await self._run(READ_FORMAT))[0][0])
         except Exception as error:
             if error.args[:1] != (NO_TABLE,):
                 raise
             return 0
         # Applying the schema again repairs damage.
-        return 0 if version == KNOWN_VERSION and await self._is_damaged() else version
+        return 0 if version == SQL_FORMAT and await self._is_damaged() else version
 
     async def _is_damaged(self) -> bool:
         return not PARTS.issubset(map(tuple, await self._run(FIND_PARTS)))

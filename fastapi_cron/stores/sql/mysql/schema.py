@@ -1,5 +1,7 @@
 """The tables in MySQL and MariaDB. Text is stored as UTF-8 bytes, the only exact comparison that both offer."""
 
+from fastapi_cron.stores.common import FORMAT_ROWS
+
 INDEXES = {
     "fastapi_cron_runs": {
         "by_lane": "space, state, lane, priority, due, id, grp",
@@ -132,7 +134,7 @@ SCHEMA = "\n".join(
         _TABLES,
         *map(_add_missing_indexes, INDEXES),
         _GUARD,
-        "INSERT INTO fastapi_cron_schema VALUES (2) ON DUPLICATE KEY UPDATE version = version;",
+        f"INSERT INTO fastapi_cron_schema VALUES {FORMAT_ROWS} ON DUPLICATE KEY UPDATE version = version;",
         "SET lock_wait_timeout = DEFAULT;",
         "DO RELEASE_LOCK('fastapi_cron_schema');",
     ]

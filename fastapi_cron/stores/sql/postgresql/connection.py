@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from fastapi_cron.stores.base import CHANGEABLE, Change, Query, Record, Row, Verdict, Wake, in_turn, queued_heads
 from fastapi_cron.stores.cancelling import end
-from fastapi_cron.stores.common import as_json, as_rows
+from fastapi_cron.stores.common import READ_FORMAT, as_json, as_rows
 from fastapi_cron.stores.sql.commits import Heads
 from fastapi_cron.stores.sql.connection import LABELS, RUNS, SQLConnection
 from fastapi_cron.stores.sql.pool import Pool
@@ -21,7 +21,6 @@ from fastapi_cron.stores.sql.postgresql.indexes import build_indexes, keep_build
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
 from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
-from fastapi_cron.stores.sql.reads import VERSION
 from fastapi_cron.stores.sql.sessions import Transaction
 
 MAX_PAYLOAD = 7900
@@ -151,7 +150,7 @@ class PostgreSQLConnection(SQLConnection):
     async def _version(self) -> int:
         if not await self._run(statements.SCHEMA_NAME):
             return 0
-        return (await self._run(VERSION))[0][0] or 0
+        return int((await self._run(READ_FORMAT))[0][0])
 
     def _is_denied(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in ("42501", "3F000")

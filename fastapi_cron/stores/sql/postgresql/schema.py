@@ -2,6 +2,7 @@
 
 from fastapi_cron._util.clock import NEVER
 from fastapi_cron.stores.base import journal_prefix
+from fastapi_cron.stores.common import FORMAT_ROWS, READ_FORMAT
 from fastapi_cron.stores.sql.plans import Index
 
 # A queue's statistics are always out of date, and PostgreSQL has no index hints. To leave the planner no choice, each
@@ -164,7 +165,7 @@ PERFORM pg_advisory_xact_lock(hashtextextended('fastapi_cron_schema', 0));
 PERFORM set_config('search_path', CAST(CAST(relnamespace AS regnamespace) AS text), true)
     FROM pg_class WHERE oid = to_regclass('fastapi_cron_runs');
 CREATE TABLE IF NOT EXISTS fastapi_cron_schema (version integer PRIMARY KEY);
-SELECT coalesce(max(version), 0) INTO stored FROM fastapi_cron_schema;
+stored := ({READ_FORMAT});
 IF stored < 1 THEN
     {_FORMAT_1_TABLES};
 END IF;
@@ -172,7 +173,7 @@ IF stored < 2 THEN
     {_LABELS};
     {_FUNCTIONS};
     {_GUARD};
-    INSERT INTO fastapi_cron_schema VALUES (2);
+    INSERT INTO fastapi_cron_schema VALUES {FORMAT_ROWS} ON CONFLICT DO NOTHING;
 END IF;
 IF stored < 1 THEN
     {_TRIGGERS};
