@@ -15,12 +15,12 @@ from fastapi_cron._engine.runs.claims import Claims
 from fastapi_cron._engine.runs.commit import Committer
 from fastapi_cron._engine.runs.deadlocks import Deadlocks
 from fastapi_cron._engine.runs.expiry import Expiry
-from fastapi_cron._engine.runs.gates import Doorbell
 from fastapi_cron._engine.runs.intake import Intake
-from fastapi_cron._engine.runs.key_waiters import KeyWaiters
-from fastapi_cron._engine.runs.ledgers import Ledgers
+from fastapi_cron._engine.runs.limits.gates import Doorbell
+from fastapi_cron._engine.runs.limits.key_waiters import KeyWaiters
+from fastapi_cron._engine.runs.limits.ledgers import Ledgers
+from fastapi_cron._engine.runs.limits.order_keys import OrderKeys
 from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
-from fastapi_cron._engine.runs.order_keys import OrderKeys
 from fastapi_cron._engine.runs.reporter import Reporter
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.runs import Runs

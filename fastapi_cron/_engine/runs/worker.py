@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.admission import Round, group_of, place_key
 from fastapi_cron._engine.runs.capacity import Capacity, Demand
-from fastapi_cron._engine.runs.gates import Doorbell
-from fastapi_cron._engine.runs.key_lines import KeyLines, gate_id
-from fastapi_cron._engine.runs.ledgers import Ledgers
+from fastapi_cron._engine.runs.limits.admission import Round, group_of, place_key
+from fastapi_cron._engine.runs.limits.gates import Doorbell
+from fastapi_cron._engine.runs.limits.key_lines import KeyLines, gate_id
+from fastapi_cron._engine.runs.limits.ledgers import Ledgers
 from fastapi_cron._engine.runs.lookahead import Lookahead
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.stored_keeper import StoredKeeper

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.key_lines import FAIRNESS, KeyLines, Line
-from fastapi_cron._engine.runs.ledgers import Ledger, Ledgers, Limit
+from fastapi_cron._engine.runs.limits.key_lines import FAIRNESS, KeyLines, Line
+from fastapi_cron._engine.runs.limits.ledgers import Ledger, Ledgers, Limit
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.stored_keeper import ClaimRequest, StoredKeeper
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLane

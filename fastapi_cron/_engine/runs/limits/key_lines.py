@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.gates import CHECKS, PREFIX, Gate
+from fastapi_cron._engine.runs.limits.gates import CHECKS, PREFIX, Gate
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLane
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import TURNS_PER_MILLISECOND, GateLane, read_gate_lane

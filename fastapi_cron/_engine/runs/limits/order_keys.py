@@ -8,7 +8,7 @@ it has finished, through any retries.
 from collections.abc import Collection, Mapping
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.gates import CHECKS, PREFIX, Doorbell, Gate
+from fastapi_cron._engine.runs.limits.gates import CHECKS, PREFIX, Doorbell, Gate
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.service import Service
