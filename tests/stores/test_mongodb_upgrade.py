@@ -77,11 +77,11 @@ async def test_several_nodes_upgrade_a_store_at_once(db, database, connect, miss
     for index in missing:
         await database.fastapi_cron_runs.drop_index(index)
     await database.fastapi_cron_records.delete_many({})
-    await database.fastapi_cron_schema.update_one({}, {"$set": {"version": 1}})
+    await database.fastapi_cron_schema.update_one({}, {"$unset": {"format": ""}})
     for node in await asyncio.gather(*(connect() for _ in range(3))):
         assert await node.count() == TOTALS
         assert numbers(await node.find(Query(STATES, queue="q", since_by=3))) == [3, 1]
-    assert (await database.fastapi_cron_schema.find_one())["version"] == 2
+    assert await database.fastapi_cron_schema.find_one() == {"_id": "version", "version": 1, "format": 2}
 
 
 async def test_a_nodes_own_writes_are_counted_at_once(db):

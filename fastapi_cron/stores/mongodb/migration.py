@@ -19,7 +19,7 @@ async def migrate(database: Database) -> None:
     """Bring the schema up to date. Any number of nodes may do so at once, as each step can be repeated."""
     found = await database[SCHEMA].find_one({"_id": "version"}) or {"version": 0}
     check_schema_version(found["version"], VERSION)
-    if found["version"] == VERSION:
+    if found.get("format", 0) >= VERSION:
         return
     try:
         await create_schema(database)
@@ -54,7 +54,8 @@ async def create_schema(database: Database) -> None:
         await counts.refresh(0)
         while counts.behind:
             await counts.refresh(0)
-    await database[SCHEMA].update_one({"_id": "version"}, {"$max": {"version": VERSION}}, upsert=True)
+    # Format 2 only adds to format 1, so the version that nodes check stays at 1.
+    await database[SCHEMA].update_one({"_id": "version"}, {"$max": {"version": 1, "format": VERSION}}, upsert=True)
 
 
 async def _free_duplicate_keys(runs: MongoCollection) -> None:
