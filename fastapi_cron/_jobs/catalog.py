@@ -217,6 +217,7 @@ class Catalog:
                 )
             if free:
                 self.schedules[name] = definition
+                job.scheduled = True
         if faults:
             self.faults += [f"{printable(name)}: {fault}" for fault in faults]
         return job

@@ -72,6 +72,8 @@ class Job:
     arguments: Arguments
     lender: str = ""
     """The name of the task whose limits it shares, as a schedule stacked on that task."""
+    scheduled: bool = False
+    """Whether a schedule has the job's name, so that the runs of its fires are listed among the job's own."""
 
     @property
     def ledger(self) -> str:

@@ -14,6 +14,7 @@ COMMIT = "1568896"
 
 BOOT = """
 import os, sys
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from fastapi_cron.engine import pruner
 from fastapi_cron.stores.base import Query
@@ -23,6 +24,9 @@ assert pruner.__file__.startswith(os.getcwd()), pruner.__file__
 # So that no test has to wait, the pruner works every 300 ms, and takes it to be two minutes later than it is.
 pruner.INTERVAL = 300
 pruner.Query = lambda states, due_by, limit: Query(states, due_by=due_by + 120_000, limit=limit)
+# It also keeps only one success of the schedule `trimmed`, instead of 100.
+surplus = pruner.surplus
+pruner.surplus = lambda job, *rest: replace(surplus(job, *rest), **{"spare": 1} if job == "trimmed" else {})
 
 async def connect_again(self):
     # As the heartbeat and background children do.

@@ -47,6 +47,7 @@ def story(request, release, servers, tmp_path_factory):
         story.start_the_old_node()
         story.work_side_by_side()
         story.use_new_features()
+        story.let_the_old_node_trim_a_schedule()
         story.restart_the_old_node()
         story.finish_the_deploy()
         story.stored = asyncio.run(read_store(url, fleet.options["namespace"]))
@@ -101,6 +102,16 @@ class Story:
         plain = self.old.call("enqueue", "fleeting", {"queue": "old"})
         wait_until(lambda: plain not in self.old.call("errors"), PATIENCE)
         self.errors_seen_by_old = self.old.call("errors")
+
+    def let_the_old_node_trim_a_schedule(self):
+        features = [{"tags": {"order": 9}}, {"unique": "kept", "unique_for": "1h"}]
+        self.beside_fires = {self.enqueue(self.new, "trimmed", {"queue": "default", **using}) for using in features}
+        self.wait_for_success(self.beside_fires)
+        self.old.call("job", "trimmed", "start")
+        fires = wait_until(lambda: self.old.call("run_ids", job="trimmed") - self.beside_fires, PATIENCE)
+        wait_until(lambda: min(fires) not in self.old.call("run_ids", job="trimmed"), PATIENCE)
+        self.old.call("job", "trimmed", "stop")
+        self.left_by_trim = self.old.call("run_ids", job="trimmed")
 
     def restart_the_old_node(self):
         self.old.stop()
@@ -185,6 +196,10 @@ def test_the_old_release_claims_no_run_that_uses_new_features(story):
 
 def test_the_old_release_prunes_no_run_that_uses_new_features(story):
     assert {story.kept, *story.novel} <= story.errors_seen_by_old.keys()
+
+
+def test_the_old_releases_trim_of_a_schedule_spares_runs_that_use_new_features(story):
+    assert story.beside_fires <= story.left_by_trim
 
 
 def test_a_running_old_node_can_open_a_connection_after_the_migration(story):

@@ -14,5 +14,6 @@ def services(version):
         task(name="per_key", concurrency=1, concurrency_key="key"),
         task(name="ordered", **{"order_key": "key"} if version == 2 else {}),
         interval(PERIOD, name="tick", overlap="allow", missed="all"),
+        interval(PERIOD / 4, name="trimmed", queue="old", overlap="allow", disabled=True),
     ]
     return list(map(job, decorators))

@@ -37,7 +37,10 @@ def retire(run: RunData, now: int, state: State) -> None:
         return
     expiry = min(now + (keep or (KEEP_SUCCESSES if state == "succeeded" else KEEP_FAILURES)), TRIMMABLE - 1)
     if run.guarded:
-        run.due = GUARDED + max(expiry, (run.unique_until or 0) if state == "succeeded" else 0)
+        expiry = max(expiry, (run.unique_until or 0) if state == "succeeded" else 0)
+        # Format 1 would trim a `GUARDED` success as part of the history of a schedule that has the same name.
+        beside_history = state == "succeeded" and (run.name != run.target or not run.job or run.job.scheduled)
+        run.due = min(expiry, TRIMMABLE - 1) if beside_history else GUARDED + expiry
     else:
         run.due = TRIMMABLE + expiry if trimmable and not has_result else expiry
 
