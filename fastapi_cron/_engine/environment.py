@@ -50,6 +50,8 @@ class Environment:
         self.tuning = tuning
         self.client = client
         """A client only enqueues and inspects. It fires no schedule and executes no run."""
+        self.beside_format_1 = False
+        """Whether a node of format 1 was alive when the fleet's members were last read."""
         self.loop = asyncio.get_running_loop()
         self.events = Emitter()
         self.problems = Problems(clock, quiet=client)

@@ -156,6 +156,7 @@ class Node:
         poller.on_polled.add(self._worker.polled, self._key_waiters.hint, self._order_keys.hint)
         poller.on_polled.add(self._expiry.hint, self._added_ticker.hint)
         self._doorbell.on_rung.add(poller.announce)
+        self.members.on_format_1_joined.add(self._doorbell.ring_postponed)
         self._worker.on_emptied.add(poller.wake)
         self._added_ticker.on_emptied.add(poller.wake)
         self.timetable.on_edited.add(poller.announce)
@@ -233,11 +234,11 @@ class Node:
         if self.env.settings.work:  # Otherwise only stops and starts concern it, and polls are soon enough for those.
             await self.store.listen(self.poller.hear)
         await self.poller.step()
+        await self._heartbeat.begin()
         self.running = True
         self.timetable.start()
         self.runner.open()
         self._capacity.set_open(True)
-        self._heartbeat.begin()
         self.env.loop.call_soon(self.env.events.emit, EventInfo(Event.SCHEDULER_STARTED))
         self._clock_repair.check_schedules()
         for service in self._services:

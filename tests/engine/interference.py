@@ -1,8 +1,10 @@
 """Ways to interfere with chosen calls between a node and its store, and a job to watch the effect on."""
 
 import asyncio
+import json
 
 from fastapi_cron import JobContext, task
+from fastapi_cron.stores.base import Change, Record
 
 
 def once(line, operation, action, when=lambda *args: True):
@@ -76,3 +78,12 @@ async def real_timers():
 
 async def outcomes(run):
     return [attempt.outcome for attempt in (await run.refresh()).attempts]
+
+
+async def announce_old_node(world, lasts):
+    db = await world.store.connect("default")
+    member = json.loads((await db.scan("node/", "", 1))[0].value)
+    member.pop("format", None)
+    member |= {"id": "old", "expires": world.clock.now() + lasts}
+    await db.swap([Change("", Record("node/old", "old", value=json.dumps(member)))])
+    await db.close()

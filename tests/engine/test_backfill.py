@@ -1,14 +1,12 @@
 """The runs that format 1 stored gain the labels by which `runs(target=...)` finds them."""
 
-import json
-
 import pytest
 
 from fastapi_cron import ScheduleModule, task
 from fastapi_cron._engine.upkeep import backfill
 from fastapi_cron.stores import store_from_url
-from fastapi_cron.stores.base import STATES, Change, Query, Record
-from tests.engine.interference import once
+from fastapi_cron.stores.base import STATES, Query
+from tests.engine.interference import announce_old_node, once
 from tests.servers import STORES
 from tests.support import Switchboard, eventually, running
 
@@ -31,15 +29,6 @@ async def store_without_labels(registry, line, count=1):
     for _ in range(count):
         line.intercept = strip
         await job.trigger(name="Ada")
-
-
-async def announce_old_node(world, lasts):
-    db = await world.store.connect("default")
-    member = json.loads((await db.scan("node/", "", 1))[0].value)
-    member.pop("format", None)
-    member |= {"id": "old", "expires": world.clock.now() + lasts}
-    await db.swap([Change("", Record("node/old", "old", value=json.dumps(member)))])
-    await db.close()
 
 
 async def test_every_batch_is_labelled(world, monkeypatch):

@@ -16,7 +16,7 @@ from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import SECOND
 from fastapi_cron._util.hooks import Hook
-from fastapi_cron.errors import StoreError
+from fastapi_cron.errors import ConfigurationError, StoreError
 
 LAST_BEAT = 0.5
 """Seconds for a beat that is in progress at shutdown."""
@@ -46,7 +46,7 @@ class Heartbeat(Service):
         self._skew = 0
         claims.on_odd_lease.add(self.hurry)
 
-    def begin(self) -> None:
+    async def begin(self) -> None:
         """Start beating."""
         self._announced = self._clock_read = self._clock.now()
         self._skew = self._clock.skew()
@@ -116,7 +116,20 @@ class ThreadedHeartbeat(Heartbeat):
         self._thread_loop: asyncio.AbstractEventLoop | None = None
         self._ended = asyncio.Event()
         self._ending = False
+        self._tried_to_connect = asyncio.Event()
+        self._refusal: ConfigurationError | None = None
         self._node_loop_seen = time.monotonic()
+
+    async def begin(self) -> None:
+        """Connect before the node claims anything. Later, an upgraded store could refuse, and no claim be renewed."""
+        await super().begin()
+        try:
+            await self._tried_to_connect.wait()
+            if self._refusal:
+                raise self._refusal
+        except BaseException:
+            await self.end()
+            raise
 
     async def end(self) -> None:
         self._ending = True
@@ -130,10 +143,13 @@ class ThreadedHeartbeat(Heartbeat):
         self._env.call_soon(self._see_node_loop)
         if time.monotonic() - self._node_loop_seen > LONGEST_BLOCK:
             return
+        await self._ensure_connected()
+        await super().step()
+
+    async def _ensure_connected(self) -> None:
         if not self._connected:
             self._store = await self._connect()
             self._connected = True
-        await super().step()
 
     def _start_beating(self) -> None:
         self._see_node_loop()
@@ -154,6 +170,13 @@ class ThreadedHeartbeat(Heartbeat):
 
     async def _serve(self) -> None:
         self._thread_loop = asyncio.get_running_loop()
+        try:
+            with suppress(StoreError):  # The outage has been reported, and each beat tries again.
+                await self._ensure_connected()
+        except ConfigurationError as error:
+            self._refusal = error
+        finally:
+            self._env.call_soon(self._tried_to_connect.set)
         super()._start_beating()
         if not self._ending:
             await self._ended.wait()

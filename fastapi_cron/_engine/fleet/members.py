@@ -17,6 +17,7 @@ from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._jobs.rule import KINDS
 from fastapi_cron._settings import Workplace
 from fastapi_cron._util.clock import MINUTE
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import digest, printable
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Change, Record
@@ -72,6 +73,8 @@ class Members(Service):
     ) -> None:
         super().__init__(env)
         self.interval = env.settings.lease // 2
+        self.on_format_1_joined = Hook[()]()
+        """Called when a node of format 1 is found alive, and the previous reading found none."""
         self._store = store
         self._availability = availability
         self._count_running = count_running
@@ -86,7 +89,9 @@ class Members(Service):
 
     async def join(self) -> None:
         """Announce this node. Raises `ConfigurationError` if the store is in use by what looks like another app."""
-        self._started = max([self._clock.now(), *(member.started + 1 for member in await self.read_all())])
+        members = await self.read_all()
+        self._note_formats(members)
+        self._started = max([self._clock.now(), *(member.started + 1 for member in members)])
         # Announced first, so that of two apps which start together, at least one sees the other.
         await self.announce(self._store, introduce=True)
         if not self._env.settings.namespace_named and (fault := await self._find_other_app()):
@@ -174,11 +179,19 @@ class Members(Service):
 
     async def step(self) -> None:
         members = await self.read_all()
+        self._note_formats(members)
         for follower in self._followers:
             await follower(members)
         now = self._clock.now()
         if self._availability.is_steady(now):
             await self.delete([member.id for member in members if member.expires + MINUTE < now])
+
+    def _note_formats(self, members: Sequence[Member]) -> None:
+        now = self._clock.now()
+        before = self._env.beside_format_1
+        self._env.beside_format_1 = any(member.format < 2 and member.is_alive(now) for member in members)
+        if self._env.beside_format_1 and not before:
+            self.on_format_1_joined()
 
     async def _find_other_app(self) -> str | None:
         for member in await self.live():

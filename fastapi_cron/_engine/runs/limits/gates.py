@@ -97,6 +97,7 @@ class Doorbell:
         self._env = env
         self._store = store
         self._unrung: set[str] = set()
+        self._seeks_postponed = False
         self._task = SingleTask(self._ring_all, env.clock)
 
     def ring(self, gate_ids: Iterable[str]) -> None:
@@ -105,16 +106,31 @@ class Doorbell:
         if self._unrung:
             self._task.start()
 
+    def ring_postponed(self) -> None:
+        """Make every gate due soon whose next check is far off."""
+        self._seeks_postponed = True
+        self._task.start()
+
     async def close(self, seconds: float) -> None:
         """Give the last rings some seconds to be written."""
         await self._task.close(seconds)
 
     async def _ring_all(self) -> None:
         with suppress(StoreError):  # The gates' own checks make up for it.
-            while self._unrung and not self._store.closed:
+            while (self._unrung or self._seeks_postponed) and not self._store.closed:
+                if self._seeks_postponed:
+                    await self._find_postponed()
                 ids, self._unrung = self._unrung, set()
                 await self._flush()
                 await self._ring(ids)
+
+    async def _find_postponed(self) -> None:
+        records = await self._store.scan_all(PREFIX)
+        self._seeks_postponed = False
+        now = self._env.clock.now()
+        # A gate that waits for its turn has a `due` far beyond this range, and must keep its place.
+        postponed = [each for each in records if CHECKS[0] < each.due - now <= CHECKS[-1]]
+        self._unrung.update(each.name.removeprefix(PREFIX) for each in postponed)
 
     async def _ring(self, gate_ids: Collection[str]) -> None:
         records = await self._store.read([PREFIX + each for each in gate_ids])

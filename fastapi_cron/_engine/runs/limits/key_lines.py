@@ -215,6 +215,8 @@ class KeyLines:
             due = min(gate.record.due, now) if gate.record and not line.served else now
         elif line.blocked_until < NEVER:
             due = line.blocked_until
+        elif self._env.beside_format_1:  # Such a node wakes no gate when it frees a key.
+            due = now + CHECKS[0]
         elif gate.record and gate.record.due > now and not line.served:
             due = gate.record.due
         else:
