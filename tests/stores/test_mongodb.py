@@ -451,5 +451,6 @@ async def test_a_replica_set_serves_a_user_who_may_not_create_collections(replic
     assert await store.update([("wrong", row(1, token="next")), ("new", row(2))]) == [False, False]
     assert await contents(store) == (["v1"], [fire(1).row])
     assert await store.peek(["lane", "other"], 5, 1, (), True) == [fire(1).row]
+    assert await store.due(["one", "other"], 5, 1) == []
     await eventually(lambda: heard == [{"lane": 5}])
     await stack.aclose()  # While the server is still there.

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial, wraps
-from operator import attrgetter
+from itertools import chain, groupby
+from operator import attrgetter, itemgetter
 from time import monotonic
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -42,7 +43,7 @@ BUSY_UPKEEP = 5
 IDLE_UPKEEP = 30
 """Seconds between the polls that also refresh the counts and sweep journals: after writes, and otherwise."""
 IN_TURN = [("priority", -1), ("due", 1), ("_id", 1)]
-TURN_FIELDS = {"priority": 1, "due": 1}
+TURN_FIELDS = {"lane": 1, "priority": 1, "due": 1}
 NOT_BLANK = {"run": {"$ne": ""}}
 VISIBLE = {"$lt": HIDDEN}, {"$gte": chr(ord(HIDDEN) + 1)}
 """The lanes that are not hidden. Given both ranges in one query, the server would read every row in them."""
@@ -283,16 +284,33 @@ class MongoConnection(Connection):
         condition: Document = {**self._queued, "due": {"$lte": now}}
         if skip:
             condition["group"] = {"$nin": list(skip)}
-        options: Document = {"projection": TURN_FIELDS, "sort": IN_TURN, "limit": limit}
         if each:
-            found = await select_each(self._runs, names, condition, "ready", **options)
+            found = await self._first_of_each(names, condition, limit)
         else:
             found = []
             for start in range(0, len(names), MERGED_LANES):
                 some = {**condition, "lane": among(names[start : start + MERGED_LANES])}
-                found += await select(self._runs, some, "ready", **options)
+                found += await select(self._runs, some, "ready", projection=TURN_FIELDS, sort=IN_TURN, limit=limit)
         found.sort(key=lambda entry: (-entry["priority"], entry["due"], entry["_id"]))
         return list(map(self._space.id_of, found if each else found[:limit]))
+
+    async def _first_of_each(self, lanes: Collection[str], condition: Document, limit: int) -> list[Document]:
+        """The index entries of the first `limit` matching rows of each lane."""
+        # A lookup for each lane costs far more than a few spare entries, so one scan first reads the short lanes.
+        most = 10 * limit * len(lanes)
+        in_lanes = {**condition, "lane": among(lanes)}
+        order = [("lane", 1), *IN_TURN]
+        scanned = await select(self._runs, in_lanes, "ready", projection=TURN_FIELDS, sort=order, limit=most)
+        found = {lane: list(entries)[:limit] for lane, entries in groupby(scanned, itemgetter("lane"))}
+        rest = []
+        if scanned and len(scanned) == most:
+            last = scanned[-1]["lane"]
+            del found[last]
+            unread = [lane for lane in lanes if lane >= last]
+            rest = await select_each(
+                self._runs, unread, condition, "ready", projection=TURN_FIELDS, sort=IN_TURN, limit=limit
+            )
+        return [*chain.from_iterable(found.values()), *rest]
 
     async def _records(self, read: Callable[[], Awaitable[list[Document]]]) -> list[Record]:
         """Read records. A row that was inserted together with a record is made visible first."""
