@@ -13,6 +13,7 @@ These rules apply to every operation:
 - A call reports a failure by raising any exception. Later calls must work again as soon as the server does.
 - A `Connection` holds at most three connections to its server, counting the one for `listen`. If it is used for one
   call at a time and never listens, it holds one. A call waits for a free connection rather than failing.
+  A driver's own monitoring connections come on top, as MongoDB's do.
 """
 
 from abc import ABC, abstractmethod

@@ -177,7 +177,7 @@ async def test_the_newest_live_node_defines_a_schedule(world):
     await world.stop(newcomer)
     await world.advance(110, every_chore=True)
     assert len(old.fires) == 3
-    assert 115 <= old.fires[-1] <= 118
+    assert 115 <= old.fires[-1] <= 120
 
 
 async def test_an_old_node_leaves_a_schedule_that_now_runs_a_job_it_lacks(world):

@@ -197,16 +197,16 @@ class _Claimer(Service):
     async def step(self) -> None:
         # There is no pause between claims, so the store works on the next one while the loop executes the last.
         while self._active and (lanes := self._ready_lanes()):
-            needs_process = {self._tools.capacity.needs_process(lane.job) for lane in lanes}
+            process_limits = set(map(self._process_limit, lanes))
             behind_gates = [lane for lane in lanes if lane.gates or lane.woken]
             others = [lane for lane in lanes if not (lane.gates or lane.woken)] if behind_gates else lanes
             lanes = [*behind_gates, *await self._lookahead.narrow(others, self._room(lanes[0]))]
-            if behind_gates or len(needs_process) > 1 or any(lane.job.policy.limited for lane in lanes):
+            if behind_gates or len(process_limits) > 1 or any(lane.job.policy.limited for lane in lanes):
                 rows = await self._admit(lanes)
             else:
                 rows = await self._claim(lanes)
             self._lookahead.taken(rows, lanes)
-            if rows and True in needs_process:
+            if rows and any(process_limits):
                 self._tools.on_process_taken(self.terms.queue)
                 await asyncio.sleep(0)  # Other queues may be waiting for a child too.
 
@@ -215,16 +215,16 @@ class _Claimer(Service):
         now = self._clock.now()
         ready = []
         later = NEVER
-        rooms: dict[bool, int] = {}
+        rooms: dict[int, int] = {}
         self._due = NEVER
         for lane in self._lanes:
             due = max(lane.first_due, lane.blocked_until)
             self._due = min(self._due, due)
-            if (background := lane.job.policy.background) not in rooms:
-                rooms[background] = self._room(lane)
+            if (process_limit := self._process_limit(lane)) not in rooms:
+                rooms[process_limit] = self._room(lane)
             if due > now:
                 later = min(later, due)
-            elif rooms[background]:
+            elif rooms[process_limit]:
                 ready.append(lane)
         if not ready:
             self.wake(later)
@@ -266,6 +266,11 @@ class _Claimer(Service):
     def _forget_if_empty(self, lane: WaitingLane) -> None:
         if self._tools.lanes.forget_if_empty(lane):
             del self._lanes[lane]
+
+    def _process_limit(self, lane: WaitingLane) -> int:
+        """Zero for runs that need no child. Lanes for which this is equal have the same room."""
+        capacity = self._tools.capacity
+        return capacity.process_limit(lane.job) if capacity.needs_process(lane.job) else 0
 
     def _room(self, lane: WaitingLane) -> int:
         tools = self._tools

@@ -87,7 +87,8 @@ class Round:
         self._ledgers: dict[Limit, Ledger] = {}
         self._candidates: dict[WaitingLane, list[_Candidate]] = {lane: [] for lane in lanes}
         self._all_seen: set[WaitingLane] = set()
-        self._starting: list[_Candidate] = []
+        self._starting: dict[_Candidate, int] = {}
+        """The runs to start, each with the instant at which its ledgers count that start."""
         self._moving: dict[_Candidate, Line] = {}
         self._moved = read_token(env.unique_id())
         self._paused: set[Line] = set()
@@ -221,7 +222,7 @@ class Round:
                 ledger.enter(candidate.run, candidate.group if ledger.limit.concurrency else "", now)
             for line in filter(None, (source, turn)):
                 line.served = True
-            self._starting.append(candidate)
+            self._starting[candidate] = now
             self._is_blocked(lane)  # If this run has filled the limit, the next round need not find that out.
         elif turn and source is None:
             self._move(candidate, turn)
@@ -278,7 +279,7 @@ class Round:
             moves += line.joining if written else ()
         now = self._env.clock.now()
         starting = [each for each in self._starting if stale.isdisjoint((each.job_limit, each.key_limit))]
-        claims = [(each.row.token, _claimed(each, request, now, lease)) for each in starting]
+        claims = [(each.row.token, _claimed(each, request, self._starting[each], now + lease)) for each in starting]
         done = await self._store.update(claims + moves)
         claimed = []
         for candidate, (_, row), written in zip(starting, claims, done, strict=False):
@@ -296,7 +297,7 @@ def _has_unseen_runs(line: Line) -> bool:
     return line.gate.record is not None and not line.complete
 
 
-def _claimed(candidate: _Candidate, request: ClaimRequest, now: int, lease: int) -> Row:
+def _claimed(candidate: _Candidate, request: ClaimRequest, since: int, until: int) -> Row:
     return candidate.row._replace(
-        lane=candidate.lane.name, state="running", due=now + lease, since=now, token=request.token.text
+        lane=candidate.lane.name, state="running", due=until, since=since, token=request.token.text
     )
