@@ -21,6 +21,8 @@ from fastapi_cron import ScheduleModule, task
 from fastapi_cron.stores import Row, Store, store_from_url
 
 ROUND_TRIP = 0.010
+SETTLING = 7
+"""Seconds in which a new node does what it does only once, such as looking for runs of an earlier release."""
 CPU = Figure("CPU per run", "µs", target=0.5)
 
 
@@ -197,11 +199,11 @@ async def large_runs(url):
             await run.result()
         store.read = 0
         for path in ("/jobs", "/runs", "/throughput", "/timeline"):
-            (await client.get(path)).raise_for_status()
+            (await client.get(f"/api{path}")).raise_for_status()
         dashboard = store.read
         runs = await registry.using(delay="1h").enqueue_many(job, [{"text": "x" * 200_000}] * 100)
         waiters = [asyncio.create_task(run.result()) for run in runs]
-        await asyncio.sleep(2)
+        await asyncio.sleep(SETTLING)
         store.read = 0
         await asyncio.sleep(3)
         assert not any(waiter.done() for waiter in waiters)
@@ -231,7 +233,7 @@ async def connections(url):
 async def idle(url, options):
     store = Metered(url)
     async with module_for(store, no_ops(1, []), **options).run():
-        await asyncio.sleep(2)
+        await asyncio.sleep(SETTLING)
         store.calls.clear()
         await asyncio.sleep(30)
         return {"commands": store.calls.total() / 30}
