@@ -272,7 +272,12 @@ class Round:
         gates = [(lines, line, change) for lines in self._key_lines.values() for line, change in lines.changes()]
         changes = [ledger.change(self._env.unique_id()) for ledger in ledgers] + [change for *_, change in gates]
         applied = [verdict == "applied" for verdict in await self._store.swap(changes)]
-        stale = {ledger.limit for ledger, written in zip(ledgers, applied, strict=False) if not written}
+        stale = set()
+        for ledger, change, written in zip(ledgers, changes, applied, strict=False):
+            if written:
+                self._reader.written(change)
+            else:
+                stale.add(ledger.limit)
         moves: list[tuple[str, Row]] = []
         for (lines, line, change), written in zip(gates, applied[len(ledgers) :], strict=True):
             lines.written(line, change, written)

@@ -33,6 +33,7 @@ ABANDONED_AFTER = 2 * SECOND
 """If an entered run has not been claimed by then, the node that entered it has died or stalled."""
 SLOW_CLAIM = SECOND
 REMEMBERED_ENDINGS = 5000
+KEY_LEDGERS = "rate/"
 
 
 class _Entry(NamedTuple):
@@ -70,7 +71,7 @@ class Limit(NamedTuple):
         """The limit for the value of a run's `rate_limit_key`, if its job has that option."""
         if not (parameter := job.policy.rate_limit_key):
             return None
-        return cls(f"rate/{digest(job.ledger, job.key_value(args, parameter))}", None, job.policy.rate_limit)
+        return cls(f"{KEY_LEDGERS}{digest(job.ledger, job.key_value(args, parameter))}", None, job.policy.rate_limit)
 
 
 class Ledger:
@@ -116,7 +117,7 @@ class Ledger:
     def change(self, version: str) -> Change:
         """The write that stores the ledger. That of a key's value may be deleted once its starts have lapsed."""
         record = Record(self.limit.name, version, value=_CONTENTS.dump_json(self._contents).decode())
-        if self.limit.name.startswith("rate/"):
+        if self.limit.name.startswith(KEY_LEDGERS):
             record = record._replace(lane=LEFTOVERS, due=max(self._contents.starts) + MINUTE)
         return Change(self._version, record)
 
@@ -137,6 +138,19 @@ class Ledgers:
         """The token in the entry of each run that this node has admitted and is executing."""
         self._ended: dict[str, str] = {}
         """The same for the latest runs whose ending has been stored. Knowing this saves reading their rows."""
+        self._last_written: dict[str, Record] = {}
+        """What this node last wrote to each job's ledger."""
+        self._uncontested: set[str] = set()
+        """The ledgers that this node has just written twice in a row. Their next read is skipped."""
+
+    def written(self, change: Change) -> None:
+        """Record that a ledger has been written."""
+        name = change.record.name
+        if name.startswith(KEY_LEDGERS):  # There may be any number of these.
+            return
+        if name in self._last_written and self._last_written[name].version == change.expected:
+            self._uncontested.add(name)
+        self._last_written[name] = change.record
 
     def admitted(self, run: RunData) -> None:
         """Record that a run has been claimed. It still has the token with which it was entered."""
@@ -150,8 +164,12 @@ class Ledgers:
                 self._ended = dict(list(self._ended.items())[-REMEMBERED_ENDINGS:])
 
     async def read(self, limit: Limit) -> Ledger:
-        """A ledger as it is now. Reads that are made together share their round trips."""
-        record = await self._store.read_one(limit.name)
+        """A ledger. If it lacks another node's latest entries, the store will refuse its `change`."""
+        record = self._last_written.get(limit.name)
+        if limit.name in self._uncontested:
+            self._uncontested.remove(limit.name)
+        else:
+            record = await self._store.read_one(limit.name)
         contents = _Contents()
         if record:
             with suppress(ValidationError):
