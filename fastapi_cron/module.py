@@ -98,12 +98,20 @@ class ScheduleModule:
         return self._runtime(app).schema_sql()
 
     def router(
-        self, dependencies: Sequence[Any] | None = None, *, read_only: bool = False, public: bool = False
+        self,
+        dependencies: Sequence[Any] | None = None,
+        *,
+        read_only: bool = False,
+        public: bool = False,
+        token_url: str | None = None,
     ) -> APIRouter:
-        """The REST API and the dashboard, guarded by `dependencies`. A `public` one needs none, and is read-only."""
+        """The REST API and the dashboard, guarded by `dependencies`. A `public` one needs none, and is read-only.
+
+        With `token_url`, the dashboard signs in at that OAuth2 password route, and sends the bearer token.
+        """
         from fastapi_cron.admin import build_router
 
-        return build_router(dependencies=dependencies, read_only=read_only, public=public)
+        return build_router(dependencies=dependencies, read_only=read_only, public=public, token_url=token_url)
 
     def on(self, event: str, listener: Listener) -> None:
         """Add a listener to every node that this module starts, before anything can happen on it."""

@@ -4,14 +4,15 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 
 from fastapi_cron.admin.guards import Registry
 from fastapi_cron.admin.jobs import JobPage
 from fastapi_cron.admin.models import Model, Page, describe_job
+from fastapi_cron.admin.routing import new_router
 from fastapi_cron.registry import JobHandle, RunState, SchedulerRegistry
 
-reads = APIRouter()
+reads = new_router()
 
 HORIZON = timedelta(hours=24)
 MOST_FIRES = 300

@@ -1,14 +1,15 @@
 """Routes for queues, nodes and health."""
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from fastapi_cron.admin.guards import Public, Refusal, Registry
 from fastapi_cron.admin.jobs import Name
 from fastapi_cron.admin.models import shown_health
+from fastapi_cron.admin.routing import new_router
 from fastapi_cron.registry import Health, NodeInfo, QueueInfo
 
-reads = APIRouter()
-writes = APIRouter()
+reads = new_router()
+writes = new_router()
 
 
 @reads.get("/queues")

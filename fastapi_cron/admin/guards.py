@@ -1,6 +1,7 @@
 """Dependencies of the API's routes: they turn errors into responses, and refuse writes from other origins."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request, Response
@@ -27,12 +28,21 @@ def refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
     return {code: {"model": Refusal} for code in codes}
 
 
+@dataclass(frozen=True)
+class SignIn:
+    """Where the dashboard asks for a bearer token, and with which OAuth2 scopes."""
+
+    url: str
+    scope: str
+
+
 class Gate:
     """The first dependency of every route. It records the router's access level, and turns errors into responses."""
 
-    def __init__(self, *, public: bool, read_only: bool) -> None:
+    def __init__(self, *, public: bool, read_only: bool, sign_in: SignIn | None) -> None:
         self.public = public
         self.read_only = read_only
+        self.sign_in = sign_in
 
     async def __call__(self, request: Request, response: Response) -> AsyncIterator[None]:
         request.state.fastapi_cron_gate = self

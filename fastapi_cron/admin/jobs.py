@@ -3,18 +3,19 @@
 import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
 
 from fastapi_cron._util.text import MAX_NAME, printable
 from fastapi_cron.admin.guards import Public, Registry, refusals
 from fastapi_cron.admin.models import JobDetail, JobSummary, Model, Page, RunSummary, Tags
 from fastapi_cron.admin.paging import read_page
+from fastapi_cron.admin.routing import new_router
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry import JobHandle, JobKind, ScheduleKind
 
-reads = APIRouter()
-writes = APIRouter(responses=refusals(404))
+reads = new_router()
+writes = new_router(responses=refusals(404))
 
 Name = Annotated[str, Query(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00]*$")]
 

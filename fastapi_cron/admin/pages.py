@@ -1,18 +1,20 @@
 """Routes that serve the dashboard's files."""
 
 from functools import cache
+from html import escape
 from importlib.resources import files
 from pathlib import PurePosixPath
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.convertors import StringConvertor, register_url_convertor
 
 from fastapi_cron._util.text import digest
 from fastapi_cron.admin.guards import PRIVATE, gate_of
+from fastapi_cron.admin.routing import new_router
 
-router = APIRouter(include_in_schema=False)
+router = new_router(include_in_schema=False)
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -39,10 +41,9 @@ async def dashboard(slash: str, request: Request) -> Response:
     """The dashboard's one page. Its links are relative, so its address must end in a slash."""
     if not slash:
         return RedirectResponse(f"./{quote(request.scope['path'].rpartition('/')[2])}/")
-    gate = gate_of(request)
-    access = "public" if gate.public else "read" if gate.read_only else "write"
+    settings = " ".join(f'data-{name}="{escape(value)}"' for name, value in _settings(request).items())
     headers = {**PRIVATE, "Content-Security-Policy": POLICY, "Referrer-Policy": "same-origin"}
-    return Response(_files()["index.html"][0].replace("{access}", access), headers=headers, media_type="text/html")
+    return Response(_files()["index.html"][0].replace("{settings}", settings), headers=headers, media_type="text/html")
 
 
 @router.get("/assets/{name}")
@@ -56,6 +57,18 @@ async def dashboard_asset(name: str, request: Request) -> Response:
     if tag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     return Response(text, headers=headers, media_type=kind)
+
+
+def _settings(request: Request) -> dict[str, str]:
+    """What the page's scripts need to know about the router."""
+    gate = gate_of(request)
+    settings = {"access": "public" if gate.public else "read" if gate.read_only else "write"}
+    if gate.sign_in:
+        # As in FastAPI's interactive docs, a path without a leading slash starts at the app's root.
+        root = request.scope.get("app_root_path", request.scope.get("root_path", ""))
+        settings["token-url"] = urljoin(f"{root.rstrip('/')}/", gate.sign_in.url)
+        settings["token-scope"] = gate.sign_in.scope
+    return settings
 
 
 @cache

@@ -4,18 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, cast
 
-from fastapi import APIRouter, Depends, HTTPException, Query
+from fastapi import Depends, HTTPException, Query
 from pydantic import ConfigDict, Field
 
 from fastapi_cron._util.text import clip
 from fastapi_cron.admin.guards import PRIVATE, Public, Registry, refusals
 from fastapi_cron.admin.models import Model, Page, RunDetail, RunSummary, Tags
 from fastapi_cron.admin.paging import read_page
+from fastapi_cron.admin.routing import new_router
 from fastapi_cron.errors import ConfigurationError, RunNotFoundError, RunStateError
 from fastapi_cron.registry import RUN_ID, Run, RunCounts, RunFilters, RunState, SchedulerRegistry
 
-reads = APIRouter()
-writes = APIRouter()
+reads = new_router()
+writes = new_router()
 
 MOST_RUNS = 200
 _AT_ONCE = 10

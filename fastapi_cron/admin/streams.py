@@ -2,14 +2,14 @@
 
 from collections.abc import AsyncIterator
 
-from fastapi import APIRouter
 from fastapi.sse import EventSourceResponse
 
 from fastapi_cron.admin.guards import Public, refusals
 from fastapi_cron.admin.models import RunSummary
+from fastapi_cron.admin.routing import new_router
 from fastapi_cron.admin.runs import NamedRun
 
-reads = APIRouter()
+reads = new_router()
 
 
 @reads.get("/runs/{run_id}/watch", response_class=EventSourceResponse, responses=refusals(404))

@@ -75,6 +75,23 @@ async def test_every_route_is_behind_the_guard(serve):
         assert (await ask(api, route)).is_success, route
 
 
+async def test_token_url_opens_only_the_static_files(serve):
+    api = await serve(dependencies=[Depends(guard)], token_url="/login")
+    for route in API + PAGES:
+        assert (await ask(api, route, headers={})).status_code == (200 if route in PAGES else 401), route
+
+
+@pytest.mark.parametrize("url", ["", "https://id.test/token", "//id.test/token", "/\\id.test", "/\t/id.test", 7])
+def test_token_url_must_be_a_path_of_the_app(url):
+    with pytest.raises(ConfigurationError, match="token_url: expected the path"):
+        ScheduleModule().router([Depends(guard)], token_url=url)
+
+
+def test_token_url_needs_a_guard():
+    with pytest.raises(ConfigurationError, match="token_url needs a guard"):
+        ScheduleModule().router(public=True, token_url="/login")
+
+
 @pytest.mark.parametrize("options", [{"read_only": True, "dependencies": [Depends(guard)]}, {"public": True}])
 async def test_read_only_router_has_no_writes(serve, options):
     api = await serve(**options)

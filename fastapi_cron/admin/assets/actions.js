@@ -2,7 +2,7 @@
 
 import { go } from "./address.js";
 import { access, parseJson, send } from "./api.js";
-import { openDialog, toast } from "./dialog.js";
+import { field, openDialog, toast } from "./dialog.js";
 import { h } from "./dom.js";
 import { plural, zone } from "./format.js";
 import { refresh } from "./poll.js";
@@ -30,10 +30,6 @@ function action(label, work, look = "plain") {
 /** A function that sends a POST request, and then returns `message`. */
 function posting(path, params, message) {
   return () => send("POST", path, params).then(() => message);
-}
-
-function field(label, control) {
-  return h("label.field", label, control);
 }
 
 function argumentsField() {

@@ -1,6 +1,7 @@
 // The REST API, found relative to the page, whatever its prefix.
 
 import { query } from "./address.js";
+import { token } from "./session.js";
 
 // `location.href` is not used, because it may hold a name and a password, which `fetch` refuses.
 const BASE = `${location.origin}${location.pathname}api/`;
@@ -11,7 +12,8 @@ export const access = document.documentElement.dataset.access;
 /** `status` is 0 when no answer came. */
 export class ApiError extends Error {
   constructor(status, body) {
-    const { detail } = body ?? {};
+    // An OAuth2 server that follows the standard gives `error_description`, where FastAPI gives `detail`.
+    const detail = body?.detail ?? body?.error_description;
     const problems = Array.isArray(detail) && detail.map(({ loc, msg }) => [...loc.slice(1), msg].join(": "));
     const fallback = status ? `The server answered ${status}.` : "The server is not answering.";
     super(problems ? problems.join(" ") : typeof detail === "string" ? detail : fallback);
@@ -26,10 +28,11 @@ export function parseJson(text) {
   );
 }
 
-async function call(path, params, options) {
+/** The JSON answer to a request. Throws `ApiError` for anything but success. */
+export async function request(url, options) {
   let response, body;
   try {
-    response = await fetch(BASE + path + query(params), { ...options, signal: AbortSignal.timeout(PATIENCE) });
+    response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE) });
     body = response.status === 204 ? null : parseJson(await response.text());
   } catch {
     throw new ApiError(response?.status ?? 0);
@@ -39,10 +42,10 @@ async function call(path, params, options) {
 }
 
 export function get(path, params) {
-  return call(path, params);
+  return send("GET", path, params);
 }
 
 export function send(method, path, params, body) {
-  const headers = { "content-type": "application/json" };
-  return call(path, params, { method, headers, body: JSON.stringify(body) });
+  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
+  return request(BASE + path + query(params), { method, headers, body: JSON.stringify(body) });
 }

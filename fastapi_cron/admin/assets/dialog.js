@@ -1,9 +1,13 @@
-// Modal dialogs and toast messages.
+// Forms, modal dialogs and toast messages.
 
 import { h } from "./dom.js";
 
-/** With `submit`, the dialog is a form. `submit` gets the fields' values; if it throws, the error is shown. */
-export function openDialog({ title, body, verb, danger, submit }) {
+export function field(label, control) {
+  return h("label.field", label, control);
+}
+
+/** `submit` gets the fields' values. If it throws, the error is shown in the form. */
+export function form({ title, body, verb, danger, submit, close }) {
   const problem = h("p.problem", { role: "alert" });
   const confirm = submit && h(`button.${danger ? "danger" : "primary"}`, verb);
   async function onsubmit(event) {
@@ -11,15 +15,20 @@ export function openDialog({ title, body, verb, danger, submit }) {
     confirm.disabled = true;
     try {
       await submit(Object.fromEntries(new FormData(event.target)));
-      dialog.close();
+      close?.();
     } catch (error) {
       problem.textContent = error.message;
       confirm.disabled = false;
     }
   }
-  const close = h("button", { type: "button", onclick: () => dialog.close() }, "Close");
-  const form = h("form", { onsubmit }, h("h2", title), body, problem, h("div.actions", close, confirm));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  const dismiss = close && h("button", { type: "button", onclick: close }, "Close");
+  return h("form", { onsubmit }, h("h2", title), body, problem, h("div.actions", dismiss, confirm));
+}
+
+/** Show a form in a dialog. Without `submit`, it can only be closed. */
+export function openDialog(options) {
+  const content = form({ ...options, close: () => dialog.close() });
+  const dialog = h("dialog", { "aria-label": options.title, onclose: () => dialog.remove() }, content);
   document.body.append(dialog);
   dialog.showModal();
 }

@@ -11,6 +11,7 @@ const PATHS = {
   nodes: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   theme: "M20 14A8 8 0 1 1 10 4a6.5 6.5 0 0 0 10 10",
   keys: "M3 6h18v12H3zM7 10h.01M12 10h.01M17 10h.01M8 14h8",
+  leave: "M10 4H5v16h5M10 12h10M16 8l4 4-4 4",
 };
 
 export function icon(name) {

@@ -17,6 +17,7 @@ import runs from "./page-runs.js";
 import timeline from "./page-timeline.js";
 import { refresh, startPolling } from "./poll.js";
 import { sidebar } from "./sidebar.js";
+import { signIn, signOutIfRefused, signedOut } from "./sign-in.js";
 import { empty } from "./widgets.js";
 
 const PAGES = new Map(Object.entries({ overview, jobs, job, timeline, runs, run, queues, nodes }));
@@ -31,7 +32,10 @@ let health = null;
 let shown = { address: null, name: null };
 
 async function readHealth() {
-  const answer = await get("health").catch((error) => error.body);
+  const answer = await get("health").catch((error) => {
+    signOutIfRefused(error);
+    return error.body;
+  });
   if (!answer?.now) return null;
   setClock(answer.now);
   return answer;
@@ -72,6 +76,7 @@ async function step(isCurrent) {
   return error ? 2000 : (page.pause ?? 2000);
 }
 
+if (signedOut) await signIn();
 addEventListener("hashchange", () => {
   main.ariaBusy = "true";
   drawSidebar();

@@ -6,6 +6,8 @@ import { h } from "./dom.js";
 import { capital, zone } from "./format.js";
 import { icon } from "./icons.js";
 import { SECTIONS, showKeys } from "./keys.js";
+import { tokenUrl } from "./session.js";
+import { signOut } from "./sign-in.js";
 import { toggleTheme } from "./theme.js";
 
 function tool(name, label, onclick) {
@@ -30,6 +32,7 @@ export function sidebar(current, health) {
       h(`span.badge.${tone}`, words),
       tool("theme", "Switch between light and dark", toggleTheme),
       tool("keys", "Keyboard shortcuts", showKeys),
+      tokenUrl && tool("leave", "Sign out", () => signOut()),
     ),
     h("p.small-print", { public: "Public view. ", read: "Read-only. " }[access], `Times are in ${zone}.`),
   ];
