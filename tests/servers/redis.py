@@ -55,7 +55,8 @@ def resending_client(proxy, **options):
             proxy.reply_loss = 0
             return 0
 
-    return redis.asyncio.Redis(host="127.0.0.1", port=proxy.port, retry=Retry(Mend(), 3), **options)
+    retries = {"retry": Retry(Mend(), 3), "retry_on_error": [redis.ConnectionError]}
+    return redis.asyncio.Redis(host="127.0.0.1", port=proxy.port, **retries, **options)
 
 
 class _Watcher(Main):
