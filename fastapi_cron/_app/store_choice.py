@@ -7,6 +7,7 @@ from fastapi_cron._jobs.marks import marks_of
 from fastapi_cron._settings import Settings
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.dsn import unwrap_url
 from fastapi_cron.stores.urls import DEFAULT_URL, store_from_url
 
 PLATFORMS = {
@@ -42,6 +43,7 @@ def choose_store(settings: Settings, catalog: Catalog, given: object) -> Store:
                 "replica, to a file on a persistent volume, such as sqlite:////data/jobs.db."
             )
         return default_store()
+    given = unwrap_url(given)
     if not isinstance(given, str | Store):
         raise ConfigurationError(f"its dependency gave a {type(given).__name__}. Return a Store or a URL.")
     return store_from_url(given) if isinstance(given, str) else given

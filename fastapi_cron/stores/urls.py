@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 from fastapi_cron.stores.memory import MemoryStore
 from fastapi_cron.stores.sqlite import DEFAULT_FOLDER, SQLiteStore
 
@@ -18,9 +19,10 @@ SCHEMES = {
 }
 
 
-def store_from_url(url: str) -> Store:
+def store_from_url(url: StoreURL) -> Store:
     """Make the store that `url` names, without connecting to it."""
-    scheme, separator, rest = url.strip().partition("://")
+    text = unwrap_url(url).strip()
+    scheme, separator, rest = text.partition("://")
     match scheme.lower().partition("+")[0] if separator else "":
         case "memory":
             return MemoryStore()
@@ -31,7 +33,7 @@ def store_from_url(url: str) -> Store:
         case "sqlite":
             return SQLiteStore(unquote(rest[1:]))
         case name if name in SCHEMES:
-            store: Store = load_store_class(SCHEMES[name])(url.strip())
+            store: Store = load_store_class(SCHEMES[name])(text)
             return store
     raise ConfigurationError(
         "expected a URL that starts with sqlite:///, redis://, postgresql://, mysql://, mongodb:// or memory://."

@@ -16,6 +16,7 @@ from pymongo.uri_parser import parse_uri
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Store
 from fastapi_cron.stores.damage import DamageLog
+from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 from fastapi_cron.stores.mongodb.connection import MongoConnection
 from fastapi_cron.stores.mongodb.driver import Database
 from fastapi_cron.stores.mongodb.migration import migrate
@@ -43,7 +44,8 @@ class MongoStore(Store):
     The database is the one given or named in the URL, or else `fastapi_cron`. Your own client is never closed.
     """
 
-    def __init__(self, source: str | AsyncMongoClient[Any] | AsyncDatabase[Any]) -> None:
+    def __init__(self, source: StoreURL | AsyncMongoClient[Any] | AsyncDatabase[Any]) -> None:
+        source = unwrap_url(source)
         self._source: _Address | Database
         if isinstance(source, str):
             self._source = _Address(source)

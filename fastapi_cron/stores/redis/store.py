@@ -10,6 +10,7 @@ from redis.asyncio import RedisCluster, SentinelConnectionPool, SSLConnection
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Connection, Store, check_schema_version
 from fastapi_cron.stores.damage import DamageLog
+from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 from fastapi_cron.stores.redis.connection import RedisConnection
 from fastapi_cron.stores.redis.driver import Client, ClientConnection, DirectConnection
 from fastapi_cron.stores.redis.repair import Repairer
@@ -26,7 +27,8 @@ class RedisStore(Store):
     The client may be a `Redis`, a Sentinel's `master_for(...)` or a `RedisCluster`. It is never closed.
     """
 
-    def __init__(self, url_or_client: str | Client, /) -> None:
+    def __init__(self, url_or_client: StoreURL | Client, /) -> None:
+        url_or_client = unwrap_url(url_or_client)
         self._client: Client | None = None
         self._damage = DamageLog()
         self._lacks_append_only_file = False

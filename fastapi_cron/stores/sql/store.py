@@ -5,6 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 from fastapi_cron.stores.sql.connection import SQLConnection
 from fastapi_cron.stores.sql.mysql.connection import MySQLConnection
 from fastapi_cron.stores.sql.pool import Pool
@@ -19,8 +20,9 @@ DIALECTS: dict[str, type[SQLConnection]] = {
 class SQLStore(Store):
     """A store in PostgreSQL, MySQL or MariaDB, from a URL or the app's own `AsyncEngine`, which is never disposed."""
 
-    def __init__(self, url_or_engine: str | URL | AsyncEngine) -> None:
-        source = parse_url(url_or_engine) if isinstance(url_or_engine, str) else url_or_engine
+    def __init__(self, url_or_engine: StoreURL | AsyncEngine) -> None:
+        given = url_or_engine if isinstance(url_or_engine, URL) else unwrap_url(url_or_engine)
+        source = parse_url(given) if isinstance(given, str) else given
         if not isinstance(source, URL | AsyncEngine):
             remedy = " For a sync engine, pass engine.url." if isinstance(source, Engine) else ""
             raise ConfigurationError(f"SQLStore takes a URL or an AsyncEngine, not {type(source).__name__}.{remedy}")
