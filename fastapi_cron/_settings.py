@@ -31,6 +31,7 @@ from fastapi_cron.coordinators import RunCoordinator
 from fastapi_cron.schedules import Duration
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 from fastapi_cron.stores.urls import SCHEMES
 
 PREFIX = "FASTAPI_CRON_"
@@ -42,7 +43,7 @@ class ModuleOptions(TypedDict, total=False):
 
     services: Iterable[type | Callable[..., Any] | ModuleType | str | object]
     lifespan: Lifespan[Any] | None
-    store: str | Store | params.Depends | None
+    store: StoreURL | Store | params.Depends | None
     namespace: str
     coordinator: RunCoordinator | params.Depends | None
     timezone: str | tzinfo
@@ -192,7 +193,7 @@ def _queues(value: Iterable[object]) -> frozenset[str]:
 
 
 def _store(value: object) -> object:
-    if not isinstance(value, str | Store | params.Depends):
+    if not isinstance(value := unwrap_url(value), str | Store | params.Depends):
         raise ValueError(
             f"expected a URL, a Store or Depends(factory), got {type(value).__name__}. "
             "Wrap a client in its store, as in RedisStore(client) or SQLStore(engine)."

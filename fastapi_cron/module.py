@@ -20,6 +20,7 @@ from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
 from fastapi_cron.registry import SchedulerRegistry
 from fastapi_cron.stores.base import Store
+from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 
 _INSTALLED = "fastapi_cron_module"
 
@@ -85,13 +86,13 @@ class ScheduleModule:
         return await self._runtime(app).migrate()
 
     async def copy_to(
-        self, store: str | Store, app: Starlette | None = None, *, progress: Progress | None = None
+        self, store: StoreURL | Store, app: Starlette | None = None, *, progress: Progress | None = None
     ) -> CopyReport:
         """Copy the app's namespace into another store. Neither store may have live nodes. It is safe to repeat.
 
         `progress` is called with the number of runs that have been dealt with, and the number that there are.
         """
-        return await self._runtime(app).copy_to(store, progress)
+        return await self._runtime(app).copy_to(unwrap_url(store), progress)
 
     def schema_sql(self, app: Starlette | None = None) -> str | None:
         """The statements of `migrate`, to apply by hand; `None` unless the store is PostgreSQL or MySQL."""
