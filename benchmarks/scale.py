@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI
 from benchmarks.harness import Comparison, Figure, percentile
 from benchmarks.queues import serving
 from fastapi_cron import ScheduleModule, task
-from fastapi_cron._engine.runs.run import new_id
+from fastapi_cron._engine.runs.ids import new_id
 from fastapi_cron._engine.storage.lanes import run_lane
 from fastapi_cron._util.clock import DAY, wall_time
 from fastapi_cron.stores import Row, store_from_url

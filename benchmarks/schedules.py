@@ -87,7 +87,7 @@ def fastapi_crons_jobs(expressions, jobs):
 async def fill_history(jobs, each):
     """Leave `each` finished runs of every job in the default store, as a long-running app would have."""
     from fastapi_cron._app.store_choice import default_store
-    from fastapi_cron._engine.runs.run import new_id
+    from fastapi_cron._engine.runs.ids import new_id
     from fastapi_cron._util.clock import NEVER, wall_time
     from fastapi_cron.stores import Row
 

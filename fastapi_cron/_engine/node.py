@@ -41,9 +41,9 @@ from fastapi_cron._engine.service import Service, stop_services
 from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import Heads
-from fastapi_cron._engine.upkeep.backfill import Backfill
 from fastapi_cron._engine.upkeep.clock_repair import ClockRepair
 from fastapi_cron._engine.upkeep.coverage import Coverage
+from fastapi_cron._engine.upkeep.labeller import Labeller
 from fastapi_cron._engine.upkeep.monitor import Monitor
 from fastapi_cron._engine.upkeep.pruner import Pruner
 from fastapi_cron._engine.upkeep.rescuer import Rescuer
@@ -197,13 +197,13 @@ class Node:
         self._heartbeat.on_set_back.add(self._clock_repair.clock_was_set_back)
         self.members.subscribe(self._clock_repair.follow)
         self._clock_repair.on_repaired.add(self.poller.announce, self._recheck_limits)
-        backfill = Backfill(env, store)
-        self.members.subscribe(backfill.follow)
+        labeller = Labeller(env, store)
+        self.members.subscribe(labeller.follow)
         self.coverage = Coverage(env, store, self.members, self.timetable)
         self.totals = TotalsCounter(env, store)
         stalls = Stalls(env, store, self.runner, self.runs, self._capacity, self._lanes, self.timetable)
         self.monitor = Monitor(env, stalls.check, self._outside_problems)
-        self._services += [self._rescuer, pruner, self._clock_repair, backfill, self.coverage, self.monitor]
+        self._services += [self._rescuer, pruner, self._clock_repair, labeller, self.coverage, self.monitor]
 
     async def open(self, *, create: bool = False) -> None:
         """Connect to the store, and adopt its clock. A client creates no missing file, unless told to `create` it."""

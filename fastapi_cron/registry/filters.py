@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.run import parent_label, tag_labels, target_label
+from fastapi_cron._engine.runs.labels import parent_label, tag_labels, target_label
 from fastapi_cron._engine.runs.runs import RUN_ID
 from fastapi_cron._jobs import options
 from fastapi_cron._util.clock import NEVER, to_datetime, to_instant

@@ -10,7 +10,8 @@ from typing import Any, Generic, Literal, TypeVar, cast
 from pydantic import ValidationError
 
 from fastapi_cron._engine.node import Node
-from fastapi_cron._engine.runs.run import Outcome, RunData
+from fastapi_cron._engine.runs.body import Outcome
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from fastapi_cron._engine.runs.run import new_id
+from fastapi_cron._engine.runs.ids import new_id
 from fastapi_cron._jobs.execution import Details, Execution, ExecutionContext, Progress
 from fastapi_cron._util.clock import to_datetime, to_instant, wall_time
 from fastapi_cron.context import JobContext, current

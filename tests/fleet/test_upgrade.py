@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fastapi_cron._engine.runs.run import tag_labels
+from fastapi_cron._engine.runs.labels import tag_labels
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import RUN_STATES, STATES, Query
 from tests.fleet.first_release import OldNode, check_out

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fastapi_cron import ScheduleModule, task
-from fastapi_cron._engine.runs.run import tag_labels, target_label
+from fastapi_cron._engine.runs.labels import tag_labels, target_label
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import HIDDEN, STATES, Change, Query, Record, journal_prefix
 from tests.stored import jobs, test_stored

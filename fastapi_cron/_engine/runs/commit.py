@@ -14,9 +14,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from typing import NamedTuple
 
+from fastapi_cron._engine.runs.body import SavedEnding
 from fastapi_cron._engine.runs.claims import Claim
 from fastapi_cron._engine.runs.outcomes import Ending
-from fastapi_cron._engine.runs.run import RunData, SavedEnding
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._util.clock import Clock

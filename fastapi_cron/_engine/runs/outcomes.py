@@ -8,8 +8,9 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fastapi_cron._engine.runs.body import LogEntry, Outcome
 from fastapi_cron._engine.runs.retention import retire
-from fastapi_cron._engine.runs.run import LogEntry, Outcome, RunData
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._util.clock import HOUR, MINUTE, SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, describe_error

@@ -1,137 +1,30 @@
 """A run in memory, and its stored form."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
-from typing_extensions import TypedDict
 
+from fastapi_cron._engine.runs.body import Body, KnownBody, LogEntry, SavedEnding
+from fastapi_cron._engine.runs.ids import created_at, late_id, new_id
+from fastapi_cron._engine.runs.labels import tag_labels, target_label
 from fastapi_cron._engine.storage.lanes import ORDER_INTAKE, ORDER_LINE, Bypass, RunLane, read_run_lane, run_lane
 from fastapi_cron._engine.storage.tokens import NEW, Token, read_token
 from fastapi_cron._jobs.job import Job, Policy
-from fastapi_cron._util.clock import NEVER
 from fastapi_cron._util.text import clip, digest
-from fastapi_cron.events import Event
 from fastapi_cron.schedules.milliseconds import in_zone
 from fastapi_cron.stores.base import BRIEF, Row, State
 
 DAMAGED = "the stored run is damaged, and cannot be read. Enqueue it again"
 
-Outcome = Literal["succeeded", "failed", "deferred", "cancelled", "released", "lost"]
-
-
-class LogEntry(NamedTuple):
-    """An attempt that has ended. It is stored as a list: never add a field, as earlier releases would refuse it."""
-
-    number: int
-    node: str
-    started: int
-    ended: int
-    outcome: Outcome
-    error: str | None
-    traceback: str | None
-
-
-class SavedEnding(TypedDict):
-    """An ending that has been decided while the row is still `running`. Any node can complete it from this."""
-
-    state: State
-    due: int
-    event: Event
-    reason: str | None
-    next_fire: int | None
-
-
-class _Body(TypedDict, total=False):
-    """The attributes of `RunData` that make up a row's body. An attribute that was never set is left out."""
-
-    ready: int
-    fire: int | None
-    zone: str | None
-    lease: int | None
-    unique: str
-    context: str
-    at_most_once: bool
-    follows: bool
-    brief: bool
-    spent: int
-    failures: int
-    losses: int
-    log: tuple[LogEntry, ...]
-    progress: float | None
-    message: str | None
-    saved: str
-    result: str | None
-    result_error: str | None
-    error: str | None
-    misfit: int | None
-    guarded: bool
-    place: tuple[str, int, int] | None
-    tags: dict[str, str]
-    order: str
-    expires: int
-    expires_at: int | None
-    unique_until: int
-    debounce_until: int
-    new_args: str
-    spent_schedule: str | None
-    ending: SavedEnding | None
-    taken_from: str
-
-
-@with_config(ConfigDict(extra="forbid"))
-class _KnownBody(_Body, total=False):
-    """A body in which this release knows every key."""
-
-
-_BODY = TypeAdapter(_Body)
-_KNOWN_BODY = TypeAdapter(_KnownBody)
+_BODY = TypeAdapter(Body)
+_KNOWN_BODY = TypeAdapter(KnownBody)
 _SUMMARY = frozenset(("ready", "fire", "zone", "spent", "progress", "place", "tags", "guarded", "unique_until"))
 _DEFAULT_POLICY = Policy()
-
-
-def tag_labels(tags: Mapping[str, str]) -> tuple[str, ...]:
-    """The labels of runs that have these tags."""
-    return tuple(digest("tag", name, value) for name, value in tags.items())
-
-
-@lru_cache(maxsize=256)
-def target_label(job: str) -> str:
-    """The label of the runs that execute this job's code, but are listed under a schedule's name."""
-    return digest("target", job)
-
-
-def parent_label(run_id: str) -> str:
-    """The label of the runs that are steps of this run."""
-    return digest("parent", run_id)
-
-
-def first_id_at(instant: int) -> str:
-    """The lowest id that a run created at `instant` can have."""
-    return f"{instant * 1000:014x}".ljust(32, "0")
-
-
-class _Ids:
-    """Makes ids that sort by age, to the microsecond, and end in 72 random bits."""
-
-    def __init__(self) -> None:
-        self._last = 0
-
-    def at(self, instant: int) -> str:
-        """The id of a run created at `instant`."""
-        first = instant * 1000
-        self._last = self._last + 1 if first <= self._last < first + 1_000_000 else first
-        return f"{self._last:014x}{os.urandom(9).hex()}"
-
-
-new_id = _Ids().at
-_late_id = _Ids().at  # For ids that are made long after their runs, and must not disturb the order of the others.
 
 
 class RunData:
@@ -284,7 +177,7 @@ class RunData:
         run.key = row.key
         run.index = None
         try:
-            run.created = min(int(row.id[:14], 16) // 1000, NEVER)
+            run.created = created_at(row.id)
             if brief and len(row.body) >= BRIEF:
                 run._read_summary(row.body)
             elif row.body != "{}":
@@ -389,7 +282,7 @@ class RunData:
     def id(self) -> str:
         """The run's id. It is made on first use, because nobody asks for the id of most local runs."""
         if not self.known_id:
-            made = (new_id if self.index is None else _late_id)(self.created)
+            made = (new_id if self.index is None else late_id)(self.created)
             self.known_id = self.known_id or made  # A job's thread may have asked meanwhile.
             if self.index is not None:
                 self.index[self.known_id] = self

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.ids import first_id_at
 from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
 from fastapi_cron._engine.runs.retention import (
     GUARDED,
@@ -13,7 +14,7 @@ from fastapi_cron._engine.runs.retention import (
     TRIMMABLE,
     is_history,
 )
-from fastapi_cron._engine.runs.run import RunData, first_id_at
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.client import StoreClient

@@ -3,7 +3,7 @@
 import pytest
 
 from fastapi_cron import ScheduleModule, task
-from fastapi_cron._engine.upkeep import backfill
+from fastapi_cron._engine.upkeep import labeller
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import STATES, Query
 from tests.engine.interference import announce_old_node, once
@@ -32,7 +32,7 @@ async def store_without_labels(registry, line, count=1):
 
 
 async def test_every_batch_is_labelled(world, monkeypatch):
-    monkeypatch.setattr(backfill, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(labeller, "ROWS_AT_ONCE", 2)
     registry = await world.start(greet)
     await store_without_labels(registry, world.line(registry), 5)
     assert await registry.runs(target=greet) == []

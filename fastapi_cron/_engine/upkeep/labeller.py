@@ -13,7 +13,7 @@ from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import MINUTE
 from fastapi_cron.stores.base import RUN_STATES, Change, Query, Record, Row
 
-NAME = "backfill"
+NAME = "labeller"
 ROWS_AT_ONCE = 200
 PAUSE = 50
 """Milliseconds between two batches, which leave the store to other work."""
@@ -28,7 +28,7 @@ class Progress(BaseModel):
     done: bool = False
 
 
-class Backfill(Service):
+class Labeller(Service):
     """Makes one pass for each namespace, and another whenever its last node of format 1 has left."""
 
     activity = "Labelling the runs of an earlier release"
