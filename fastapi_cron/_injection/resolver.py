@@ -73,6 +73,7 @@ class Injector:
         self.around = around
         """The module's dependencies, which are entered around every run."""
         self.threads = Threads()
+        stack.callback(self.threads.close)
         self.shared: dict[object, Any] = {}
         """Singletons, lifespan-scoped dependencies and the node itself, by what is asked for."""
         self._stack = stack
