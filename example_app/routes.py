@@ -1,13 +1,11 @@
 """The shop's routes. `async def` ones await the registry, and `def` ones use `registry.sync`."""
 
 import time
-from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException
-from fastapi.responses import FileResponse
-from fastapi.sse import EventSourceResponse
+from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
 from example_app.carts import Carts
@@ -107,11 +105,12 @@ async def get_export(run: Annotated[Run[Any], Depends(export_run)]) -> Export:
     return Export.model_validate(run, from_attributes=True)
 
 
-@router.get("/exports/{run_id}/progress", response_class=EventSourceResponse)
-async def watch_export(run: Annotated[Run[Any], Depends(export_run)]) -> AsyncIterator[Export]:
+@router.get("/exports/{run_id}/progress")
+async def watch_export(run: Annotated[Run[Any], Depends(export_run)]) -> StreamingResponse:
     """Send a server-sent event at each change, until the export has finished."""
-    async for snapshot in run.watch():
-        yield Export.model_validate(snapshot, from_attributes=True)
+    exports = (Export.model_validate(snapshot, from_attributes=True) async for snapshot in run.watch())
+    events = (f"data: {export.model_dump_json()}\n\n" async for export in exports)
+    return StreamingResponse(events, media_type="text/event-stream")
 
 
 @router.get("/exports/{run_id}/file")

@@ -11,8 +11,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from fastapi import params
-from fastapi.routing import iter_route_contexts
+from fastapi import params, routing
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
@@ -133,7 +132,9 @@ class Discovery:
         return not known
 
     def _scan_routes(self, routes: Sequence[BaseRoute]) -> None:
-        for route in iter_route_contexts(routes):
+        # An older FastAPI copies the routes of an included router, so there is nothing to expand.
+        expand: Callable[..., Iterator[Any]] = getattr(routing, "iter_route_contexts", iter)
+        for route in expand(routes):
             if dependant := getattr(route, "dependant", None):
                 for need in self._plans.of(dependant.call).needs:
                     self._follow(need)

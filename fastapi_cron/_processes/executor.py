@@ -153,7 +153,7 @@ class Processes(Pool[JobChild]):
             dict(os.environ),
             logs.levels(),
             type(self._loop).__module__.startswith("uvloop"),
-            frozenset([*injector.state, *getattr(injector.app, "state", ())]),
+            frozenset([*injector.state, *injector.app.state._state]),
         )
         await self._set_up(child, ("welcome", welcome), thread=True)
 

@@ -7,6 +7,7 @@ import pytest
 from fastapi import Depends, FastAPI
 
 from fastapi_cron import ScheduleModule, SchedulerRegistry, task
+from fastapi_cron.admin import streams
 from tests.serving import uvicorn
 
 
@@ -61,6 +62,18 @@ async def test_a_public_stream_hides_the_error(serve, world):
     (event,) = events((await api.get(f"/runs/{run.id}/watch")).text.splitlines())
     assert event["state"] == "failed"
     assert event["error"] is None
+
+
+async def test_a_silent_stream_sends_comments_and_then_its_next_event(monkeypatch):
+    monkeypatch.setattr(streams, "PING_INTERVAL", 0.001)
+    async with module.run() as registry:
+        run = await registry.using(delay="1h").enqueue(leak)
+        response = await streams.watch_run(run, False)
+        chunks = response.body_iterator
+        await anext(chunks)
+        assert await anext(chunks) == ": ping\n\n"
+        await run.cancel()
+        assert [each["state"] for each in events([chunk async for chunk in chunks])] == ["cancelled"]
 
 
 async def test_an_unknown_run_has_no_stream(api):
