@@ -13,9 +13,14 @@ from fastapi_cron.stores.sqlite import DEFAULT_FOLDER, SQLiteStore
 DEFAULT_URL = f"sqlite:///{DEFAULT_FOLDER}/jobs.db"
 MODULES = {"RedisStore": "redis", "SQLStore": "sql", "MongoStore": "mongodb"}
 SCHEMES = {
-    **dict.fromkeys(("redis", "rediss", "unix"), "RedisStore"),
+    **dict.fromkeys(("redis", "rediss", "valkey", "valkeys", "unix"), "RedisStore"),
     **dict.fromkeys(("postgres", "postgresql", "mysql", "mariadb"), "SQLStore"),
     "mongodb": "MongoStore",
+}
+FOREIGN_SCHEMES = {
+    "jdbc": "a JDBC URL is for Java. Remove jdbc:, as in postgresql://user:password@host/database.",
+    "prisma": "only Prisma's own client can use this URL. Give the database's direct postgres:// URL.",
+    "sentinel": "write a Sentinel URL as redis+sentinel://:password@host1:26379,host2:26379/mymaster/0.",
 }
 
 
@@ -35,6 +40,8 @@ def store_from_url(url: StoreURL) -> Store:
         case name if name in SCHEMES:
             store: Store = load_store_class(SCHEMES[name])(text)
             return store
+        case name if remedy := FOREIGN_SCHEMES.get(name.partition(":")[0]):
+            raise ConfigurationError(remedy)
     raise ConfigurationError(
         "expected a URL that starts with sqlite:///, redis://, postgresql://, mysql://, mongodb:// or memory://."
     )

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pymysql
 
 from tests.servers import Server, missing
+from tests.servers.certificates import certificate
 from tests.servers.conda import installed
 
 # Each commit is written but not synced: the operating system outlives `kill`, so none is lost.
@@ -44,6 +45,11 @@ class MariaDB(Server):
         """It listens before it has finished starting, and greets only afterwards."""
         probe = [program("mariadb-admin"), "--no-defaults", f"--socket={self.folder}/socket", "--user=root", "ping"]
         return super().ready() and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+class WithTLS(MariaDB):
+    def command(self):
+        return [*super().command(), f"--ssl-cert={certificate(self)}", f"--ssl-key={certificate(self)}"]
 
 
 class MySQL(Server):

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from tests.servers import Server, missing
+from tests.servers.certificates import certificate
 from tests.support import wait_until
 
 
@@ -22,6 +23,10 @@ class Main(Server):
 
     user = "postgres"
 
+    def settings(self):
+        """Further settings, which override the usual ones."""
+        return []
+
     def command(self):
         data = self.folder / "data"
         if not data.exists():
@@ -33,6 +38,7 @@ class Main(Server):
         settings.append("max_prepared_transactions=2")
         # Shared memory in files goes with the folder, even after a kill.
         settings.append("dynamic_shared_memory_type=mmap")
+        settings += self.settings()
         return [program("postgres"), "-D", data, "-p", str(self.port), *(f"--{each}" for each in settings)]
 
     def url(self, port=None):
@@ -57,6 +63,14 @@ class Main(Server):
         wait_until(lambda: all(map(_ended, backends)))
 
 
+class WithTLS(Main):
+    """It also has a Unix socket in its folder."""
+
+    def settings(self):
+        pem = certificate(self)
+        return ["ssl=on", f"ssl_cert_file={pem}", f"ssl_key_file={pem}", f"unix_socket_directories={self.folder}"]
+
+
 def _ended(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
@@ -64,20 +78,21 @@ def _ended(process):
 
 
 class PgBouncer(Server):
-    """In transaction mode, handing each transaction to another server connection if it can."""
+    """By default in transaction mode, handing each transaction to another server connection if it can."""
 
     user = "postgres"
 
-    def __init__(self, server):
+    def __init__(self, server, **settings):
         super().__init__()
         self.server = server
+        self.settings = {"auth_type": "any", "pool_mode": "transaction", "server_round_robin": 1, **settings}
 
     def command(self):
         settings = self.folder / "pgbouncer.ini"
         settings.write_text(
             f"[databases]\n* = host=127.0.0.1 port={self.server.port} user=postgres\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+            + "".join(f"{name} = {value}\n" for name, value in self.settings.items())
         )
         return [program("pgbouncer"), settings]
 

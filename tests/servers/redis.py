@@ -29,6 +29,12 @@ class Main(Server):
             file.write_text("\n".join([f"port {self.port}", "bind 127.0.0.1", *self.settings, ""]))
         return [self.program, str(file)]
 
+    def take_tls(self, pem):
+        """Before the start, add a `tls_port`, which presents the certificate in this file."""
+        self.tls_port = free_port()
+        self.settings += f"tls-port {self.tls_port}", f"tls-cert-file {pem}", f"tls-key-file {pem}"
+        self.settings.append("tls-auth-clients no")
+
     def url(self, port=None):
         return f"redis://127.0.0.1:{port or self.port}/0"
 
@@ -59,14 +65,19 @@ def resending_client(proxy, **options):
     return redis.asyncio.Redis(host="127.0.0.1", port=proxy.port, **retries, **options)
 
 
-class _Watcher(Main):
-    def __init__(self, master):
+class Watcher(Main):
+    """A sentinel. With the file of a certificate as `tls`, it also takes TLS, and watches the master's `tls_port`."""
+
+    def __init__(self, master, tls=None):
         super().__init__()
         self.settings = [
-            f"sentinel monitor {SERVICE} 127.0.0.1 {master.port} 1",
+            f"sentinel monitor {SERVICE} 127.0.0.1 {master.tls_port if tls else master.port} 1",
             f"sentinel down-after-milliseconds {SERVICE} 3000",
             f"sentinel failover-timeout {SERVICE} 3000",
         ]
+        if tls:
+            self.take_tls(tls)
+            self.settings += "tls-replication yes", f"tls-ca-cert-file {tls}"
 
     def command(self):
         return [*super().command(), "--sentinel"]
@@ -102,8 +113,11 @@ class Sentinel(_Group):
         self.master = enter(Main("repl-diskless-sync-delay 0"))
         self.replica = enter(Main("repl-diskless-sync-delay 0", f"replicaof 127.0.0.1 {self.master.port}"))
         self._wait_for_replica()
-        self.watcher = enter(_Watcher(self.master))
+        self.watcher = enter(Watcher(self.master))
         self.port = self.watcher.port
+
+    def url(self):
+        return f"redis+sentinel://127.0.0.1:{self.port}/{SERVICE}"
 
     def client(self, **options):
         """An async client, for the caller to close."""
@@ -143,6 +157,22 @@ class Cluster(_Group):
             node.ask("CLUSTER", "ADDSLOTSRANGE", *slots)
         first.ask("CLUSTER", "MEET", "127.0.0.1", second.port, buses[1])
         wait_until(lambda: all("cluster_state:ok" in node.ask("CLUSTER", "INFO") for node in self.nodes))
+
+    def url(self):
+        return "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in self.nodes)
+
+    def move(self, slot, source, target):
+        """Begin to move a slot. The result is a function that finishes the move."""
+        target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source.ask("CLUSTER", "MYID"))
+        source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target.ask("CLUSTER", "MYID"))
+
+        def finish():
+            keys = source.ask("CLUSTER", "GETKEYSINSLOT", slot, 1000)
+            source.ask("MIGRATE", "127.0.0.1", target.port, "", 0, 5000, "KEYS", *keys)
+            for node in target, source:
+                node.ask("CLUSTER", "SETSLOT", slot, "NODE", target.ask("CLUSTER", "MYID"))
+
+        return finish
 
     def client(self, **options):
         """An async client, for the caller to close."""

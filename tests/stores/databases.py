@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy import NullPool, create_engine, make_url, text
 
-from fastapi_cron.stores import SQLStore
+from fastapi_cron.stores import SQLStore, store_from_url
 
 KINDS = ("postgresql", "mysql")
 SYNC_DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql"}
@@ -47,6 +47,15 @@ def account(url, login, password, grant):
     else:
         execute(url, f"CREATE USER {login} IDENTIFIED BY '{password}'", f"GRANT {grant} ON {url.database}.* TO {login}")
     return url.set(username=login, password=password)
+
+
+async def connects(url):
+    """Whether the store at a URL of any kind answers. A refusal is raised."""
+    connection = await store_from_url(url).connect("default")
+    try:
+        return bool(await connection.now())
+    finally:
+        await connection.close()
 
 
 @asynccontextmanager

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import shutil
-import subprocess
+import socket
 import traceback
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, suppress
 from random import Random
 from urllib.parse import quote
 
@@ -13,16 +13,15 @@ import pytest
 import redis
 import redis.asyncio
 
-from fastapi_cron import task
+from fastapi_cron import JobContext, task
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.stores import Change, MemoryStore, Query, Record, RedisStore, Row, store_from_url
+from fastapi_cron.stores import Change, MemoryStore, Query, Record, RedisStore, Row
 from fastapi_cron.stores.base import STATES, journal_prefix
 from fastapi_cron.stores.conformance import StoreConformance
-from fastapi_cron.stores.redis import listener, repair
+from fastapi_cron.stores.redis import discovery, listener, repair
 from tests.fleet.proxy import Proxy
-from tests.servers import missing
 from tests.servers.redis import Cluster, Main, Sentinel, resending_client
-from tests.support import eventually, free_port, running
+from tests.support import eventually, running
 
 SECRET = "s3cr3t"
 
@@ -88,44 +87,6 @@ class TestClients(StoreConformance):
             yield RedisStore(client)
 
 
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("redis://", "redis://localhost:6379/0"),
-        (f"  REDIS://User:{SECRET}@Cache.Example:7000/3/\n", "redis://cache.example:7000/3"),
-        (f"redis://:{SECRET}@{SECRET}@[::1]", "redis://[::1]:6379/0"),
-        (f"redis://host?db=2&password={SECRET}", "redis://host:6379/2"),
-        (f"rediss://:{SECRET}@host/?ssl_cert_reqs=CERT_REQUIRED", "rediss://host:6379/0"),
-        (f"unix://:{SECRET}@/run/redis.sock?db=4", "unix:///run/redis.sock?db=4"),
-        ("unix:///run/redis@main/socket", "unix:///run/redis@main/socket?db=0"),
-    ],
-)
-def test_a_url_is_shown_without_its_password(url, shown):
-    assert str(store_from_url(url)) == shown
-
-
-@pytest.mark.parametrize(
-    ("url", "remedy"),
-    [
-        *((f"redis://user:{SECRET}{mark}{SECRET}@host/0", "percent-encode") for mark in "/?#[\N{ACCOUNT OF}"),
-        *((f"redis://{SECRET}:123{mark}{SECRET}@host", "percent-encode") for mark in "/?#"),
-        (f"redis://:{SECRET}", "percent-encode"),
-        (f"unix://:a@/{SECRET}@/socket", "percent-encode"),
-        (f"redis://:{SECRET}@host/jobs", "6379/0"),
-        (f"redis://:{SECRET}@host?db=first", "malformed"),
-        (f"redis://host?password=a&{SECRET}=b", "Check the names"),
-        (f"rediss://:{SECRET}@host?ssl_cert_reqs=maybe", "none, optional or required"),
-        (f"redis://:{SECRET}@host?ssl_cert_reqs=none", "Start it with rediss://"),
-        (f"redis+sentinel://:{SECRET}@host/jobs", "pass your own client"),
-    ],
-)
-def test_a_malformed_url_is_refused_without_being_quoted(url, remedy):
-    with pytest.raises(ConfigurationError, match=remedy) as caught:
-        store_from_url(url)
-    assert SECRET not in "".join(traceback.format_exception(caught.value))
-    assert caught.value.__context__ is None
-
-
 async def test_a_client_is_shown_without_its_password(cluster, sentinel):
     assert str(RedisStore(redis.asyncio.Redis(host="h", ssl=True, db=1, password=SECRET))) == "rediss://h:6379/1"
     assert str(RedisStore(sentinel.client(password=SECRET))) == "Redis Sentinel service 'jobs'"
@@ -147,23 +108,6 @@ async def test_an_escaped_password_works_and_a_wrong_one_is_not_shown(own_server
         async with running(store=f"redis://:{SECRET}@127.0.0.1:{own_server.port}"):
             pass
     assert SECRET not in "".join(traceback.format_exception(caught.value)) + caplog.text
-
-
-async def test_tls_checks_the_certificate_unless_told_otherwise_and_a_unix_socket_works(tmp_path):
-    openssl, pem, port = shutil.which("openssl") or missing("openssl"), tmp_path / "server.pem", free_port()
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x -addext"
-    command = [openssl, *request.split(), "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
-    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
-    tls = f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no"
-    with Main(*tls, "unixsocket socket") as server:
-        url = f"rediss://127.0.0.1:{port}"
-        with pytest.raises(redis.ConnectionError, match="certificate"):
-            await RedisStore(url).connect("default")
-        urls = f"{url}?ssl_ca_certs={pem}", f"{url}?ssl_cert_reqs=CERT_NONE", f"unix://{server.folder}/socket"
-        for number, each in enumerate(urls, 1):
-            async with opened(each) as db:
-                await db.insert([row(number)])
-                assert await db.count() == {("q", "queued"): number}
 
 
 async def test_the_users_client_stays_open_and_may_have_a_tiny_pool(server, namespace):
@@ -398,37 +342,108 @@ async def test_a_namespace_has_one_cluster_slot_whatever_its_name(cluster, name)
     assert len({cluster.nodes[0].ask("CLUSTER", "KEYSLOT", key) for key in own}) == 1
 
 
-async def test_nothing_is_half_written_while_the_cluster_moves_the_slot(cluster, namespace):
-    async with aclosing(cluster.client()) as client, opened(client, namespace) as db:
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_nothing_is_half_written_while_the_cluster_moves_the_slot(cluster, namespace, own_client):
+    async with aclosing(cluster.client()) as client, opened(client if own_client else cluster.url(), namespace) as db:
         await db.insert([row(1)])
-        slot = client.keyslot(namespace)
-        source, target = cluster.nodes[::-1] if slot > 8191 else cluster.nodes
-        target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source.ask("CLUSTER", "MYID"))
-        source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target.ask("CLUSTER", "MYID"))
+        source, target = sorted(cluster.nodes, key=lambda node: not node.ask("KEYS", f"*{namespace}*"))
+        source.ask("CONFIG", "RESETSTAT")
+        finish = cluster.move(client.keyslot(namespace), source, target)
         claim = asyncio.create_task(db.claim(["lane"], 10, 10, "mine", 20))
         await eventually(lambda: claim.done() or "TRYAGAIN" in source.ask("INFO", "errorstats"))
-        keys = source.ask("CLUSTER", "GETKEYSINSLOT", slot, 1000)
-        source.ask("MIGRATE", "127.0.0.1", target.port, "", 0, 5000, "KEYS", *keys)
-        for node in target, source:
-            node.ask("CLUSTER", "SETSLOT", slot, "NODE", target.ask("CLUSTER", "MYID"))
+        finish()
         assert ids(await claim) == [1]
         assert await db.count() == {("q", "running"): 1}
 
 
-async def test_a_node_works_on_after_a_sentinel_failover(sentinel, namespace):
+@pytest.mark.parametrize("shard", [0, 1])
+async def test_any_node_of_a_cluster_can_be_given_as_a_plain_url(cluster, shard):
+    async with opened(cluster.nodes[shard].url(), "plain") as db, opened(cluster.url(), "plain") as other:
+        await db.listen((woken := []).append)
+        await other.insert([row(shard)])
+        assert ids(await db.fetch([row(shard).id])) == [shard]
+        await eventually(lambda: woken)
+
+
+async def test_a_plain_url_outlives_the_cluster_node_that_it_names(cluster, namespace):
+    async with opened(cluster.url(), namespace):
+        (owner,) = (node for node in cluster.nodes if node.ask("KEYS", f"*{namespace}*"))
+    with ExitStack() as stack:
+        proxy = stack.enter_context(Proxy(owner.port))
+        async with opened(owner.url(proxy.port), namespace) as db:
+            await db.insert([row(1)])
+            stack.close()
+            with suppress(redis.ConnectionError):  # A call may be sent before the loop sees the connection close.
+                await db.now()
+            assert await db.count() == {("q", "queued"): 1}
+
+
+async def test_a_cluster_is_reached_by_a_user_who_may_not_list_its_nodes(cluster, namespace):
+    for node in cluster.nodes:
+        node.ask("ACL", "SETUSER", "jobs", "on", f">{SECRET}", "~*", "&*", "+@all", "-cluster")
+    for node in cluster.nodes:
+        async with opened(f"redis://jobs:{SECRET}@127.0.0.1:{node.port}", namespace) as db:
+            assert await db.count() == {}
+
+
+async def test_a_silent_sentinel_does_not_hide_the_next(sentinel, namespace, monkeypatch):
+    monkeypatch.setattr(discovery, "HOST_TIMEOUT", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = sentinel.url().replace("://", f"://127.0.0.1:{silent.getsockname()[1]},")
+        async with opened(f"{url}/3", namespace):
+            assert "db3:" in sentinel.master.ask("INFO", "keyspace")
+
+
+async def test_a_service_that_no_sentinel_watches_is_refused(sentinel):
+    with pytest.raises(ConfigurationError, match="watches no service of this name"):
+        async with running(store=f"{sentinel.url()}-typo"):
+            pass
+
+
+async def test_a_sentinel_given_as_a_plain_url_is_refused_with_its_url_form(sentinel):
+    with pytest.raises(ConfigurationError, match=r"write redis\+sentinel://"):
+        await RedisStore(sentinel.watcher.url()).connect("default")
+
+
+@pytest.mark.parametrize("group", ["sentinel", "cluster"])
+async def test_a_lease_is_renewed_while_a_job_blocks_the_loop(group, request, namespace):
+    url = request.getfixturevalue(group).url()
+
+    async def wait_for_a_renewal(run_id):
+        async with opened(url, namespace) as db:
+            (claimed,) = await db.fetch([run_id])
+
+            async def renewed():
+                return (await db.fetch([run_id]))[0].due > claimed.due
+
+            return await eventually(renewed)
+
+    @task
+    async def job(ctx: JobContext):
+        with ThreadPoolExecutor() as threads:
+            return threads.submit(asyncio.run, wait_for_a_renewal(ctx.run_id)).result()
+
+    async with running(job, store=url, namespace=namespace, lease="1.5s") as node:
+        assert await (await node.enqueue(job)).result(30)
+
+
+async def test_nodes_work_on_after_a_sentinel_failover(sentinel, namespace):
     @task
     async def job(number: int):
         return number
 
     async with (
         aclosing(sentinel.client()) as client,
-        running(job, store=RedisStore(client), namespace=namespace) as node,
+        running(job, store=RedisStore(client), namespace=namespace) as by_client,
+        running(job, store=sentinel.url(), namespace=namespace) as by_url,
     ):
-        async with opened(client, namespace) as db:
-            await db.listen((woken := []).append)
-            before = await node.using(delay="1h").enqueue(job, number=1)
+        async with opened(client, namespace) as first, opened(sentinel.url(), namespace) as second:
+            await first.listen((first_woken := []).append)
+            await second.listen((second_woken := []).append)
+            before = await by_url.using(delay="1h").enqueue(job, number=1)
             await asyncio.to_thread(sentinel.failover)
-            await eventually(lambda: None in woken)
-        after = await node.enqueue(job, number=2)
-        assert await after.result(timeout=20) == 2
-        assert (await node.get_run(before.id)).state == "queued"
+            await eventually(lambda: None in first_woken and None in second_woken)
+        for node in by_client, by_url:
+            after = await node.enqueue(job, number=2)
+            assert await after.result(timeout=20) == 2
+            assert (await node.get_run(before.id)).state == "queued"

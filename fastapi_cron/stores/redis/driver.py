@@ -6,13 +6,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from redis.asyncio import ConnectionPool, Redis, RedisCluster
-from redis.exceptions import ConnectionError, MaxConnectionsError, NoScriptError, OutOfMemoryError
+from redis.exceptions import (
+    AskError,
+    ConnectionError,
+    MaxConnectionsError,
+    MovedError,
+    NoScriptError,
+    OutOfMemoryError,
+    ResponseError,
+    TryAgainError,
+)
 
 from fastapi_cron.stores.cancelling import cancellable
+from fastapi_cron.stores.redis.discovery import ClusterDiscovery, Discovery, SentinelDiscovery
+from fastapi_cron.stores.redis.urls import Address
 
 Client = Redis | RedisCluster
 
 POOL_PAUSE = 0.005
+REDIRECTIONS = {MovedError: "MOVED", AskError: "ASK", TryAgainError: "TRYAGAIN"}
+"""A Cluster's replies to a command that it has not run. redis-py 5 has plain `ResponseError`s with these codes."""
+MOVE_PAUSE = 0.05
+MOST_REDIRECTIONS = 60
 
 
 class DriverConnection(ABC):
@@ -29,6 +44,9 @@ class DriverConnection(ABC):
     def new_connection(self) -> Any:
         """Make an unopened redis-py connection outside any pool. The caller must close it."""
 
+    async def use_cluster(self) -> None:  # noqa: B027
+        """Take note that the server is a node of a Cluster."""
+
     @abstractmethod
     async def close(self) -> None:
         """Close the connections that this object opened."""
@@ -37,36 +55,68 @@ class DriverConnection(ABC):
 class DirectConnection(DriverConnection):
     """Uses redis-py's connections without its client, which is slower and may send a command twice."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
-        self._pool = ConnectionPool(**options)
+    def __init__(self, address: Address) -> None:
+        super().__init__(address.options)
+        self._address = address
+        self._discovery: Discovery | None = None
+        if address.kind:
+            self._discovery = SentinelDiscovery(address) if address.kind == "sentinel" else ClusterDiscovery(address)
+        self._pool = self._discovery.pool() if self._discovery else ConnectionPool(**address.options)
         self._idle: list[Any] = []
         self._closed = False
 
     async def send(self, *command: bytes) -> Any:
-        # The longest idle connection goes first, so that polls keep them all from timing out.
-        connection = self._idle.pop(0) if self._idle else self.new_connection()
-        try:
-            # This replaces a connection that the server has closed, before anything is sent.
-            await self._pool.ensure_connection(connection)
-            await connection.send_command(*command)
-            reply = await connection.read_response(disable_decoding=True)
-        except (NoScriptError, OutOfMemoryError):
-            await self._release(connection)
-            raise
-        except BaseException:
-            # The idle connections may be dead too, or lead to a former master. Each would make another call fail.
-            await self._disconnect(connection)
-            raise
+        redirections = 0
+        while True:
+            # The longest idle connection goes first, so that polls keep them all from timing out.
+            connection = self._idle.pop(0) if self._idle else self.new_connection()
+            try:
+                # This replaces a connection that the server has closed, before anything is sent.
+                await self._pool.ensure_connection(connection)
+                await connection.send_command(*command)
+                reply = await connection.read_response(disable_decoding=True)
+                break
+            except (NoScriptError, OutOfMemoryError):
+                await self._release(connection)
+                raise
+            except BaseException as error:
+                code = _redirection(error)
+                if code in ("ASK", "TRYAGAIN"):  # The slot is being moved. Once it has moved, the reply is MOVED.
+                    await self._release(connection)
+                else:
+                    # The idle connections may be dead too, or lead to a former master. Each would fail another call.
+                    await self._disconnect(connection)
+                    if self._discovery:
+                        self._discovery.ask_last()
+                if not code or redirections == MOST_REDIRECTIONS:
+                    raise
+                if code == "MOVED":
+                    await self._follow(str(error), getattr(connection, "host", ""))
+                # Until a dead master is replaced, the other nodes go on redirecting to it.
+                await asyncio.sleep(MOVE_PAUSE if redirections else 0)
+                redirections += 1
         await self._release(connection)
         return reply
 
     def new_connection(self) -> Any:
         return _connection_like(self._pool)
 
+    async def use_cluster(self) -> None:
+        if self._discovery is None and self._address.hosts:
+            self._discovery = ClusterDiscovery(self._address)
+            self._pool = self._discovery.pool()
+            await self._disconnect()
+
     async def close(self) -> None:
         self._closed = True
         await self._disconnect()
+
+    async def _follow(self, reply: str, sender: str) -> None:
+        """Send later commands to the node that a MOVED reply names. A reply with no host means the sender's host."""
+        await self.use_cluster()
+        host, _, port = reply.rpartition(" ")[2].rpartition(":")
+        if self._discovery:
+            self._discovery.ask_first((host or sender, int(port)))
 
     async def _release(self, connection: Any) -> None:
         self._idle.append(connection)
@@ -107,6 +157,14 @@ class ClientConnection(DriverConnection):
 
     async def close(self) -> None:
         pass
+
+
+def _redirection(error: BaseException) -> str | None:
+    """Return the error's code if it is one of the `REDIRECTIONS`."""
+    if not isinstance(error, ResponseError):
+        return None
+    code = REDIRECTIONS.get(type(error)) or str(error).partition(" ")[0]
+    return code if code in REDIRECTIONS.values() else None
 
 
 def _connection_like(pool: Any) -> Any:

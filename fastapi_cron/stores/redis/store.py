@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
-from redis.asyncio import RedisCluster, SentinelConnectionPool, SSLConnection
+from redis.asyncio import RedisCluster, SentinelConnectionPool
+from redis.exceptions import ResponseError
 
 from fastapi_cron.errors import ConfigurationError
+from fastapi_cron.stores.addresses import certificate_fault
 from fastapi_cron.stores.base import Connection, Store, check_schema_version
 from fastapi_cron.stores.damage import DamageLog
 from fastapi_cron.stores.dsn import StoreURL, unwrap_url
@@ -15,14 +16,14 @@ from fastapi_cron.stores.redis.connection import RedisConnection
 from fastapi_cron.stores.redis.driver import Client, ClientConnection, DirectConnection
 from fastapi_cron.stores.redis.repair import Repairer
 from fastapi_cron.stores.redis.script import SCHEMA_VERSION, Script
-from fastapi_cron.stores.redis.urls import read_url
+from fastapi_cron.stores.redis.urls import Address, read_url
 
 SAFE_POLICIES = "noeviction", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"
 """These evict nothing, or only keys that expire. No key that holds a job expires."""
 
 
 class RedisStore(Store):
-    """A store at a `redis://`, `rediss://` or `unix://` URL, or behind your own `redis.asyncio` client.
+    """A store at the URL of a server, of its sentinels or of a Cluster, or behind your own `redis.asyncio` client.
 
     The client may be a `Redis`, a Sentinel's `master_for(...)` or a `RedisCluster`. It is never closed.
     """
@@ -33,8 +34,8 @@ class RedisStore(Store):
         self._damage = DamageLog()
         self._lacks_append_only_file = False
         if isinstance(url_or_client, str):
-            self._options = read_url(url_or_client)
-            self._where = _address(self._options)
+            self._address = read_url(url_or_client)
+            self._where = str(self._address)
         elif isinstance(url_or_client, Client):
             self._client = url_or_client
             self._where = _describe(url_or_client)
@@ -47,15 +48,19 @@ class RedisStore(Store):
             )
 
     async def connect(self, namespace: str, *, create: bool = True) -> Connection:
-        driver = DirectConnection(self._options) if self._client is None else ClientConnection(self._client)
+        driver = DirectConnection(self._address) if self._client is None else ClientConnection(self._client)
         script = Script(driver, namespace)
         try:
             version, text = await script("open")
             check_schema_version(int(version), SCHEMA_VERSION)
             info = dict(re.findall(r"^(\w+):(\S*)", text.decode(), re.MULTILINE))
             _check_eviction(info)
-        except BaseException:
+            if info.get("cluster_enabled") == "1":
+                await driver.use_cluster()
+        except BaseException as error:
             await driver.close()
+            if self._client is None and (fault := _explain(error)):
+                raise ConfigurationError(fault) from error
             raise
         self._lacks_append_only_file = info.get("aof_enabled") == "0"
         damage = (
@@ -91,19 +96,23 @@ def _check_eviction(info: Mapping[str, str]) -> None:
     )
 
 
+def _explain(error: BaseException) -> str | None:
+    """Say what to change in the URL, if that would cure this failure to connect."""
+    if fault := certificate_fault(error):
+        return (
+            f"{fault} Name its authority's file with ?ssl_ca_certs=/path/ca.pem. ssl_check_hostname=false accepts a "
+            "certificate for another host. ssl_cert_reqs=none checks nothing, as Heroku's self-signed servers need."
+        )
+    if isinstance(error, ResponseError) and re.search("unknown command .EVALSHA", str(error)):
+        return "the server runs no scripts. If it is a sentinel, write redis+sentinel://host:26379/mymaster/0."
+    return None
+
+
 def _describe(client: Client) -> str:
     if isinstance(client, RedisCluster):
         return f"Redis Cluster at {', '.join(client.nodes_manager.startup_nodes)}"
     pool = client.connection_pool
     if isinstance(pool, SentinelConnectionPool):
         return f"Redis Sentinel service {pool.service_name!r}"
-    return _address({**pool.connection_kwargs, "connection_class": pool.connection_class})
-
-
-def _address(options: Mapping[str, Any]) -> str:
-    database = options.get("db", 0)
-    if "path" in options:
-        return f"unix://{options['path']}?db={database}"
-    scheme = "rediss" if options.get("connection_class") is SSLConnection else "redis"
-    host = options.get("host", "localhost")
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{options.get('port', 6379)}/{database}"
+    options = {**pool.connection_kwargs, "connection_class": pool.connection_class}
+    return str(Address(options, [(options.get("host", "localhost"), options.get("port", 6379))]))

@@ -17,7 +17,7 @@ function operations.open()
   if not version or (version == '1' and call('EXISTS', prefix .. 'format') == 0) then upgrade() end
   -- Hosted servers often forbid CONFIG, and a few forbid INFO too.
   local info = ''
-  for _, section in ipairs({'memory', 'persistence'}) do
+  for _, section in ipairs({'memory', 'persistence', 'cluster'}) do
     local text = redis.pcall('INFO', section)
     if type(text) == 'string' then info = info .. text end
   end
