@@ -16,12 +16,12 @@ async def engines():
     """`engines(url, **options)` is an async engine; with `sync=True`, a sync one."""
     async with AsyncExitStack() as stack:
 
-        def engines(url, *, sync=False, **options):
+        def engines(url, *, sync=False, driver=ASYNC_DRIVERS, **options):
             if sync:
                 engine = create_engine(with_driver(url, SYNC_DRIVERS), **options)
                 stack.callback(engine.dispose)
             else:
-                engine = create_async_engine(with_driver(url, ASYNC_DRIVERS), **options)
+                engine = create_async_engine(with_driver(url, driver), **options)
                 stack.push_async_callback(engine.dispose)
             return engine
 

@@ -125,7 +125,7 @@ async def test_a_url_is_taken_as_people_write_it(kind, scheme, query, url_of, na
 
 
 async def test_required_tls_never_falls_back_on_plain_text(url):
-    with pytest.raises(Exception, match=r"SSL|reset"):
+    with pytest.raises(Exception, match=r"SSL|TLS"):
         await SQLStore(f"{url}?sslmode=require").connect("default")
 
 

@@ -28,6 +28,7 @@ from fastapi_cron.stores.sql.plans import Plan, plans_for
 from fastapi_cron.stores.sql.pool import Opener, Pool, Rows, Statement
 from fastapi_cron.stores.sql.reads import Reads, Shape
 from fastapi_cron.stores.sql.sessions import ELSEWHERE, Transaction
+from fastapi_cron.stores.sql.urls import AddressError
 
 FIRST_PROBE = 500
 """How many entries of each index are read at first, to learn which of a query's conditions is the most selective."""
@@ -75,6 +76,8 @@ class SQLConnection(Connection):
             if (version := await self._version()) < SQL_FORMAT:
                 await self._run(self.schema)
                 version = await self._version()
+        except AddressError as error:
+            raise ConfigurationError(str(error)) from None
         except Exception as error:
             if not self._is_denied(error):
                 raise

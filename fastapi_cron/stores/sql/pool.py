@@ -7,8 +7,8 @@ executing it through Core.
 import asyncio
 import random
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -25,10 +25,6 @@ Rows = Sequence[Any]
 
 class DriverConnection(ABC):
     """A database driver's connection, in autocommit mode."""
-
-    @abstractmethod
-    async def prepare(self) -> None:
-        """Apply the session settings that the store's statements rely on."""
 
     @abstractmethod
     async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
@@ -48,6 +44,17 @@ class DriverConnection(ABC):
 
 
 Opener = Callable[[], Awaitable[DriverConnection]]
+"""Opens a connection, and applies the session settings that the store's statements rely on."""
+
+
+@contextmanager
+def aborted_on_error(connection: DriverConnection) -> Iterator[None]:
+    """Disconnect if setting the connection up fails or is cancelled."""
+    try:
+        yield
+    except BaseException:
+        connection.abort()
+        raise
 
 
 class Pool:
@@ -61,13 +68,7 @@ class Pool:
 
     async def open(self) -> DriverConnection:
         """Open a connection outside the pool. The caller must close it."""
-        connection = await self._opener()
-        try:
-            await connection.prepare()
-        except BaseException:
-            connection.abort()
-            raise
-        return connection
+        return await self._opener()
 
     @asynccontextmanager
     async def borrow(self) -> AsyncIterator[DriverConnection]:

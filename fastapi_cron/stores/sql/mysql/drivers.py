@@ -3,15 +3,25 @@
 import asyncio
 import ssl
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import URL
 from sqlalchemy.dialects.mysql.asyncmy import MySQLDialect_asyncmy
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from fastapi_cron.errors import ConfigurationError, needing_extra
-from fastapi_cron.stores.sql.pool import DriverConnection, Opener, Rows, Statement, connect_like, render
-from fastapi_cron.stores.sql.urls import options_of
+from fastapi_cron.stores.addresses import certificate_fault
+from fastapi_cron.stores.sql.mysql.urls import read_address
+from fastapi_cron.stores.sql.pool import (
+    DriverConnection,
+    Opener,
+    Rows,
+    Statement,
+    aborted_on_error,
+    connect_like,
+    render,
+)
+from fastapi_cron.stores.sql.urls import AddressError
 
 DEADLOCK = 1213
 INSECURE_LOGIN = 2061
@@ -21,14 +31,8 @@ SETTINGS = """SET NAMES utf8mb4;
     SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', sql_notes = 0, sql_safe_updates = 0, time_zone = '+00:00',
         innodb_lock_wait_timeout = 5, net_write_timeout = 5, group_concat_max_len = 1048576"""
 HAS_SNAPSHOT_ISOLATION = "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"
-OPTIONS = ("ssl", "sslmode", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "unix_socket", "charset", "connect_timeout")
-SSL_MODES = {
-    **dict.fromkeys(("disabled", "disable", "false", "0"), "disabled"),
-    **dict.fromkeys(("preferred", "prefer"), "preferred"),
-    **dict.fromkeys(("required", "require"), "required"),
-    "verify_ca": "verify_ca",
-    **dict.fromkeys(("verify_identity", "verify_full", "true", "1"), "verify_identity"),
-}
+NO_TLS = (ssl.SSLError, ConnectionResetError, BrokenPipeError)
+"""How a handshake fails if the server has no TLS. asyncmy starts one without asking."""
 
 
 class AsyncmyConnection(DriverConnection):
@@ -41,11 +45,14 @@ class AsyncmyConnection(DriverConnection):
         # asyncmy has no public way to abort. Its `close` waits up to 30 seconds for the server to end a TLS session.
         self._transport = connection._transport
 
-    async def prepare(self) -> None:
-        await self._connection.set_charset("utf8mb4")
-        if await self.run(f"{SETTINGS}; {HAS_SNAPSHOT_ISOLATION}", {}):
-            # With it, MariaDB fails writes that race for a key, even in READ COMMITTED.
-            await self.run("SET innodb_snapshot_isolation = OFF", {})
+    async def prepared(self) -> Self:
+        """Apply the session settings that the store's statements rely on."""
+        with aborted_on_error(self):
+            await self._connection.set_charset("utf8mb4")
+            if await self.run(f"{SETTINGS}; {HAS_SNAPSHOT_ISOLATION}", {}):
+                # With it, MariaDB fails writes that race for a key, even in READ COMMITTED.
+                await self.run("SET innodb_snapshot_isolation = OFF", {})
+        return self
 
     async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         if isinstance(sql, str) and ";" in sql:
@@ -98,72 +105,50 @@ def opener(source: URL | AsyncEngine) -> Opener:
             raise ConfigurationError(f"SQLStore needs a mysql+asyncmy engine, not {source.driver}. Pass engine.url.")
 
         async def like_engine() -> DriverConnection:
-            return AsyncmyConnection(await connect_like(source))
+            return await AsyncmyConnection(await connect_like(source)).prepared()
 
         return like_engine
     with needing_extra("mysql"):
         import asyncmy
 
-    options = options_of(source)
-    if not source.database:
-        raise ConfigurationError("the URL names no database. Write it as mysql://user:password@host/database.")
-    if options.keys() - OPTIONS:
-        raise ConfigurationError(
-            f"the URL has an option other than {', '.join(OPTIONS)}. Remove it, or give SQLStore an AsyncEngine."
-        )
-    mode, context = _tls(options)
-    arguments: dict[str, Any] = {
-        "host": source.host,
-        "port": source.port or 3306,
-        "unix_socket": options.get("unix_socket"),
-        "user": source.username,
-        "password": (source.password or "").encode(),
-        "database": source.database,
-    }
+    address = read_address(source)
+    plain = address.mode == "disabled"
 
-    plain = mode == "disabled"
-
-    async def from_url() -> DriverConnection:
+    async def connect() -> Any:
         nonlocal plain
         if not plain:
             try:
-                return AsyncmyConnection(await asyncmy.connect(ssl=context, **arguments))
+                return await asyncmy.connect(ssl=address.context, **address.arguments)
             except asyncmy.errors.OperationalError as error:
-                # asyncmy starts a handshake without asking whether the server has TLS.
-                if mode != "preferred" or not isinstance(error.__context__, ssl.SSLError | ConnectionResetError):
+                if not isinstance(error.__context__, NO_TLS):
                     raise
-        plain = mode == "disabled"  # If this fails too, TLS gets another try.
+                if address.mode != "preferred":
+                    raise AddressError(_explain_handshake(error, address.mode)) from error
+        plain = address.mode == "disabled"  # If this fails too, TLS gets another try.
         try:
-            connection = AsyncmyConnection(await asyncmy.connect(**arguments))
+            connection = await asyncmy.connect(**address.arguments)
         except asyncmy.errors.OperationalError as error:
-            if error.args[0] != INSECURE_LOGIN or mode != "disabled":
+            if error.args[0] != INSECURE_LOGIN or address.mode != "disabled":
                 raise
-            raise ConfigurationError(
+            raise AddressError(
                 "the server takes this user's password only over TLS. Remove ssl-mode=disabled from the URL."
             ) from error
         plain = True
         return connection
 
+    async def from_url() -> DriverConnection:
+        return await AsyncmyConnection(await connect()).prepared()
+
     return from_url
 
 
-def _tls(options: Mapping[str, str]) -> tuple[str, ssl.SSLContext]:
-    """Return the TLS mode that the URL's options ask for, and an SSL context for that mode."""
-    default = "verify_identity" if "ssl_ca" in options else "preferred"
-    given = options.get("ssl_mode") or options.get("sslmode") or options.get("ssl") or default
-    if not (mode := SSL_MODES.get(given.lower().replace("-", "_"))):
-        raise ConfigurationError(f"the URL's ssl-mode must be one of {', '.join(dict.fromkeys(SSL_MODES.values()))}.")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = mode == "verify_identity"
-    try:
-        if not mode.startswith("verify"):
-            context.verify_mode = ssl.CERT_NONE
-        elif "ssl_ca" in options:
-            context.load_verify_locations(options["ssl_ca"])
-        else:
-            context.load_default_certs()
-        if "ssl_cert" in options:
-            context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"))
-    except OSError as error:
-        raise ConfigurationError(f"the URL's ssl_ca, ssl_cert or ssl_key cannot be loaded: {error}") from None
-    return mode, context
+def _explain_handshake(error: Exception, mode: str) -> str:
+    if fault := certificate_fault(error):
+        return (
+            f"{fault} Name its authority's file with ssl_ca=/path/ca.pem. "
+            "With that file, ssl-mode=verify-ca accepts a certificate for another host name."
+        )
+    return (
+        f"the URL demands TLS (ssl-mode={mode}), but the handshake failed with {error.__context__!r}. "
+        "If the server has no TLS, turn it on there, or remove the URL's ssl options."
+    )

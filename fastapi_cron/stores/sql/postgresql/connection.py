@@ -16,7 +16,7 @@ from fastapi_cron.stores.common import READ_FORMAT, as_json, as_rows
 from fastapi_cron.stores.sql.commits import Heads
 from fastapi_cron.stores.sql.connection import LABELS, RUNS, SQLConnection
 from fastapi_cron.stores.sql.pool import Pool
-from fastapi_cron.stores.sql.postgresql import drivers, statements
+from fastapi_cron.stores.sql.postgresql import opening, statements
 from fastapi_cron.stores.sql.postgresql.indexes import build_indexes, keep_building_indexes
 from fastapi_cron.stores.sql.postgresql.listener import Listener
 from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
@@ -41,7 +41,7 @@ class PostgreSQLConnection(SQLConnection):
     poll_interval = 1
     pool_size = 2
     schema = SCHEMA
-    opener = staticmethod(drivers.opener)
+    opener = staticmethod(opening.opener)
     _reads = PostgreSQLReads()
     _now_sql = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)"
     _identity_sql = (
@@ -153,7 +153,7 @@ class PostgreSQLConnection(SQLConnection):
         return int((await self._run(READ_FORMAT))[0][0])
 
     def _is_denied(self, error: Exception) -> bool:
-        return getattr(error, "sqlstate", None) in ("42501", "3F000")
+        return getattr(error, "sqlstate", None) == "42501"
 
     async def _insert(self, rows: Sequence[Row]) -> None:
         sql = statements.INSERT_LABELLED if any(row.labels for row in rows) else statements.INSERT

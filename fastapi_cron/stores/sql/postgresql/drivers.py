@@ -6,58 +6,24 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlencode
 
-from sqlalchemy import URL
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
-from sqlalchemy.ext.asyncio import AsyncEngine
 
-from fastapi_cron.errors import ConfigurationError, needing_extra
-from fastapi_cron.stores.sql.pool import DriverConnection, Opener, Rows, Statement, connect_like, render
-from fastapi_cron.stores.sql.urls import options_of
+from fastapi_cron.stores.sql.pool import DriverConnection, Rows, Statement, render
 
 CONFLICTS = ("40001", "40P01", "23505")
 """A serialization failure, a deadlock, and a unique violation caused by a concurrent insert."""
-SETTINGS = {
-    "default_transaction_isolation": "read committed",
-    # A statement whose caller gave up must not wait for a lock for ever.
-    "lock_timeout": "5s",
-    # A statement must not keep its locks because a frozen node is not reading the reply.
-    "tcp_user_timeout": "10s",
-    # Plans are made once, perhaps while the tables are empty, and must still be good when the tables are full.
-    "plan_cache_mode": "force_generic_plan",
-    "enable_seqscan": "off",
-    "enable_bitmapscan": "off",
-    "jit": "off",
-}
-FOREIGN_OPTIONS = (
-    *("channel_binding", "connect_timeout", "gssencmode", "keepalives", "keepalives_count", "keepalives_idle"),
-    *("keepalives_interval", "pgbouncer", "prepare_threshold", "prepared_statement_cache_size", "statement_cache_size"),
-)
-"""Options for other clients. asyncpg would send them to the server, which would refuse the connection."""
-HOST_TIMEOUT = 2
-SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
 class PostgreSQLDriverConnection(DriverConnection):
     """A connection to PostgreSQL, or to a pooler in front of it."""
 
-    direct = False
-    """False behind a pooler. Its sessions are shared, so the store must not SET, PREPARE or LISTEN in them."""
+    owns_session = False
+    """False behind a transaction pooler, in whose shared sessions the store must not SET, PREPARE or LISTEN."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-
-    async def prepare(self) -> None:
-        ((pid, encoding),) = await self.run("SELECT pg_backend_pid(), current_setting('server_encoding')", {})
-        if encoding not in ("UTF8", "SQL_ASCII"):
-            raise ConfigurationError(f"its encoding is {encoding}, which cannot hold all text. Use a UTF8 database.")
-        # A pooler makes up the process id that it gives a client.
-        if pid == self._pid():
-            changes = ", ".join(f"set_config('{name}', '{value}', false)" for name, value in SETTINGS.items())
-            await self.run(f"SELECT {changes}", {})
-            self.direct = True
 
     def is_conflict(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in CONFLICTS
@@ -71,7 +37,8 @@ class PostgreSQLDriverConnection(DriverConnection):
         """Receive notifications for this many seconds, or until the server disconnects."""
 
     @abstractmethod
-    def _pid(self) -> int: ...
+    def announced_pid(self) -> int:
+        """Return the process id that the other end gave when the connection opened."""
 
 
 class AsyncpgConnection(PostgreSQLDriverConnection):
@@ -89,8 +56,8 @@ class AsyncpgConnection(PostgreSQLDriverConnection):
         sql, names = render(sql, self._dialect)
         if (statement := self._statements.get(sql)) is None:
             # An unnamed statement is parsed and run within one transaction, so a pooler keeps the two together.
-            statement = await self._connection.prepare(sql, name=None if self.direct else "")
-            if self.direct:
+            statement = await self._connection.prepare(sql, name=None if self.owns_session else "")
+            if self.owns_session:
                 self._statements[sql] = statement
         rows: Rows = await statement.fetch(*[values[name] for name in names])
         return rows
@@ -106,7 +73,7 @@ class AsyncpgConnection(PostgreSQLDriverConnection):
             async with asyncio.timeout(seconds):
                 await self._ended.wait()
 
-    def _pid(self) -> int:
+    def announced_pid(self) -> int:
         return int(self._connection.get_server_pid())
 
 
@@ -116,13 +83,9 @@ class PsycopgConnection(PostgreSQLDriverConnection):
     _dialect = PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
     _query: "asyncio.Task[Rows] | None" = None
 
-    async def prepare(self) -> None:
-        await self._connection.set_autocommit(True)
-        await super().prepare()
-
     async def run(self, sql: Statement, values: Mapping[str, object]) -> Rows:
         async def query() -> Rows:
-            cursor = await self._connection.execute(render(sql, self._dialect)[0], values, prepare=self.direct)
+            cursor = await self._connection.execute(render(sql, self._dialect)[0], values, prepare=self.owns_session)
             return await cursor.fetchall() if cursor.description else []
 
         # When cancelled, psycopg waits for the server to confirm. So the query has its own task, which `abort` ends.
@@ -147,44 +110,5 @@ class PsycopgConnection(PostgreSQLDriverConnection):
         async for notice in self._connection.notifies(timeout=seconds):
             self._callback(notice.payload)
 
-    def _pid(self) -> int:
+    def announced_pid(self) -> int:
         return int(self._connection.info.backend_pid)
-
-
-def opener(source: URL | AsyncEngine) -> Opener:
-    """Return a function that connects as the engine does, or for a URL through asyncpg, whatever driver it names."""
-    if isinstance(source, AsyncEngine):
-        kind = AsyncpgConnection if source.driver == "asyncpg" else PsycopgConnection
-
-        async def like_engine() -> DriverConnection:
-            return kind(await connect_like(source))
-
-        return like_engine
-    with needing_extra("postgresql"):
-        import asyncpg  # type: ignore[import-untyped]
-
-    options = {name: value for name, value in options_of(source).items() if name not in FOREIGN_OPTIONS}
-    if mode := (options.pop("sslmode", "") or options.pop("ssl", "")).lower():
-        options["sslmode"] = SSL_MODES.get(mode, mode)
-    login = {"user": source.username, "password": source.password, "database": source.database or None}
-
-    async def connect(query: Mapping[str, str]) -> DriverConnection:
-        dsn = f"postgresql://?{urlencode(query)}"
-        return AsyncpgConnection(await asyncpg.connect(dsn, host=source.host, port=source.port, **login))
-
-    async def from_url() -> DriverConnection:
-        nonlocal options
-        order = options
-        # asyncpg has one timeout for all hosts, so a host that does not answer would hide the later hosts.
-        # After a timeout the list is rotated, and later connections keep the new order.
-        for _ in range(order.get("host", "").count(",")):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(HOST_TIMEOUT):
-                    return await connect(order)
-            options = order = order | {
-                name: ",".join([*order[name].split(",")[1:], order[name].split(",")[0]])
-                for name in order.keys() & {"host", "port"}
-            }
-        return await connect(order)
-
-    return from_url

@@ -61,7 +61,7 @@ async def keep_building_indexes(pool: Pool, problems: list[str]) -> None:
 
 async def _build(pool: Pool, schema: str, name: str) -> None:
     async with pool.borrow() as connection:
-        if cast(PostgreSQLDriverConnection, connection).direct:  # A build waits for every older transaction.
+        if cast(PostgreSQLDriverConnection, connection).owns_session:  # A build waits for every older transaction.
             await connection.run("SET lock_timeout = 0", {})
             await connection.run("SET statement_timeout = 0", {})
         try:

@@ -39,17 +39,17 @@ class Listener:
             await asyncio.sleep(RETRY_DELAY)
 
     async def _listen(self) -> None:
-        """Listen until the connection fails. Behind a pooler, whose sessions are shared, return without listening."""
+        """Listen until the connection fails. Behind a transaction pooler, return without listening."""
         async with asyncio.timeout(TIMEOUT):
             connection = cast(PostgreSQLDriverConnection, await self._pool.open())
         try:
-            if connection.direct:
+            if connection.owns_session:
                 async with asyncio.timeout(TIMEOUT):
                     await connection.listen(self._channel, self._callback)
                 if self.tried.is_set():
                     self._callback("")
             self.tried.set()
-            while connection.direct:
+            while connection.owns_session:
                 await connection.wait(PING_INTERVAL)
                 async with asyncio.timeout(TIMEOUT):
                     await connection.run("SELECT 1", {})
