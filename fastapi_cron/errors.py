@@ -75,6 +75,7 @@ _EXTRAS = {
     "mongodb": ("pymongo",),
     "opentelemetry": ("opentelemetry-api",),
     "prometheus": ("prometheus-client",),
+    "sentry": ("sentry-sdk",),
 }
 
 

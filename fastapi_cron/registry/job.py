@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, Literal
 
@@ -66,6 +66,11 @@ class JobSnapshot(Listening):
     def timezone(self) -> str | None:
         """The schedule's time zone."""
         return self._state.rule.timezone if self._state else None
+
+    @property
+    def jitter(self) -> timedelta:
+        """The longest random delay between a fire and its run."""
+        return timedelta(milliseconds=self._state.rule.jitter if self._state else 0)
 
     @property
     def distributed(self) -> bool:

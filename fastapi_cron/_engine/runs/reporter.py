@@ -9,7 +9,7 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._jobs.execution import Progress
-from fastapi_cron._util.log import logger
+from fastapi_cron._util.log import ABOUT_A_RUN, logger
 from fastapi_cron._util.text import printable
 from fastapi_cron.events import Event, EventInfo
 
@@ -36,7 +36,7 @@ def log_ending(run: RunData, ending: Ending) -> None:
 def log_run(level: int, run: RunData, words: str, error: BaseException | None = None) -> None:
     """Log something about a run. The record has `job` and `run_id`."""
     extra = {"job": run.name, "run_id": run.id}
-    logger.log(level, "%s: run %s %s", printable(run.name), run.id, words, exc_info=error, extra=extra)
+    logger.log(level, ABOUT_A_RUN, printable(run.name), run.id, words, exc_info=error, extra=extra)
 
 
 class Reporter:
