@@ -1,6 +1,8 @@
 """Log records from a child, for its parent's handlers."""
 
 import logging
+import sys
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -47,6 +49,8 @@ class Forwarder(logging.Handler):
             fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
             if record.exc_info and not record.exc_text:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
+            if isinstance(record.msg, dict) and not record.args:
+                fields["msg"] = _structured(record.msg)
             # A thread that the job has started has no context, but a child executes one job at a time.
             if execution := current.get(None) or self._running():
                 fields = {"job": execution.context.job, "run_id": execution.context.run_id, **fields}
@@ -55,6 +59,15 @@ class Forwarder(logging.Handler):
             )
         except Exception:
             self.handleError(record)
+
+
+def _structured(message: dict[str, Any]) -> dict[str, Any]:
+    """A message that the parent's formatter expects as a dict, as structlog's does. Its exception becomes text."""
+    message = dict(message)
+    if given := message.pop("exc_info", None):
+        error = given[1] if isinstance(given, tuple) else given if isinstance(given, BaseException) else sys.exception()
+        message["exception"] = "".join(traceback.format_exception(error)).rstrip()
+    return message
 
 
 def _data(value: object) -> object:
