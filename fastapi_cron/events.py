@@ -48,6 +48,16 @@ class Event(StrEnum):
         raise ValueError(f"Unknown event {value!r}.{hint}")
 
 
+ATTEMPT_ENDINGS = (
+    Event.EXECUTION_FINISHED,
+    Event.EXECUTION_RETRYING,
+    Event.EXECUTION_FAILED,
+    Event.EXECUTION_CANCELLED,
+    Event.EXECUTION_RESCUED,
+)
+"""Each `EXECUTION_STARTED` is followed by one of these, unless the node stops first."""
+
+
 @dataclass(frozen=True, slots=True)
 class EventInfo:
     """What a listener receives. Fields that do not apply to the event are `None`."""

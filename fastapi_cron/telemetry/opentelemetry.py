@@ -9,15 +9,13 @@ from fastapi import Depends
 
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.errors import needing_extra
-from fastapi_cron.events import Event, EventInfo
+from fastapi_cron.events import ATTEMPT_ENDINGS, Event, EventInfo
 from fastapi_cron.module import Computed, ScheduleModule
 from fastapi_cron.registry import SchedulerRegistry
 
 with needing_extra("opentelemetry"):
     from opentelemetry import context, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-ENDINGS = Event.EXECUTION_FINISHED, Event.EXECUTION_RETRYING, Event.EXECUTION_FAILED, Event.EXECUTION_CANCELLED
 
 # The app's propagators are not used. They may add baggage, which a client controls and can make too big to enqueue.
 _W3C = TraceContextTextMapPropagator()
@@ -44,7 +42,7 @@ class _Spans:
     def listen(self, registry: SchedulerRegistry) -> None:
         registry.on(Event.EXECUTION_STARTED, self._begin)
         registry.on(Event.SCHEDULER_STOPPED, self._abandon)
-        for event in ENDINGS:
+        for event in ATTEMPT_ENDINGS:
             registry.on(event, self._end)
 
     def _begin(self, event: EventInfo) -> None:
@@ -52,6 +50,7 @@ class _Spans:
         began = time_ns()
         attributes: dict[str, Any] = {
             "messaging.system": "fastapi_cron",
+            "messaging.operation.name": "process",
             "messaging.operation.type": "process",
             "messaging.destination.name": event.queue,
             "messaging.message.id": event.run_id,
@@ -74,8 +73,10 @@ class _Spans:
         span.set_attribute("fastapi_cron.outcome", "retrying" if event.state == "queued" else event.state or "lost")
         if error := event.error:
             span.record_exception(error)
-            span.set_attribute("error.type", type(error).__qualname__)
-            span.set_status(trace.StatusCode.ERROR, describe_error(error))
+            kind = type(error)
+            _fail(span, describe_error(error), f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."))
+        elif event.type is Event.EXECUTION_RESCUED:
+            _fail(span, event.reason)
         # The event comes only once the store has the outcome, perhaps after an outage. So the span ends after the
         # attempt's duration, plus the millisecond that rounding may have dropped.
         latest = None if event.duration is None else began + int(event.duration * 1e9) + 1_000_000
@@ -83,8 +84,14 @@ class _Spans:
 
     def _abandon(self, event: EventInfo) -> None:
         for span, _ in self._open.values():
-            span.set_status(trace.StatusCode.ERROR, "The node stopped before it could record the outcome.")
+            _fail(span, "The node stopped before it could record the outcome.")
             span.end()
+
+
+def _fail(span: trace.Span, description: str | None, error_type: str = "_OTHER") -> None:
+    """Mark a span as failed. The conventions ask for an `error.type` whenever the status is an error."""
+    span.set_attribute("error.type", error_type)
+    span.set_status(trace.StatusCode.ERROR, description)
 
 
 def _current_span() -> dict[str, Any] | None:

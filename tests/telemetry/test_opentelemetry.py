@@ -59,6 +59,30 @@ async def test_each_attempt_is_a_trace_of_its_own_linked_to_the_request(traced):
     assert (second.attributes["messaging.message.id"], second.attributes["fastapi_cron.attempt"]) == (run.id, 2)
 
 
+class Refused(Exception):
+    pass
+
+
+@pytest.mark.parametrize(("kind", "name"), [(KeyError, "KeyError"), (Refused, f"{__name__}.Refused")])
+async def test_a_span_has_the_attributes_of_the_messaging_conventions(traced, kind, name):
+    @task(queue="mail")
+    async def send():
+        raise kind
+
+    async with traced.time(send) as time:
+        run = await time.registry.enqueue(send)
+        await time.drain()
+    (span,) = traced.named("send")
+    assert {key: value for key, value in span.attributes.items() if not key.startswith("fastapi_cron.")} == {
+        "messaging.system": "fastapi_cron",
+        "messaging.operation.name": "process",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": "mail",
+        "messaging.message.id": run.id,
+        "error.type": name,
+    }
+
+
 async def test_a_fire_has_no_link_and_what_it_enqueues_links_to_it(traced):
     @task
     async def child(): ...

@@ -44,11 +44,14 @@ def test_either_worker_reports_the_whole_fleet(served):
 
 @pytest.mark.parametrize(("ending", "status"), [("returns", "UNSET"), ("raises", "ERROR"), ("killed", "ERROR")])
 def test_a_background_attempt_has_a_span_however_its_child_ends(served, folder, ending, status):
+    def is_first_attempt(span):
+        return request in str(span["links"]) and span["attributes"]["fastapi_cron.attempt"] == 1
+
     def spans():
         return map(json.loads, (folder / "spans.jsonl").read_text().split("\n")[:-1])
 
     request = served.post("/crunch", params={"ending": ending}).json()
-    (attempt,) = wait_until(lambda: [span for span in spans() if request in str(span["links"])], 60)
+    (attempt,) = wait_until(lambda: [span for span in spans() if is_first_attempt(span)], 60)
     (query,) = [span for span in spans() if span["parent_id"] == attempt["context"]["span_id"]]
     assert (attempt["name"], attempt["status"]["status_code"], query["name"]) == ("crunch", status, "query")
     assert f"[{query['attributes']['pid']}]" not in served.log, "it ran in a web worker"
