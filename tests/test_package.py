@@ -20,7 +20,7 @@ def test_every_export_is_itself_and_is_documented(name):
 def test_no_driver_is_imported_until_it_is_used():
     program = "import sys; from fastapi_cron import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert {"redis", "sqlalchemy", "pymongo", "prometheus_client", "pytest"}.isdisjoint(loaded)
+    assert {"redis", "sqlalchemy", "pymongo", "prometheus_client", "sentry_sdk", "pytest"}.isdisjoint(loaded)
 
 
 def test_a_missing_driver_is_named_with_its_extra():

@@ -1,1 +1,1 @@
-"""Tracing and metrics. Each submodule needs the extra of its name, and costs nothing until it is used."""
+"""Logs, error reports, traces and metrics. A submodule that is named for a product needs the extra of that name."""

@@ -22,13 +22,19 @@ def process_id() -> int:
     return os.getpid()
 
 
+@task
+async def fail() -> None:
+    raise ValueError
+
+
 def anyone(request: Request) -> None: ...
 
 
-module = ScheduleModule(services=[tick, double, process_id])
+module = ScheduleModule(services=[tick, double, process_id, fail])
 app = FastAPI(lifespan=module)
 app.include_router(module.router(dependencies=[Depends(anyone)]), prefix="/cron")
 spans = []
+events = []
 
 if os.environ["EXTRA"] == "prometheus":
     from fastapi_cron.telemetry.prometheus import metrics_endpoint
@@ -52,6 +58,27 @@ if os.environ["EXTRA"] == "opentelemetry":
             return Tracer()
 
     trace_jobs(module, Provider())
+
+if os.environ["EXTRA"] == "sentry":
+    from fastapi_cron.telemetry.sentry import report_jobs, sentry_sdk
+
+    class Transport(sentry_sdk.Transport):
+        def capture_envelope(self, envelope):
+            if event := envelope.get_event():
+                events.append(event["transaction"])
+
+    sentry_sdk.init(dsn="", transport=Transport())
+    report_jobs(module)
+
+
+@app.post("/fail")
+async def enqueue_failure(registry: SchedulerRegistry = Depends()) -> None:
+    await registry.enqueue(fail)
+
+
+@app.get("/events")
+async def sentry_events() -> list[str]:
+    return events
 
 
 @app.post("/double")

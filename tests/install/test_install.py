@@ -83,7 +83,7 @@ def test_it_works_with_no_extra(source, programs, wheel, url_of, namespace, monk
         assert "assets/main.js" in served.get("/cron/").text
         assert served.get("/cron/assets/main.js").status_code == 200
         listed = json.loads(run(programs / "fastapi-cron", "jobs", "main:app", "--json"))
-        assert [job["name"] for job in listed] == ["double", "process_id", "tick"]
+        assert [job["name"] for job in listed] == ["double", "fail", "process_id", "tick"]
     assert Path(".fastapi_cron/jobs.db").exists()
 
     monkeypatch.setenv("FASTAPI_CRON_STORE", url_of("redis"))
@@ -106,6 +106,9 @@ def test_it_works_with_one_extra(extra, source, programs, wheel, url_of, namespa
         if extra == "prometheus":
             count = 'fastapi_cron_runs_total{job_name="double",state="succeeded"} 1.0'
             wait_until(lambda: count in served.get("/metrics").text)
+        if extra == "sentry":
+            served.post("/fail")
+            assert wait_until(lambda: served.get("/events").json()) == ["fail"]
         if extra == "opentelemetry":
             assert {"double", "tick"} <= set(served.get("/spans").json())
     if extra == "hiredis":
