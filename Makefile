@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := .venvs/oldest
-EXTRAS := hiredis postgresql mysql mongodb opentelemetry prometheus
+EXTRAS := hiredis postgresql mysql mongodb opentelemetry prometheus sentry
+# An app that is moving to this package still has one of these, and they hold redis-py back.
+OTHER_QUEUES := 'arq==0.26.*' 'celery[redis]==5.5.*'
 
 .PHONY: run test test-oldest test-mysql installs check servers chaos bench
 
@@ -65,5 +67,5 @@ $(OLDEST)/.dev: pyproject.toml | $(VENV)/.dev
 	$(BIN)/uv venv -q --clear --python 3.11 $(OLDEST)
 	$(BIN)/uv pip compile -q --python $(OLDEST) --resolution lowest-direct --no-deps $(EXTRAS:%=--extra %) \
 		pyproject.toml -o $(OLDEST)/floors.txt
-	$(BIN)/uv pip install -q --python $(OLDEST) --compile-bytecode -c $(OLDEST)/floors.txt -e '.[dev]'
+	$(BIN)/uv pip install -q --python $(OLDEST) --compile-bytecode -c $(OLDEST)/floors.txt -e '.[dev]' $(OTHER_QUEUES)
 	touch $@

@@ -17,8 +17,9 @@ def pytest_configure():
             del os.environ[name]
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def anyio_backend():
+    """With this fixture, AnyIO runs async tests that have no marker. The oldest AnyIO lacks `anyio_mode`."""
     return "asyncio"
 
 

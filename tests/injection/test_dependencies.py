@@ -27,6 +27,8 @@ from fastapi_cron import (
 )
 from tests.support import running
 
+needs_newer_fastapi = pytest.mark.skipif(not hasattr(Depends(), "max_concurrency"), reason="this FastAPI lacks it")
+
 
 async def result_of(job, *services, **options):
     async with running(*(services or [job]), **options) as registry:
@@ -178,6 +180,7 @@ async def test_background_tasks_run_after_the_job():
     assert story == ["job", "task"]
 
 
+@needs_newer_fastapi
 async def test_max_concurrency_of_a_dependency_holds_between_runs():
     inside, most = set(), []
 
@@ -389,6 +392,7 @@ def lifespan_scoped(installed, used_by_a_route):
     return app, story
 
 
+@needs_newer_fastapi
 def test_a_job_gets_the_lifespan_scoped_object_that_routes_get():
     app, story = lifespan_scoped(installed=True, used_by_a_route=True)
     for _ in range(2):
