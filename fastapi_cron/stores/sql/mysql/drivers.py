@@ -48,7 +48,8 @@ class AsyncmyConnection(DriverConnection):
     async def prepared(self) -> Self:
         """Apply the session settings that the store's statements rely on."""
         with aborted_on_error(self):
-            await self._connection.set_charset("utf8mb4")
+            if self._connection.character_set_name() != "utf8mb4":  # An engine may have chosen another.
+                await self._connection.set_charset("utf8mb4")
             if await self.run(f"{SETTINGS}; {HAS_SNAPSHOT_ISOLATION}", {}):
                 # With it, MariaDB fails writes that race for a key, even in READ COMMITTED.
                 await self.run("SET innodb_snapshot_isolation = OFF", {})
@@ -64,7 +65,9 @@ class AsyncmyConnection(DriverConnection):
         sql, names = render(sql, self._dialect)
         cursor = self._connection.cursor()
         rows = ()
-        await cursor.execute(sql, tuple(values[name] for name in names))
+        given = (values[name] for name in names)
+        # Before version 0.3, asyncmy takes a sequence only as a tuple.
+        await cursor.execute(sql, tuple(tuple(value) if isinstance(value, list) else value for value in given))
         while True:
             if cursor.description:
                 rows = await cursor.fetchall()
