@@ -1,8 +1,10 @@
 """PostgreSQL behind PgBouncer, in each of its modes."""
 
 import itertools
+from contextlib import ExitStack
 
 import pytest
+from sqlalchemy import text
 
 from fastapi_cron import ConfigurationError
 from fastapi_cron.stores.conformance.base import row
@@ -104,6 +106,23 @@ async def test_two_transaction_poolers_behind_a_balancer_are_not_taken_for_sessi
         assert WARNING in caplog.text
         for pooler in transaction_pooler, second:
             assert execute(database.set(port=pooler.port), LEFTOVERS) == []
+
+
+async def test_the_probe_leaves_nothing_in_any_shared_session(servers, database, engines, monkeypatch):
+    async def by_chance(*_):
+        return True
+
+    monkeypatch.setattr(poolers, "_have_own_backends", by_chance)
+    monkeypatch.setattr(poolers, "WAITS", 1)
+    with PgBouncer(servers("postgresql")) as pooler, ExitStack() as stack:
+        url = database.set(port=pooler.port)
+        sessions = [stack.enter_context(engines(url, sync=True).connect()) for _ in range(3)]
+        for session in sessions:  # Each open transaction makes the pooler add a backend.
+            session.execute(text("SELECT 1"))
+        for session in sessions:
+            session.commit()
+        await connects(url)
+        assert [session.execute(text(LEFTOVERS)).all() for session in sessions] == [[], [], []]
 
 
 @pytest.mark.parametrize("query", SEARCH_PATHS)

@@ -2,18 +2,19 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 from fastapi_cron.stores.sql.postgresql.drivers import PostgreSQLDriverConnection
 
 TIMEOUT = 5
 WAIT = 0.02
 WAITS = 50
+"""A notification is awaited this many times, for `WAIT` seconds each."""
+CLEANING_ATTEMPTS = 50
 
-# asyncpg sends LISTEN as a named statement, which would outlive the probe in a shared session.
-_CLEAN_UP = """DO $$ DECLARE found text; BEGIN
-    UNLISTEN {channel};
+# asyncpg sends LISTEN as a named statement, whose name could collide with the app's own in a shared session.
+_DEALLOCATE = """DO $$ DECLARE found text; BEGIN
     FOR found IN SELECT name FROM pg_prepared_statements WHERE statement = 'LISTEN "{channel}"'
     LOOP EXECUTE format('DEALLOCATE %I', found); END LOOP;
 END $$"""
@@ -31,8 +32,8 @@ async def keeps_sessions(connect: Callable[[], Awaitable[PostgreSQLDriverConnect
 
 async def _have_own_backends(first: PostgreSQLDriverConnection, second: PostgreSQLDriverConnection) -> bool:
     """This exposes most transaction poolers at once, and leaves nothing in their sessions."""
-    pids = [(await each.run("SELECT pg_backend_pid()", {}))[0][0] for each in (second, first, first, first)]
-    return pids[0] != pids[1] and len(set(pids[1:])) == 1
+    seen = {(each, await _backend(each)) for each in (first, first, second, first, second, second, first, second)}
+    return len(seen) == len({pid for _, pid in seen}) == 2
 
 
 async def _hears_while_idle(listener: PostgreSQLDriverConnection, sender: PostgreSQLDriverConnection) -> bool:
@@ -42,11 +43,29 @@ async def _hears_while_idle(listener: PostgreSQLDriverConnection, sender: Postgr
     """
     channel = f"fastapi_cron_probe_{secrets.token_hex(8)}"
     heard: list[str] = []
-    await listener.listen(channel, heard.append)
+    async with _transaction(listener) as listening_backend:
+        await listener.listen(channel, heard.append)
+        await listener.run(_DEALLOCATE.format(channel=channel), {})
     await sender.run(f"NOTIFY {channel}", {})
     for _ in range(WAITS):
         await listener.wait(WAIT)
         if heard:
             return True
-    await listener.run(_CLEAN_UP.format(channel=channel), {})
+    for _ in range(CLEANING_ATTEMPTS):
+        async with _transaction(listener) as backend:
+            await listener.run(f"UNLISTEN {channel}", {})
+        if backend == listening_backend:
+            break
     return False
+
+
+@asynccontextmanager
+async def _transaction(connection: PostgreSQLDriverConnection) -> AsyncIterator[int]:
+    """Keep to one backend, and yield its process id. After an error, the caller must drop the connection."""
+    await connection.run("BEGIN", {})
+    yield await _backend(connection)
+    await connection.run("COMMIT", {})
+
+
+async def _backend(connection: PostgreSQLDriverConnection) -> int:
+    return int((await connection.run("SELECT pg_backend_pid()", {}))[0][0])
