@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fastapi_cron._injection.singleton import singleton
+    from fastapi_cron._jobs.signal import Signal
     from fastapi_cron._jobs.spec import ScheduleSpec
     from fastapi_cron.context import INJECTED, JobContext, current_job
     from fastapi_cron.coordinators import RunCoordinator
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
         RunNotFoundError,
         RunStateError,
         SchedulerError,
+        StepFailedError,
         StoreError,
     )
     from fastapi_cron.events import Event, EventInfo
+    from fastapi_cron.flow import Flow
     from fastapi_cron.module import ScheduleModule
     from fastapi_cron.registry import Health, JobHandle, Run, SchedulerRegistry
     from fastapi_cron.schedules import CronExpression, ScheduleError
@@ -39,6 +42,7 @@ __all__ = [
     "Event",
     "EventInfo",
     "Fail",
+    "Flow",
     "Health",
     "JobContext",
     "JobHandle",
@@ -57,6 +61,8 @@ __all__ = [
     "ScheduleSpec",
     "SchedulerError",
     "SchedulerRegistry",
+    "Signal",
+    "StepFailedError",
     "StoreError",
     "background_cron",
     "cron",
@@ -78,7 +84,9 @@ _HOMES = (
     "schedules",
     "_injection.singleton",
     "_jobs.spec",
+    "_jobs.signal",
     "registry",
+    "flow",
     "module",
 )
 

@@ -53,6 +53,29 @@ class RunCancelledError(SchedulerError):
     """The run was cancelled. Inside a job: the attempt has been told to stop."""
 
 
+class StepFailedError(SchedulerError):
+    """A workflow's step failed for good, expired, was cancelled, or had a result that could not be stored.
+
+    `step` is its task's name, and `run_id` its run. `error_type` and `message` are the name and the text of the
+    exception that it raised.
+    """
+
+    handled = False
+    """Whether the workflow has made another call since it saw this failure."""
+
+    def __init__(self, step: str, run_id: str, error_type: str, message: str) -> None:
+        super().__init__(step, run_id, error_type, message)
+        self.step = step
+        self.run_id = run_id
+        self.error_type = error_type
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"the step {self.step} (run {self.run_id}) ended with {self.error_type}: {self.message}".removesuffix(
+            ": "
+        )
+
+
 class ResultError(SchedulerError):
     """The run succeeded, but its result could not be stored or cannot be read."""
 

@@ -27,6 +27,7 @@ class Event(StrEnum):
     EXECUTION_FINISHED = "execution:finished"
     EXECUTION_FAILED = "execution:failed"
     EXECUTION_RETRYING = "execution:retrying"
+    EXECUTION_WAITING = "execution:waiting"
     EXECUTION_CANCELLED = "execution:cancelled"
     EXECUTION_MISSED = "execution:missed"
     EXECUTION_OVERLAP = "execution:overlap"
@@ -83,6 +84,8 @@ class EventInfo:
     """At an attempt's end, the seconds that it took."""
     state: str | None = None
     """The run's state after the event. A node that has lost its claim on the run does not know it."""
+    parent_id: str | None = None
+    """The id of the workflow's run, if this run is one of its steps."""
 
 
 Listener = Callable[[EventInfo], object]

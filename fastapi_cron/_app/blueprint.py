@@ -15,7 +15,13 @@ from fastapi_cron.stores.base import Store
 
 HARNESS = "fastapi_cron_harness"
 VIRTUAL_TIME = Tuning(
-    jitter=False, resolution=0, rate_margin=0, heartbeat_thread=False, regular_heartbeat=False, start_on_enqueue=False
+    jitter=False,
+    resolution=0,
+    rate_margin=0,
+    heartbeat_thread=False,
+    regular_heartbeat=False,
+    start_on_enqueue=False,
+    replay_often=True,
 )
 
 

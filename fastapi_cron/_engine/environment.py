@@ -36,6 +36,8 @@ class Tuning:
     """Whether a gap between heartbeats means that the host was suspended or its clock has jumped."""
     start_on_enqueue: bool = True
     """Whether a run that needs a queue slot may start at once, on the node that creates it."""
+    replay_often: bool = False
+    """Whether workflows are replayed after every call, which shows up those that are not repeatable."""
 
 
 class Environment:

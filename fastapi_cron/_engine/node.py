@@ -1,6 +1,7 @@
 """One process's scheduler: how its parts are wired together, and the order in which they start and stop."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from fastapi_cron._engine.environment import Environment
@@ -8,6 +9,8 @@ from fastapi_cron._engine.fleet.heartbeat import Heartbeat, ThreadedHeartbeat
 from fastapi_cron._engine.fleet.members import Members
 from fastapi_cron._engine.fleet.pauses import Pauses
 from fastapi_cron._engine.fleet.poller import Poller
+from fastapi_cron._engine.flows.flows import Flows
+from fastapi_cron._engine.runs.attempt import Attempt
 from fastapi_cron._engine.runs.background import Background
 from fastapi_cron._engine.runs.capacity import Capacity
 from fastapi_cron._engine.runs.change_hints import ChangeHints
@@ -87,6 +90,7 @@ class Node:
         self._wire_scheduling()
         self._wire_fleet()
         self._wire_waiting()
+        self._wire_flows()
         self._wire_upkeep()
 
     def _wire_runs(self) -> None:
@@ -97,10 +101,15 @@ class Node:
         async def flush() -> None:
             await self._writer.flush()
 
+        def confirm_step(attempt: Attempt) -> Awaitable[None]:
+            return self.flows.confirm_step(attempt)
+
         self.claims = Claims(env)
         ledgers = Ledgers(env, store, self.claims, flush)
         self._capacity = capacity = Capacity(env.settings, self.pauses, has_children=self._background is not None)
-        self.runner = runner = Runner(env, self.injector, capacity, ledgers.confirm_start, reporter, self._background)
+        self.runner = runner = Runner(
+            env, self.injector, capacity, ledgers.confirm_start, confirm_step, reporter, self._background
+        )
         self._lanes = WaitingLanes(env)
         self._committer = Committer(store, env.clock)
         self._writer: Writer = Writer(env, store, self.claims, self._committer, runner)
@@ -185,6 +194,15 @@ class Node:
         for hook in (store.on_written, self.stored.on_started):
             hook.add(self.runs.written, change_hints.written)
 
+    def _wire_flows(self) -> None:
+        self.flows = flows = Flows(self.env, self.store, self.stored, self.intake)
+        self.stored.on_ended.add(flows.ended)
+        self._writer.on_woken.add(flows.woken)
+        flows.waker.on_hints.add(self.poller.send)
+        self.poller.on_heard.add(flows.hear)
+        if flows.in_use:
+            self._services.append(flows.sweeper)
+
     def _wire_upkeep(self) -> None:
         env = self.env
         store = self.store
@@ -215,10 +233,12 @@ class Node:
             raise
         self._tracker.start()
         self._deadlocks.start()
+        self.flows.open()
 
     async def close(self) -> None:
         """Disconnect from the store."""
         await self._tracker.close()
+        await self.flows.close(BRIEFLY)
         await stop_services([self._deadlocks], BRIEFLY)
         await self._expiry.close(BRIEFLY)
         await self._doorbell.close(BRIEFLY)

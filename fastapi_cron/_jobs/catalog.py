@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -190,6 +191,8 @@ class Catalog:
     def _declare(self, name: str, code: Code, mark: Mark, base: Mapping[str, Any]) -> Job:
         options = self._checked(mark.options, base)
         job = Job(name, code, options.policy, self._arguments_of(code.plan))
+        if job.workflow and "at_most_once" not in (*mark.options, *base):  # The module's default is for its steps.
+            job.policy = replace(job.policy, at_most_once=False)
         try:
             job.name = name = check_name(name)
         except ValueError as error:
@@ -260,6 +263,7 @@ class Catalog:
             used = {name: own.get(name) for name in ("coordinator", "lease")}
             if policy.limited or policy.order_key:
                 used |= {name: getattr(policy, name) not in (None, self._defaults.get(name)) for name in FLEET_OPTIONS}
+        used["a workflow"] = definition.job.workflow
         return [f"{what} needs the store, but {reason}" for what in used if used[what]]
 
     def _arguments_of(self, plan: Plan) -> Arguments:
@@ -279,6 +283,8 @@ def _code_faults(job: Job) -> list[str]:
     policy = job.policy
     if "generator" in job.code.plan.style:
         faults.append("it is a generator, so calling it would run nothing. Remove its yield.")
+    if job.workflow and policy.at_most_once:
+        faults.append("a workflow's function is replayed, so it cannot be at_most_once. Put that on its steps.")
     if not (policy.keyed or policy.order_key):
         return faults
     if policy.concurrency_key and policy.concurrency is None:

@@ -1,8 +1,9 @@
 """One call of a job, in the node's process or in a child, and the `JobContext` that the job sees of it."""
 
+import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -15,7 +16,7 @@ from fastapi_cron._util.cancellation import Cancellation, SoftStop
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, printable
 from fastapi_cron.context import JobContext, current
-from fastapi_cron.errors import RunCancelledError
+from fastapi_cron.errors import RunCancelledError, RunStateError
 from fastapi_cron.schedules import Duration
 from fastapi_cron.schedules.milliseconds import in_zone, resolve_when
 
@@ -35,6 +36,20 @@ class ClaimLost(RunCancelledError):
 
 class ChildKilled(Exception):
     """The job's background process was killed from outside, so the attempt is lost like that of a killed node."""
+
+
+class Suspended(asyncio.CancelledError):
+    """Every branch of the workflow is waiting, so its function is unwound, to be replayed later."""
+
+    def __init__(self, reason: str | None = None, until: int | None = 0) -> None:
+        """By default it is replayed at once. If `until` is `None`, it is replayed only when it is woken."""
+        super().__init__(reason, until)
+        self.reason = reason
+        self.until = until
+
+
+class Misfit(Exception):
+    """The workflow's journal does not fit this node's code."""
 
 
 class Details(NamedTuple):
@@ -63,6 +78,9 @@ class Execution(Cancellation, ABC):
     """Why `ctx.data` could not be saved when the job ended."""
     next_fire: int | None = None
     """The instant given to `ctx.reschedule`."""
+    is_workflow = False
+    stop_flow: Callable[[], None] | None = None
+    """Set once a workflow has its `Flow`. It ends the calls that the workflow is waiting in."""
     _context: JobContext | None = None
 
     @property
@@ -72,8 +90,16 @@ class Execution(Cancellation, ABC):
             self._context = ExecutionContext(self)
         return self._context
 
+    def interrupt(self, cause: BaseException) -> None:
+        super().interrupt(cause)
+        if self.stop_flow:
+            self.stop_flow()
+
     def finish(self) -> None:
         super().finish()
+        if self.stop_flow:
+            self.stop_flow()
+            self.stop_flow = None
         self._context = None  # The two refer to each other. Left so, every run would be work for the garbage collector.
 
     @abstractmethod
@@ -137,6 +163,15 @@ def current_execution() -> Execution | None:
     """The unfinished execution that the calling code runs under, if there is one."""
     execution = cast("Execution | None", current.get(None))
     return execution if execution and not execution.finished else None
+
+
+def refuse_in_workflow(action: str) -> None:
+    """Refuse an action if the caller is a workflow's own function, which is executed again after every wait."""
+    if (execution := current_execution()) and execution.stop_flow:
+        raise RunStateError(
+            f"{action} in a workflow's function would be repeated at every replay. Use flow.start for an independent "
+            "run, or flow.step for a result; or do it in a step."
+        )
 
 
 @contextmanager

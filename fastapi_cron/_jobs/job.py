@@ -1,7 +1,7 @@
 """A job: a named function, and the options that govern each of its runs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,10 @@ from fastapi_cron._jobs.rule import Rule
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ArgumentError
 from fastapi_cron.schedules import Duration
+
+
+class TakenByWorkflows:
+    """The base of `Flow`. A job that has a parameter of this class is a workflow."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,10 @@ class Job:
     """The name of the task whose limits it shares, as a schedule stacked on that task."""
     scheduled: bool = False
     """Whether a schedule has the job's name, so that the runs of its fires are listed among the job's own."""
+    workflow: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.workflow = any(_is_flow(need.dependency) for need in self.code.plan.needs)
 
     @property
     def ledger(self) -> str:
@@ -86,6 +94,15 @@ class Job:
             return self.arguments.encode(self.arguments.bind(args, kwargs) if args else kwargs, coerce=coerce)
         except ArgumentError as error:
             raise ArgumentError(f"{printable(self.name)}: {error}") from None
+
+    def encode_item(self, index: int, kwargs: object) -> str:
+        """Like `encode`, for one dict in a list of calls."""
+        if not isinstance(kwargs, Mapping):
+            raise ArgumentError(f"Give a list of dicts of arguments: item {index} is a {type(kwargs).__name__}.")
+        try:
+            return self.encode(kwargs)
+        except ArgumentError as error:
+            raise ArgumentError(f"Item {index}: {error}") from None
 
     def key_value(self, args: str, parameter: str | None) -> str:
         """A short hash of the argument that a key option names, or nothing if the job does not have that option."""
@@ -106,6 +123,10 @@ class ScheduleDefinition:
     def local(self) -> bool:
         """Whether its fires come from this process's timer, not from the store."""
         return not self.rule.distributed or self.coordinator is not None
+
+
+def _is_flow(dependency: object) -> bool:
+    return isinstance(dependency, type) and issubclass(dependency, TakenByWorkflows)
 
 
 def default_name(function: object) -> str:

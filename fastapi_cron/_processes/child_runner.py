@@ -107,7 +107,9 @@ class ChildRunner:
         if self._cause:
             execution.cause = self._cause
         current.set(execution)
-        return execution, self._replica.jobs[order.target]
+        job = self._replica.jobs[order.target]
+        execution.is_workflow = job.workflow
+        return execution, job
 
     def _arguments(self, execution: ChildExecution, job: Job) -> dict[str, Any]:
         execution.raise_if_interrupted()
@@ -130,14 +132,16 @@ class ChildRunner:
 
     def _answer(self, execution: ChildExecution, job: Job, result: Any, error: BaseException | None) -> None:
         execution.conclude()
-        if error is None and execution.cause:
+        if job.workflow and execution.cause:  # The parent cannot know of a cause that arose in the flow.
+            error = execution.cause
+        elif error is None and execution.cause:
             try:
                 execution.accept_return()
             except Exception as cause:
                 result = None
                 error = cause
         failure = None if error is None else self._failure(error)
-        packed = None if result is None else self._pack(execution, job, result)
+        packed = None if result is None or error else self._pack(execution, job, result)
         most = self._env.settings.max_process_memory
         self.execution = execution.task = None
         self._send(("answer", (failure, packed, most is not None and _resident_memory() > most)))

@@ -110,7 +110,7 @@ class Child:
         (self._to_thread if thread else self._to_loop).send(message)
         return self._asked
 
-    def stop(self, stages: Stages, cause: Exception | None = None) -> None:
+    def stop(self, stages: Stages, cause: BaseException | None = None) -> None:
         """Ask it to exit, and signal its group if it does not. A second call can only bring the signals forward."""
         if self._process.exited.done():
             return

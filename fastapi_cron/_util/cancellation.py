@@ -14,7 +14,7 @@ class SoftStop(Exception):
 class Cancellation:
     """Tells one task to stop, and keeps cancelling it until it does."""
 
-    cause: Exception | None = None
+    cause: BaseException | None = None
     """Why the task has been told to stop."""
     task: "asyncio.Task[Any] | None" = None
     shielded = True
@@ -24,12 +24,12 @@ class Cancellation:
     _noticed = False
     """Whether the job's own code may have learnt of the interruption."""
     _timer: asyncio.TimerHandle | None = None
-    _late_cause: Exception | None = None
+    _late_cause: BaseException | None = None
     """The cause to record if the task has to be cancelled during its cleanup."""
     finished = False
     """True once the cleanup has ended too."""
 
-    def interrupt(self, cause: Exception) -> None:
+    def interrupt(self, cause: BaseException) -> None:
         """Tell the task to stop. Call this on the task's loop. The first cause is the one that counts."""
         if self.cause is None and not self.returned:
             self.cause = cause
@@ -66,6 +66,8 @@ class Cancellation:
     def finish(self) -> None:
         """Record that nothing is left to interrupt."""
         self.shielded = self.returned = self.finished = True
+        if self._timer:
+            self._timer.cancel()
 
     def _cancel_task(self) -> None:
         if self.task and not self.shielded:

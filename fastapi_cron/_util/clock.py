@@ -79,6 +79,9 @@ class Clock:
         """Wait on this clock."""
         await asyncio.sleep(milliseconds / 1000)
 
+    def set_idle(self, task: "asyncio.Task[Any] | None", idle: bool) -> None:
+        """Say whether a task is only waiting for others. Virtual time does not pass while any task is busy."""
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Start a task that inherits no context variables. The caller keeps a reference to it."""
         # Not through the loop's task factory: an eager one would run it before the caller has that reference.

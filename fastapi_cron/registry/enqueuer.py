@@ -10,11 +10,13 @@ from uuid import UUID
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._jobs import options
+from fastapi_cron._jobs.execution import refuse_in_workflow
 from fastapi_cron._jobs.job import Job
-from fastapi_cron._jobs.options import check_options, expected
+from fastapi_cron._jobs.keys import check_key
+from fastapi_cron._jobs.options import check_options
 from fastapi_cron._util.clock import NEVER, to_datetime, to_instant
 from fastapi_cron._util.text import check_name, digest
-from fastapi_cron.errors import ArgumentError, ConfigurationError
+from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.registry.calls import JobRef, Method, P
 from fastapi_cron.registry.run import Run
@@ -24,7 +26,6 @@ from fastapi_cron.stores.base import Row
 
 R = TypeVar("R")
 
-MAX_KEY = 1000
 BETWEEN_YIELDS = 250
 
 
@@ -117,7 +118,8 @@ class Enqueuer(Bound):
     async def enqueue(self, job: Any, /, *args: Any, **kwargs: Any) -> Run[Any]:
         """Store a call of `job`. Once this returns, the run will be executed."""
         node = self._node
-        run = self._new_run(node, self._find(job), args, kwargs, node.env.propagation.capture())
+        found = self._find(job)
+        run = self._new_run(node, found, found.encode(kwargs, args), node.env.propagation.capture())
         return Run(node, await self._store_one(node, run))
 
     @overload
@@ -136,16 +138,9 @@ class Enqueuer(Bound):
         turn = await node.intake.next_turn() if found.policy.order_key else None
         rows = []
         for index, kwargs in enumerate(calls):
-            if not isinstance(kwargs, Mapping):
-                raise ArgumentError(
-                    f"enqueue_many takes a list of dicts, but item {index} is a {type(kwargs).__name__}."
-                )
             if index and self._using.unique is not None:
                 raise ConfigurationError("using: one unique key would merge all these calls. Enqueue each by itself.")
-            try:
-                run = self._new_run(node, found, (), kwargs, context)
-            except ArgumentError as error:
-                raise ArgumentError(f"Item {index}: {error}") from None
+            run = self._new_run(node, found, found.encode_item(index, kwargs), context)
             if turn is not None:
                 run.join_order(turn)
             rows.append(node.intake.row_for(run))
@@ -157,6 +152,7 @@ class Enqueuer(Bound):
 
     def _find(self, job: JobRef) -> Job:
         found = self._owner.env.catalog.find(job)
+        refuse_in_workflow("An enqueue")
         if self._using is not Enqueuer._using:
             _refuse(self._using.omissions(found))
         return found
@@ -164,13 +160,11 @@ class Enqueuer(Bound):
     def _store_one(self, node: Node, run: RunData) -> Awaitable[RunData | Row]:
         return node.intake.debounce(run) if self._using.debounce else node.stored.enqueue(run, self._using.session)
 
-    def _new_run(
-        self, node: Node, job: Job, args: Sequence[object], kwargs: Mapping[str, Any], context: str
-    ) -> RunData:
+    def _new_run(self, node: Node, job: Job, args: str, context: str) -> RunData:
         env = node.env
         using = self._using
         now = env.clock.now()
-        run = RunData.new(job.name, job, now, job.encode(kwargs, args), context)
+        run = RunData.new(job.name, job, now, args, context)
         if using is Enqueuer._using:
             return run
         if delay := using.delay or min(using.debounce or 0, using.max_delay or NEVER):
@@ -206,21 +200,12 @@ def _refuse(faults: Sequence[str]) -> None:
         raise ConfigurationError(*(f"using: {fault}" for fault in faults))
 
 
-def check_unique(value: object) -> str:
-    """Check a value of `unique`, and return it as text."""
-    if isinstance(value, int | UUID) and not isinstance(value, bool):
-        return str(value)
-    if not isinstance(value, str) or not 0 < len(value) <= MAX_KEY:
-        raise expected(f"text of 1 to {MAX_KEY:,} characters", value)
-    return str.__str__(value)
-
-
 _CHECKS: dict[str, options.Check] = {
     "delay": to_milliseconds,
     "at": options.instant,
     "priority": options.priority,
     "queue": check_name,
-    "unique": check_unique,
+    "unique": check_key,
     **dict.fromkeys(("expires", "debounce", "max_delay", "unique_for"), options.positive),
     "tags": options.tags,
     # A scoped session means the calling thread's or task's own, which is known only here.

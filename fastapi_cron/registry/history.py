@@ -6,6 +6,7 @@ from datetime import datetime
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.keeper import Keeper
+from fastapi_cron._engine.runs.retention import UNRELAYED
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.records import documented
@@ -24,6 +25,8 @@ class RunInfo:
     priority: int
     state: RunState
     tags: dict[str, str]
+    parent_id: str | None
+    waiting_for: str | None
     attempt: int
     node: str | None
     progress: float | None
@@ -70,7 +73,12 @@ async def purge(node: Node, queries: Sequence[Query]) -> int:
     """Delete runs, and return how many."""
     if any("running" in query.states for query in queries):
         raise ConfigurationError("Running runs cannot be purged. Cancel them first.")
-    return sum([await keeper.delete(query) for query in queries for keeper in (node.stored, node.memory)])
+    count = sum([await node.memory.delete(query) for query in queries])
+    if node.flows.in_use:
+        count += sum([await node.flows.cancel_linked(query) for query in queries if "queued" in query.states])
+        await node.flows.flush()
+        queries = [query if "queued" in query.states else replace(query, due_by=UNRELAYED - 1) for query in queries]
+    return count + sum([await node.stored.delete(query) for query in queries])
 
 
 def _keepers(node: Node, job: str | None) -> list[Keeper]:

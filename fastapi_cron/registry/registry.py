@@ -12,6 +12,7 @@ from fastapi_cron._injection.audit import Audit
 from fastapi_cron._injection.plan import Ambient
 from fastapi_cron._injection.resolver import injector_for
 from fastapi_cron._jobs.job import Job
+from fastapi_cron._jobs.keys import check_key
 from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, Tags, refuse_unknown
 from fastapi_cron._jobs.rule import Kind, write_expression
 from fastapi_cron._util.text import check_name, clip, label, printable, suggest
@@ -19,7 +20,7 @@ from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
-from fastapi_cron.registry.enqueuer import Enqueuer, check_unique, unique_key
+from fastapi_cron.registry.enqueuer import Enqueuer, unique_key
 from fastapi_cron.registry.filters import MAX_LIMIT, check_limit, check_states, queries_for
 from fastapi_cron.registry.history import RunInfo
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
@@ -188,7 +189,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         node = self._node
         name = self._name(job)
         try:
-            key = unique_key(name, check_unique(unique))
+            key = unique_key(name, check_key(unique))
         except ValueError as error:
             raise ConfigurationError(f"unique: {error}") from None
         if holder := await node.intake.holder_of(key):

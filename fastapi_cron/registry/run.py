@@ -5,23 +5,32 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast, overload
+from uuid import UUID
 
 from pydantic import ValidationError
 
+from fastapi_cron._engine.flows.flows import not_a_workflow
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.body import Outcome
 from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.storage.lanes import UNTIMED
 from fastapi_cron._jobs.arguments import json_object
+from fastapi_cron._jobs.execution import refuse_in_workflow
+from fastapi_cron._jobs.keys import check_key
+from fastapi_cron._jobs.signal import Signal, encode_signal
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ArgumentError, ResultError, RunCancelledError, RunFailedError
 from fastapi_cron.registry.base import Bound
 from fastapi_cron.registry.records import documented
+from fastapi_cron.registry.steps import StepInfo, list_steps
 from fastapi_cron.schedules import Duration, parse_duration
 from fastapi_cron.stores.base import FINISHED, Row, RunState
 
 R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+SignalId = str | int | UUID | None
 
 
 @documented
@@ -34,7 +43,8 @@ class AttemptInfo:
     started_at: datetime
     finished_at: datetime | None
     outcome: Literal["running", Outcome]
-    """`running`, `succeeded`, `failed`, `cancelled`, `deferred` (by `Retry`), `released` (at shutdown) or `lost`."""
+    """`running`, `succeeded`, `failed`, `cancelled`, `released` (at shutdown), `lost`, or `deferred` (by `Retry` or a
+    workflow's wait)."""
     error: str | None
     traceback: str | None
 
@@ -71,6 +81,16 @@ class RunSnapshot(Bound):
     def tags(self) -> dict[str, str]:
         """The tags that it was enqueued or scheduled with, as text."""
         return dict(self._run.tags or {})
+
+    @property
+    def parent_id(self) -> str | None:
+        """The id of the workflow's run, if this run is one of its steps."""
+        return origin.parent if (origin := self._run.origin) else None
+
+    @property
+    def waiting_for(self) -> str | None:
+        """What a queued workflow is waiting for, such as `signal approval` or `step Billing.charge`."""
+        return self._run.waiting_for if self.state == "queued" else None
 
     @property
     def kwargs(self) -> dict[str, Any]:
@@ -142,8 +162,8 @@ class RunSnapshot(Bound):
 
     @property
     def due_at(self) -> datetime | None:
-        """While it is queued, when it may start."""
-        return to_datetime(self._run.due) if self.state == "queued" else None
+        """While it is queued, when it may start. A workflow may be woken sooner; one with no deadline has none."""
+        return to_datetime(self._run.due) if self.state == "queued" and self._run.waits_in != UNTIMED else None
 
     @property
     def started_at(self) -> datetime | None:
@@ -195,6 +215,31 @@ class Run(RunSnapshot, Generic[R]):
         await self._node.runs.keeper_of(self.id).retry(self.id)
         return await self.refresh()
 
+    @overload
+    async def signal(self, signal: Signal[None] | str, /, *, id: SignalId = None) -> None: ...
+    @overload
+    async def signal(self, signal: Signal[T], value: T, /, *, id: SignalId = None) -> None: ...
+    @overload
+    async def signal(self, signal: str, value: object, /, *, id: SignalId = None) -> None: ...
+    async def signal(self, signal: Signal[Any] | str, value: object = None, /, *, id: SignalId = None) -> None:
+        """Send a signal to a workflow. It is kept until the workflow waits for it. A repeated `id` is ignored.
+
+        Given a signal's name, the value may be in its JSON form. Raises `RunStateError` if the run has finished.
+        """
+        node = self._node
+        refuse_in_workflow("A signal")
+        try:
+            given_id = None if id is None else check_key(id)
+        except ValueError as error:
+            raise ArgumentError(f"id: {error}") from None
+        if not node.runs.keeper_of(self.id).shared:
+            raise not_a_workflow(self._run)
+        await node.flows.signal(self.id, *encode_signal(signal, value, self._run.job), given_id)
+
+    async def steps(self) -> list[StepInfo]:
+        """The calls that a workflow has made so far, in order. Any other run has none."""
+        return await list_steps(self._node, await self._node.runs.get(self.id))
+
 
 def result_of(run: RunData) -> Any:
     """The stored result of a finished run. If it has none, this raises the reason."""
@@ -202,8 +247,9 @@ def result_of(run: RunData) -> Any:
     if run.state == "failed":
         raise RunFailedError(f"{subject} failed: {run.error}")
     if run.state == "cancelled":
-        expired = run.expires_at is not None and run.expires_at < run.since
-        raise RunCancelledError(f"{subject} was cancelled: {run.error}." if expired else f"{subject} was cancelled.")
+        raise RunCancelledError(
+            f"{subject} was cancelled: {run.error}." if run.has_expired else f"{subject} was cancelled."
+        )
     if run.result_error is not None:
         raise ResultError(f"{subject} succeeded, but its result was not stored: {run.result_error}")
     if run.result is None and not run.damaged:

@@ -70,6 +70,13 @@ class VirtualClock(Clock):
             future.remove_done_callback(wake)
             self.asleep.discard(task)
 
+    def set_idle(self, task: "asyncio.Task[Any] | None", idle: bool) -> None:
+        if idle:
+            self.asleep.add(task)
+            self._signal_change()
+        else:
+            self.asleep.discard(task)
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         task = super().spawn(work)
         self._tasks.add(task)

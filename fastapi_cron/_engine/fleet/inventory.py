@@ -23,6 +23,8 @@ class Inventory:
     """The names of the jobs that use the store, by the top-level package of their code, or "" for a script."""
     title: str = ""
     """The app's title."""
+    workflows: list[str] = field(default_factory=list)
+    """The names of the jobs that take a `Flow`."""
 
     @classmethod
     def of(cls, catalog: Catalog, title: str = "") -> "Inventory":
@@ -30,6 +32,8 @@ class Inventory:
         inventory = cls({}, {}, title=title)
         for name, job in catalog.jobs.items():
             inventory.jobs.setdefault(job.policy.queue, []).append(name)
+            if job.workflow:
+                inventory.workflows.append(name)
             schedule = catalog.schedules.get(name)
             if not (schedule and schedule.local):
                 inventory.packages.setdefault(_package_of(job), []).append(name)

@@ -27,11 +27,14 @@ class Attempt(Execution):
     begun = False
     """Whether any of the user's code may have been executed."""
     cancel_requested = False
+    misfit_since: int | None = None
+    """The run's `misfit` before this attempt began."""
 
     def __init__(self, env: Environment, observer: Observer, keeper: Keeper, run: RunData, job: Job) -> None:
         self.keeper = keeper
         self.run = run
         self.job = job
+        self.is_workflow = job.workflow
         self.number = run.spent + 1
         self.saved = run.saved
         self._failures = run.failures
@@ -54,7 +57,7 @@ class Attempt(Execution):
             run.first_due,
             run.zone,
             self._env.settings.timezone,
-            tuple(need.key for need in needs_of(run, self.keeper.local_to)),
+            (*(need.key for need in needs_of(run, self.keeper.local_to)), *(run.origin.held if run.origin else ())),
         )
 
     def now(self) -> int:

@@ -33,6 +33,20 @@ class SavedEnding(TypedDict):
     next_fire: int | None
 
 
+class Origin(NamedTuple):
+    """The workflow's call that a step belongs to. It is stored as a list, like `LogEntry`."""
+
+    parent: str
+    """The id of the workflow's run."""
+    call: str
+    item: int | None
+    """The step's index, if the call is a map."""
+    revivals: int
+    """How often the workflow had been retried by hand when it last started this step."""
+    held: tuple[str, ...]
+    """The keys that the workflow and its ancestors hold until the step has ended."""
+
+
 class Body(TypedDict, total=False):
     """The attributes of `RunData` that make up a row's body. An attribute that was never set is left out."""
 
@@ -68,6 +82,12 @@ class Body(TypedDict, total=False):
     spent_schedule: str | None
     ending: SavedEnding | None
     taken_from: str
+    origin: Origin
+    error_type: str | None
+    workflow: bool
+    waiting_for: str | None
+    revivals: int
+    handled: str | None
 
 
 @with_config(ConfigDict(extra="forbid"))

@@ -63,9 +63,13 @@ class Capacity:
         most = MAX_EXTRA_PROCESSES // 2 if self._waiting_in_children[job.name] else MAX_EXTRA_PROCESSES
         return self._settings.processes + min(self._waiting_in_children.total(), most)
 
+    def is_open_to(self, queue: str) -> bool:
+        """Whether the node begins runs of this queue, if it has room."""
+        return self._open and queue not in self._paused
+
     def room(self, demand: Demand, job: Job) -> int:
         """How many such runs could begin now."""
-        if not self._open or demand.queue in self._paused:
+        if not self.is_open_to(demand.queue):
             return 0
         room = MAX_BATCH if demand.bypass else self._settings.slots(demand.queue) - self._slots[demand.queue]
         if self.needs_process(job):

@@ -70,7 +70,12 @@ class Committer:
             refused += await self._apply_consequences(planner, _without(claims, refused))
         claims = _without(claims, refused)
         done = await self._store.update([(claim.run.token.text, claim.run.row(claim.token.final)) for claim in claims])
-        return refused + [claim for claim, written in zip(claims, done, strict=True) if not written]
+        for claim, written in zip(claims, done, strict=True):
+            if written:
+                claim.run.token = claim.token.final
+            else:
+                refused.append(claim)
+        return refused
 
     async def _apply_consequences(self, planner: Planner, claims: Sequence[Claim]) -> list[Claim]:
         refused: list[Claim] = []

@@ -8,7 +8,7 @@ from fastapi_cron._engine.runs import outcomes
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._util.hooks import Hook
-from fastapi_cron._util.text import clip
+from fastapi_cron._util.text import clip, printable
 from fastapi_cron.errors import RunNotFoundError, RunStateError
 from fastapi_cron.stores.base import FINISHED, Query
 
@@ -86,6 +86,8 @@ class Keeper(ABC):
             if run.state not in ("queued", "failed", "cancelled") or run.damaged:
                 condition = "is damaged" if run.damaged else "is running" if run.state == "running" else "has succeeded"
                 raise RunStateError(f"Run {run.id} {condition}, so it cannot be retried. Enqueue a new one.")
+            if run.state != "queued" and (obstacle := _obstacle_to_revival(run)):
+                raise RunStateError(f"Run {run.id} cannot be retried: {obstacle}")
             if await self._retry([run], revive=run.state != "queued"):
                 return
             if (await self.get(run_id)).token == run.token:
@@ -94,13 +96,20 @@ class Keeper(ABC):
                     "Retry it when that run has finished."
                 )
 
+    async def reopen(self, steps: Sequence[RunData]) -> bool:
+        """Queue failed or cancelled steps again for their workflow, and say whether none had changed meanwhile."""
+        return await self._retry(steps, revive=True) == len(steps)
+
     async def cancel_matching(self, queries: Sequence[Query]) -> int:
         """Cancel the unfinished runs that match any query when the call begins, and return how many."""
         count = 0
         # Newest first, because cancelling the holder of a key would start the run that waits for that key.
-        for ids in _in_batches(sorted(await self._ids_matching(queries), reverse=True)):
+        matching = await self._ids_matching(queries)
+        for ids in _in_batches(sorted(matching, reverse=True)):
             while ids and (runs := await self._still_matching(ids, queries)):
-                ids = [run.id for run in await self._cancel(runs)]
+                # A step is cancelled through its workflow, which would otherwise take the cancel for a failure.
+                others = [run for run in runs if not (run.origin and run.origin.parent in matching)]
+                ids = [run.id for run in await self._cancel(others)]
                 count += len(runs) - len(ids)
         return count
 
@@ -110,7 +119,8 @@ class Keeper(ABC):
         # Oldest first, so that runs which share an order key keep their order.
         for ids in _in_batches(sorted(await self._ids_matching(queries))):
             runs = await self._still_matching(ids, queries)
-            count += await self._retry([run for run in runs if not run.damaged], revive=True)
+            runs = [run for run in runs if not (run.damaged or _obstacle_to_revival(run))]
+            count += await self._retry(runs, revive=True)
         return count
 
     async def _ids_matching(self, queries: Sequence[Query]) -> set[str]:
@@ -133,7 +143,7 @@ class Keeper(ABC):
             if revive:
                 outcomes.revive(run, now)
             else:
-                run.due = min(run.due, now)
+                outcomes.make_due(run, now)
         return await self._requeue(runs, revived=revive)
 
     @abstractmethod
@@ -164,6 +174,18 @@ def is_in_state(run: RunData, query: Query) -> bool:
         and (query.since_from is None or run.since >= query.since_from)
         and (query.since_by is None or run.since <= query.since_by)
     )
+
+
+def _obstacle_to_revival(run: RunData) -> str | None:
+    """Why a failed or cancelled run must not be tried again, and what to do instead."""
+    if run.origin:
+        return f"it is a step. Retry its workflow, run {run.origin.parent}, which runs the step again."
+    if run.handled:
+        return (
+            f"it has already acted on the failure of its step {printable(run.handled)}, and running that step now "
+            "would contradict what it did. Enqueue a new run."
+        )
+    return None
 
 
 def _in_batches(ids: list[str]) -> list[list[str]]:

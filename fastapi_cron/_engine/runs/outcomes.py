@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from fastapi_cron._engine.runs.body import LogEntry, Outcome
 from fastapi_cron._engine.runs.retention import retire
 from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.storage.lanes import UNTIMED
+from fastapi_cron._jobs.execution import Suspended
 from fastapi_cron._util.clock import HOUR, MINUTE, SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import clip, describe_error
-from fastapi_cron.errors import Fail, Retry, RunFailedError
+from fastapi_cron.errors import Fail, Retry, RunFailedError, StepFailedError
 from fastapi_cron.events import Event
 from fastapi_cron.schedules import describe_duration
 from fastapi_cron.schedules.milliseconds import to_milliseconds
@@ -82,11 +84,39 @@ def raised(run: RunData, now: int, error: BaseException, *, jitter: bool) -> End
     policy = run.policy
     retryable = isinstance(error, policy.retry_on) or all(isinstance(each, policy.retry_on) for each in errors)
     if run.failures > policy.retries or not retryable or refusal:
+        if run.origin:
+            run.error_type = type(refusal or error).__name__
+        if run.workflow:
+            run.handled = next((each.step for each in _failed_steps(error) if each.handled), None)
         retire(run, now, "failed")
         return Ending(Event.EXECUTION_FAILED, run.error, error)
     delay = _backoff(run, jitter)
     _requeue(run, now, now + delay)
     return Ending(Event.EXECUTION_RETRYING, f"{run.error}; the next attempt is in {delay / 1000:,.1f} s", error)
+
+
+def suspend(run: RunData, now: int, wait: Suspended) -> Ending:
+    """Every branch of a workflow is waiting. It holds nothing until it is due or is woken."""
+    _clear_losses(run)
+    _log(run, now, "deferred")
+    _requeue(run, now, max(wait.until or 0, now))
+    run.error = None
+    run.waiting_for = wait.reason
+    if wait.until is None:
+        run.wait_in(UNTIMED)
+    if run.woken:
+        make_due(run, now)
+    return Ending(Event.EXECUTION_WAITING, wait.reason)
+
+
+def make_due(run: RunData, now: int) -> None:
+    """A queued run stops waiting, whether for its delay, its backoff or, as a workflow, for anything else."""
+    run.due = min(run.due, now)
+    if run.waits_in == UNTIMED:
+        run.wait_in("")
+        run.due = now
+    if run.waiting_for:
+        run.waiting_for = None
 
 
 def release(run: RunData, now: int, cause: str) -> Ending:
@@ -149,9 +179,8 @@ def lose(run: RunData, now: int, cause: str, *, alone: bool, child: bool = False
     return Ending(Event.EXECUTION_RESCUED, cause)
 
 
-def misfit(run: RunData, now: int, problem: str) -> Ending:
-    """The arguments do not fit this node's code. During a deploy, they may fit another node's."""
-    reason = f"its arguments do not fit: {problem}"
+def misfit(run: RunData, now: int, reason: str) -> Ending:
+    """What is stored for the run does not fit this node's code. During a deploy, it may fit another node's."""
     return _postpone(run, now, reason) or fail(run, now, reason)
 
 
@@ -182,6 +211,10 @@ def revive(run: RunData, now: int) -> None:
     run.failures = 0
     run.error = run.misfit = None
     run.key = run.unique
+    if run.workflow:
+        run.revivals += 1
+    if run.error_type:
+        run.error_type = None
     _requeue(run, now, now)
     if run.expires:
         run.expire_after(run.expires)
@@ -208,6 +241,8 @@ def _complete_saved_ending(run: RunData, now: int) -> Ending:
     run.due = saved["due"]
     if run.token.cancel:
         return cancel(run, now)._replace(next_fire=saved["next_fire"])
+    if run.waiting_for:  # It may have been woken since.
+        make_due(run, now)
     error = RunFailedError(saved["reason"]) if run.state == "failed" else None
     return Ending(saved["event"], saved["reason"], error, next_fire=saved["next_fire"])
 
@@ -219,6 +254,19 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
             yield from _leaves(each)
     else:
         yield error
+
+
+def _failed_steps(error: BaseException) -> Iterator[StepFailedError]:
+    """The failures of steps that an exception stands for: itself, the members of a group, or what it was raised for."""
+    pending = [error]
+    seen = set()
+    while pending:
+        for each in _leaves(pending.pop()):
+            if isinstance(each, StepFailedError):
+                yield each
+            elif (cause := each.__cause__ or each.__context__) and id(cause) not in seen:
+                seen.add(id(cause))
+                pending.append(cause)
 
 
 def _clear_losses(run: RunData) -> None:
@@ -249,6 +297,8 @@ def _log(run: RunData, now: int, outcome: Outcome, error: str | None = None, tra
 
 
 def _requeue(run: RunData, now: int, due: int) -> None:
+    if run.waiting_for:
+        run.waiting_for = None
     run.state = "queued"
     run.since = now
     run.due = due

@@ -22,8 +22,8 @@ _WORDS = {
 
 
 def log_ending(run: RunData, ending: Ending) -> None:
-    """Log an ending, unless it is a success."""
-    if ending.event is Event.EXECUTION_FINISHED:
+    """Log an ending, unless it is a success or a workflow's wait."""
+    if ending.event not in _WORDS:
         return
     level, words = (logging.WARNING, "lost its claim") if ending.lost else _WORDS[ending.event]
     if ending.event is Event.EXECUTION_RETRYING and run.log and run.log[-1].outcome == "deferred":
@@ -81,6 +81,5 @@ class Reporter:
         )
 
     def _emit(self, event: Event, run: RunData, attempt: int | None, **details: Any) -> None:
-        self._env.events.emit(
-            EventInfo(event, run.name, run.id, run.scheduled_at, attempt, target=run.target, queue=run.queue, **details)
-        )
+        details |= {"target": run.target, "queue": run.queue, "parent_id": run.origin and run.origin.parent}
+        self._env.events.emit(EventInfo(event, run.name, run.id, run.scheduled_at, attempt, **details))

@@ -21,6 +21,9 @@ HISTORY_WITH_RESULT = NEVER
 """The same for a run with a result, which is also kept for `KEEP_SUCCESSES`."""
 GUARDED = NEVER + 1
 """Added to the expiry of a run that uses features of format 2. A node of format 1 then leaves that run alone."""
+UNRELAYED = 2 * NEVER
+"""Added to the `due` of a finished step until its workflow has been told, and to that of a cancelled workflow until its
+steps have been told. Such a run is never pruned."""
 
 
 def retire(run: RunData, now: int, state: State) -> None:
@@ -41,6 +44,8 @@ def retire(run: RunData, now: int, state: State) -> None:
         # Format 1 would trim a `GUARDED` success as part of the history of a schedule that has the same name.
         beside_history = state == "succeeded" and (run.name != run.target or not run.job or run.job.scheduled)
         run.due = min(expiry, TRIMMABLE - 1) if beside_history else GUARDED + expiry
+        if run.origin or (run.workflow and run.log and state == "cancelled"):
+            run.due += UNRELAYED
     else:
         run.due = TRIMMABLE + expiry if trimmable and not has_result else expiry
 

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
-from fastapi_cron._engine.runs.body import Body, KnownBody, LogEntry, SavedEnding
+from fastapi_cron._engine.runs.body import Body, KnownBody, LogEntry, Origin, SavedEnding
 from fastapi_cron._engine.runs.ids import created_at, late_id, new_id
-from fastapi_cron._engine.runs.labels import tag_labels, target_label
+from fastapi_cron._engine.runs.labels import parent_label, tag_labels, target_label
 from fastapi_cron._engine.storage.lanes import ORDER_INTAKE, ORDER_LINE, Bypass, RunLane, read_run_lane, run_lane
 from fastapi_cron._engine.storage.tokens import NEW, Token, read_token
 from fastapi_cron._jobs.job import Job, Policy
@@ -23,7 +23,9 @@ DAMAGED = "the stored run is damaged, and cannot be read. Enqueue it again"
 
 _BODY = TypeAdapter(Body)
 _KNOWN_BODY = TypeAdapter(KnownBody)
-_SUMMARY = frozenset(("ready", "fire", "zone", "spent", "progress", "place", "tags", "guarded", "unique_until"))
+_SUMMARY = frozenset(
+    ("ready", "fire", "zone", "spent", "progress", "place", "tags", "guarded", "unique_until", "origin", "waiting_for")
+)
 _DEFAULT_POLICY = Policy()
 
 
@@ -124,6 +126,19 @@ class RunData:
     """It counts only while the token's `ending` flag is set."""
     taken_from = ""
     """The last claim whose saved ending was completed by a rescuer."""
+    origin: Origin | None = None
+    """Only a workflow's step has one."""
+    error_type: str | None = None
+    """The name of the type of the exception that made a step fail."""
+    workflow = False
+    waiting_for: str | None = None
+    """What a suspended workflow waits for, in words."""
+    woken = False
+    """Since this executing workflow last read its journal, something has been added there."""
+    revivals = 0
+    """How often this workflow has been retried by hand."""
+    handled: str | None = None
+    """The step whose failure ended this workflow, if the workflow acted on that failure first."""
 
     @classmethod
     def new(cls, name: str, job: Job, now: int, args: str, context: str = "") -> "RunData":
@@ -147,6 +162,8 @@ class RunData:
             run.context = context
         if policy.at_most_once:
             run.at_most_once = True
+        if job.workflow:
+            run.workflow = run.guarded = True
         if policy.guarded:
             run.guarded = True
             if policy.expires:
@@ -250,7 +267,7 @@ class RunData:
     def new_row(self) -> Row:
         """The row to insert for a new run, with the labels by which it can be found."""
         row = self.row(NEW)
-        return row._replace(labels=self.labels) if self.tags or self.name != self.target else row
+        return row._replace(labels=self.labels) if self.tags or self.origin or self.name != self.target else row
 
     def expire_after(self, milliseconds: int) -> None:
         """Have the run cancelled unless it begins this soon after it is due."""
@@ -291,13 +308,16 @@ class RunData:
     @property
     def lane(self) -> str:
         """The lane that the run can be claimed from while it is queued."""
-        return run_lane(self.target, self.queue, self.bypass, self.suspect, self.guarded)
+        begun = self.workflow and bool(self.log)
+        return run_lane(self.target, self.queue, self.bypass, self.suspect, self.guarded, begun)
 
     @property
     def labels(self) -> tuple[str, ...]:
         """What the store indexes the run under, besides its columns."""
-        tags = tag_labels(self.tags or {})
-        return tags if self.name == self.target else (*tags, target_label(self.target))
+        labels = tag_labels(self.tags) if self.tags else ()
+        if self.origin:
+            labels += (parent_label(self.origin.parent),)
+        return labels if self.name == self.target else (*labels, target_label(self.target))
 
     @property
     def holds_key(self) -> bool:
@@ -305,6 +325,11 @@ class RunData:
         if self.state in ("queued", "running"):
             return True
         return self.unique_until is not None and self.state == "succeeded" and self.unique_until > self.since
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether this cancelled run was cancelled because it did not begin in time."""
+        return self.expires_at is not None and self.expires_at < self.since
 
     @property
     def executing(self) -> bool:

@@ -19,7 +19,7 @@ from fastapi_cron._engine.runs.run import DAMAGED, RunData
 from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._jobs.call import call
-from fastapi_cron._jobs.execution import ChildKilled, ClaimLost, Progress, Shutdown
+from fastapi_cron._jobs.execution import ChildKilled, ClaimLost, Misfit, Progress, Shutdown, Suspended
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._util.clock import Timer
 from fastapi_cron._util.text import clip, describe_error, printable
@@ -42,15 +42,20 @@ class Runner:
         injector: Injector,
         capacity: Capacity,
         confirm_start: Callable[[RunData, Job, int], Awaitable[None]],
+        confirm_step: Callable[[Attempt], Awaitable[None]],
         reporter: Reporter,
         background: Background | None,
     ) -> None:
-        """Without a `background` executor, background jobs run like any other. See `Ledgers.confirm_start`."""
+        """Without a `background` executor, background jobs run like any other.
+
+        See `Ledgers.confirm_start` and `Flows.confirm_step`.
+        """
         self._env = env
         self._clock = env.clock
         self._injector = injector
         self._capacity = capacity
         self._confirm_start = confirm_start
+        self._confirm_step = confirm_step
         self._reporter = reporter
         self._background = background
         self._attempts: dict[RunData, Attempt] = {}
@@ -79,11 +84,11 @@ class Runner:
         """Begin to watch for the loop being shut down."""
         self._sentinel = asyncio.create_task(asyncio.Event().wait(), name="fastapi_cron")
 
-    def start(self, run: RunData, keeper: Keeper) -> None:
+    def start(self, run: RunData, keeper: Keeper, *, borrows_slot: bool = False) -> None:
         """Begin an attempt at a run that its keeper has marked as running on this node."""
         assert run.job, "a node claims only the runs of its own jobs"
         attempt = self._attempts[run] = Attempt(self._env, self, keeper, run, run.job)
-        if self._capacity.take(run, run.job):
+        if not borrows_slot and self._capacity.take(run, run.job):
             self._holding_capacity.add(attempt)
         if self._starting < STARTS_PER_TURN:
             self._create_task(attempt)
@@ -187,6 +192,10 @@ class Runner:
         current.set(attempt)
         result = encoded = failure = None
         try:
+            if run.workflow != job.workflow:
+                _adopt_version(run, job)
+            if run.origin:
+                await self._confirm_step(attempt)
             if attempt.cause is None:
                 attempt.shielded = False
                 if self._background and job.policy.background:
@@ -236,7 +245,7 @@ class Runner:
         elif expired:
             self._conclude(attempt, outcomes.expire(run, now))
         elif isinstance(problem, ArgumentError) and json_object(run.args) is not None:
-            self._conclude(attempt, outcomes.misfit(run, now, str(problem)))
+            self._conclude(attempt, outcomes.misfit(run, now, f"its arguments do not fit: {problem}"))
         else:
             self._conclude(attempt, outcomes.fail(run, now, DAMAGED))
         return None
@@ -249,6 +258,7 @@ class Runner:
     def _begin(self, attempt: Attempt) -> None:
         attempt.begun = True
         if attempt.run.expires_at or attempt.run.misfit:
+            attempt.misfit_since = attempt.run.misfit
             attempt.run.expires_at = attempt.run.misfit = None
         if limit := attempt.job.policy.time_limit:
             cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
@@ -285,6 +295,11 @@ class Runner:
                 return outcomes.succeed(run, now)
             _keep_result(attempt, result, encoded)
             return Ending(outcomes.succeed(run, now).event, result=result)
+        if isinstance(failure, Suspended):
+            return outcomes.suspend(run, now, failure)
+        if isinstance(failure, Misfit):
+            run.misfit = attempt.misfit_since
+            return outcomes.misfit(run, now, str(failure))
         if isinstance(failure, Shutdown):
             return outcomes.release(run, now, str(failure)) if attempt.begun else outcomes.hand_back(run, now)
         return self._decide_failure(attempt, failure, now)
@@ -308,6 +323,14 @@ class Runner:
         if attempt.next_fire is not None or attempt.run.state != "succeeded":
             ending = ending._replace(next_fire=attempt.next_fire, attempt=attempt.number)
         attempt.keeper.finish(attempt.run, ending)
+
+
+def _adopt_version(run: RunData, job: Job) -> None:
+    """The run was enqueued by another version of its job, and only one of the two versions is a workflow."""
+    run.workflow = job.workflow
+    if job.workflow:
+        run.guarded = True
+        raise Suspended  # The row has to say that it is a workflow before any step starts.
 
 
 def _end_of_abandoned(attempt: Attempt, run: RunData, now: int) -> Ending:

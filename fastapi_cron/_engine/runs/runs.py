@@ -274,4 +274,4 @@ def _stopped() -> NotRunningError:
 def _visible_parts(run: RunData) -> tuple[object, ...]:
     """What a snapshot shows. A run is also rewritten for reasons that it does not show, such as a wait for a key."""
     due = run.due if run.state == "queued" else None
-    return run.state, due, run.args, run.log, run.progress, run.message, run.saved
+    return run.state, due, run.args, run.log, run.progress, run.message, run.saved, run.waiting_for

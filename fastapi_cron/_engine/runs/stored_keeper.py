@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.capacity import Capacity, Demand
@@ -23,7 +24,7 @@ from fastapi_cron._engine.storage.tokens import Token, read_token
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron.errors import StoreError
-from fastapi_cron.stores.base import BRIEF, Query, Row
+from fastapi_cron.stores.base import BRIEF, Change, Query, Record, Row
 
 SUMMARY = '{"summary":'
 
@@ -84,10 +85,10 @@ class StoredKeeper(Keeper):
         self._intake = intake
         self._unanswered: set[ClaimRequest] = set()
         """The failed requests that keep their capacity, because they may turn out to have claimed runs."""
-        self._enqueuing: set[asyncio.Task[Row | StoreError]] = set()
+        self._enqueuing: set[asyncio.Task[Any]] = set()
         self.on_ended = writer.on_ended
         claims.on_refused.add(self._check_renewal)
-        store.on_written.add(self._notice_cancels)
+        store.on_written.add(self.notice)
 
     @property
     def is_behind(self) -> bool:
@@ -101,6 +102,14 @@ class StoredKeeper(Keeper):
     def is_held(self, run_id: str) -> bool:
         """Whether this node has a claim on the run, and so will announce its ending."""
         return self._claims.get(run_id) is not None
+
+    def notice(self, rows: Sequence[Row]) -> None:
+        """Act on any cancel or wake that these rows show for this node's runs, without waiting for a heartbeat."""
+        for row in rows:
+            if row.state == "running" and (claim := self._claims.get(row.id)):
+                token = read_token(row.token)
+                if token.cancel or token.wakes:
+                    self._check_renewal(claim, row)
 
     @contextmanager
     def claiming(self) -> Iterator[ClaimRequest]:
@@ -119,7 +128,7 @@ class StoredKeeper(Keeper):
         """The row to insert for a new run. It is already claimed if the run can begin here at once."""
         return self._claimed_if_possible(run, self._intake.row_for(run), request)
 
-    def start(self, rows: Sequence[Row], *, recovered: bool = False) -> None:
+    def start(self, rows: Sequence[Row], *, recovered: bool = False, borrows_slot: bool = False) -> None:
         """Execute runs that this node has just claimed."""
         for row in rows:
             run = self.load(row)
@@ -128,7 +137,7 @@ class StoredKeeper(Keeper):
             if earlier := self._claims.get(row.id):
                 self._writer.supersede(earlier, run)
             self._claims.hold(run)
-            self._runner.start(run, self)
+            self._runner.start(run, self, borrows_slot=borrows_slot)
         self.on_started(rows)
 
     async def start_unanswered(self) -> None:
@@ -166,6 +175,33 @@ class StoredKeeper(Keeper):
         if isinstance(stored, StoreError):
             raise stored
         return row if stored.id == row.id else stored
+
+    def can_borrow_slot(self, run: RunData) -> bool:
+        """Whether a new run could begin now in the slot of another, which would be waiting for it."""
+        job = run.job
+        if job is None or job.policy.limited or run.waits_in or self._capacity.needs_process(job):
+            return False
+        return self._capacity.is_open_to(run.queue) and not self._writer.is_behind
+
+    async def enqueue_with(self, record: Record, run: RunData, *, borrows_slot: bool = False) -> Row | None:
+        """Store a new record and a new run together, and return the run's row; or nothing, if the record exists.
+
+        The calling task must not be cancelled meanwhile, as the run may be stored already claimed.
+        """
+        task = asyncio.current_task()
+        assert task
+        self._enqueuing.add(task)
+        try:
+            with self.claiming() as request:
+                row = self._intake.row_for(run)
+                row = self._claimed(run, row, request) if borrows_slot else self._claimed_if_possible(run, row, request)
+                if await self._store.swap_one(Change("", record, row)) != "applied":
+                    return None
+                if row.state == "running":
+                    self.start([row], borrows_slot=borrows_slot)
+                return row
+        finally:
+            self._enqueuing.discard(task)
 
     async def get(self, run_id: str) -> RunData:
         row = await self._store.fetch_one(run_id)
@@ -285,6 +321,9 @@ class StoredKeeper(Keeper):
         if not (run.job and self._can_begin(run)):
             return row
         request.reserve(RunLane(run.target, run.queue, run.bypass), run.job, 1)
+        return self._claimed(run, row, request)
+
+    def _claimed(self, run: RunData, row: Row, request: ClaimRequest) -> Row:
         return row._replace(state="running", due=run.since + self._claims.lease_of(run), token=request.token.text)
 
     async def _enqueue_claimed(self, run: RunData, queued: Row) -> Row | StoreError:
@@ -302,9 +341,3 @@ class StoredKeeper(Keeper):
     def _check_renewal(self, claim: Claim, row: Row | None) -> None:
         if claim.ending is None:  # Otherwise the write of its ending finds out what has happened.
             self._writer.reconcile(claim, row)
-
-    def _notice_cancels(self, rows: Sequence[Row]) -> None:
-        """Stop an attempt at once if its run was cancelled through this node, without waiting for a heartbeat."""
-        for row in rows:
-            if row.state == "running" and read_token(row.token).cancel and (claim := self._claims.get(row.id)):
-                self._check_renewal(claim, row)

@@ -68,7 +68,8 @@ class WaitingLanes:
     def takes(self, parts: RunLane) -> bool:
         """Whether this node executes the runs of such a lane."""
         env = self._env
-        if env.client or parts.target not in env.catalog.jobs or not env.settings.works_on(parts.queue):
+        job = env.catalog.jobs.get(parts.target)
+        if env.client or not job or not env.settings.works_on(parts.queue) or (parts.begun and not job.workflow):
             return False
         return parts.bypass not in KINDS or env.settings.fires(parts.bypass)
 

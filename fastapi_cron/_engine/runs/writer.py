@@ -18,6 +18,7 @@ from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.tasks import SingleTask
 from fastapi_cron.errors import StoreError
+from fastapi_cron.events import Event
 from fastapi_cron.stores.base import MAX_BATCH, Row
 
 MAX_UNWRITTEN = 2 * MAX_BATCH
@@ -37,6 +38,8 @@ class Writer:
         """Called when a claim ends: its ending has been stored, or it was lost."""
         self.on_caught_up = Hook[()]()
         """Called when the writer is no longer behind."""
+        self.on_woken = Hook[RunData]()
+        """Called when a workflow that is executing here has been woken."""
         self._env = env
         self._clock = env.clock
         self._store = store
@@ -82,7 +85,14 @@ class Writer:
             return
         assert row
         run = claim.run
+        earlier = run.token
         run.token = read_token(row.token)
+        if run.token.wakes and run.token != earlier:
+            run.woken = True
+            if claim.ending is None:
+                self.on_woken(run)
+            elif claim.ending.event is Event.EXECUTION_WAITING:
+                outcomes.make_due(run, self._clock.now())
         if not run.token.cancel:
             return
         if claim.ending is None:

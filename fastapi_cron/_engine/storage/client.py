@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,18 @@ from fastapi_cron._util.clock import DAY, Clock
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.errors import ConfigurationError, NotRunningError, StoreError
-from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Query, Record, Row, Store, Verdict
+from fastapi_cron.stores.base import (
+    BRIEF,
+    MAX_BATCH,
+    MAX_BATCH_TEXT,
+    Change,
+    Connection,
+    Query,
+    Record,
+    Row,
+    Store,
+    Verdict,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -81,6 +93,21 @@ def _swapped(changes: Sequence[Change], verdicts: list[Verdict]) -> list[Row]:
     return [each.row for each, verdict in zip(changes, verdicts, strict=True) if each.row and verdict == "applied"]
 
 
+async def _read_pages(
+    read: Callable[[R | None, int], Awaitable[list[R]]], size_of: Callable[[R], int], limit: int
+) -> list[R]:
+    """Call `read` with the last item so far and a page's size. Large items make the pages shorter."""
+    items: list[R] = []
+    page_size = FIRST_PAGE
+    while (size := min(limit - len(items), page_size)) > 0:
+        page = await read(items[-1] if items else None, size)
+        items += page
+        if len(page) < size:
+            break
+        page_size = min(MAX_BATCH, MAX_BATCH_TEXT * size // (sum(map(size_of, page)) + 1) + 1)
+    return items
+
+
 class StoreClient:
     """Has the operations of `Connection`, and a few built on them. Any failure is raised as `StoreError`."""
 
@@ -114,6 +141,7 @@ class StoreClient:
         self._inserts = Batcher(self.insert, clock)
         self._fetches = Batcher(self._fetch_each, clock)
         self._brief_fetches = Batcher(partial(self._fetch_each, brief=True), clock)
+        self._body_fetches = Batcher(self._fetch_bodies, clock)
         self._reads = Batcher(self._read_each, clock)
         self._swaps = Batcher(self.swap_each, clock)
 
@@ -168,24 +196,27 @@ class StoreClient:
 
     async def find_all(self, query: Query, limit: int) -> list[Row]:
         """Up to `limit` matching rows, newest first, read a page at a time."""
-        rows: list[Row] = []
-        page_size = FIRST_PAGE
-        while (size := min(limit - len(rows), page_size)) > 0:
-            page = await self.find(replace(query, before=rows[-1].id if rows else query.before, limit=size))
-            rows += page
-            if len(page) < size:
-                break
-            page_size = min(MAX_BATCH, MAX_BATCH_TEXT * size // (sum(map(_row_size, page)) + 1) + 1)
-        return rows
+
+        def read(last: Row | None, size: int) -> Awaitable[list[Row]]:
+            return self.find(replace(query, before=last.id if last else query.before, limit=size))
+
+        return await _read_pages(read, _row_size, limit)
 
     async def scan_all(self, prefix: str) -> list[Record]:
         """Every record whose name starts with `prefix`, read a page at a time."""
-        records: list[Record] = []
-        while True:
-            page = await self.scan(prefix, records[-1].name if records else "", MAX_BATCH)
-            records += page
-            if len(page) < MAX_BATCH:
-                return records
+
+        def read(last: Record | None, size: int) -> Awaitable[list[Record]]:
+            return self.scan(prefix, last.name if last else "", size)
+
+        return await _read_pages(read, lambda record: len(record.value), sys.maxsize)
+
+    async def bodies_by_id(self, ids: Sequence[str]) -> dict[str, Row]:
+        """The rows that exist among these. They have their whole bodies, but may lack their arguments."""
+        rows = await self.rows_by_id(ids, brief=True)
+        cut = [row.id for row in rows.values() if len(row.body) >= BRIEF]
+        for run_id in cut:
+            del rows[run_id]
+        return rows | await self.rows_by_id(cut)
 
     async def swap_each(self, changes: Sequence[Change]) -> list[Verdict]:
         """Like `swap`, but several changes may name one record. The first is sent, and the others are `stale`."""
@@ -194,12 +225,16 @@ class StoreClient:
         return [verdicts[each.record.name] if first[each.record.name] is each else "stale" for each in changes]
 
     def insert_one(self, row: Row) -> Awaitable[str]:
-        """Insert one row. Like the next three calls, it shares a round trip with others made at the same time."""
+        """Insert one row. Like the next four calls, it shares a round trip with others made at the same time."""
         return self._inserts.submit(row)
 
     def fetch_one(self, run_id: str, *, brief: bool = False) -> Awaitable[Row | None]:
         """One row, if it exists."""
         return (self._brief_fetches if brief else self._fetches).submit(run_id)
+
+    def fetch_body(self, run_id: str) -> Awaitable[Row | None]:
+        """One row as `bodies_by_id` reads it, if it exists."""
+        return self._body_fetches.submit(run_id)
 
     def read_one(self, name: str) -> Awaitable[Record | None]:
         """One record, if it exists."""
@@ -211,6 +246,9 @@ class StoreClient:
 
     async def _fetch_each(self, ids: Sequence[str], *, brief: bool = False) -> list[Row | None]:
         return list(map((await self.rows_by_id(list(set(ids)), brief=brief)).get, ids))
+
+    async def _fetch_bodies(self, ids: Sequence[str]) -> list[Row | None]:
+        return list(map((await self.bodies_by_id(list(set(ids)))).get, ids))
 
     async def _read_each(self, names: Sequence[str]) -> list[Record | None]:
         return list(map((await self.records_by_name(list(set(names)))).get, names))

@@ -34,6 +34,10 @@ LEFTOVERS = "z:"
 """Records that may be deleted once they are due."""
 GUARD = "2"
 """Precedes the lane of runs that use features of format 2. A node of format 1 does not recognise such a lane."""
+BEGUN = "3"
+"""Takes the place of `GUARD` for workflows that have begun. A node whose job takes no `Flow` leaves those alone."""
+UNTIMED = f"{HIDDEN}w"
+"""The workflows that wait for a signal, with no timeout."""
 IDENTITY = "e:"
 """One record, whose due instant is a random number. If that number changes, the store has lost its contents."""
 
@@ -57,6 +61,8 @@ class RunLane(NamedTuple):
     """These runs have lost their node at least twice, so a node executes only one of them at a time."""
     guarded: bool = False
     """See `GUARD`."""
+    begun: bool = False
+    """See `BEGUN`."""
 
 
 _BYPASSES: dict[str, Bypass] = {"t": "", "f": "execute", "c": "cron", "i": "interval", "o": "timeout"}
@@ -64,20 +70,25 @@ _LETTERS = {bypass: letter for letter, bypass in _BYPASSES.items()}
 
 
 @lru_cache(maxsize=4096)
-def run_lane(target: str, queue: str, bypass: Bypass = "", suspect: bool = False, guarded: bool = False) -> str:
+def run_lane(
+    target: str, queue: str, bypass: Bypass = "", suspect: bool = False, guarded: bool = False, begun: bool = False
+) -> str:
     """The lane that has these parts."""
+    mark = BEGUN if begun else GUARD if guarded else ""
     letter = _LETTERS[bypass]
-    return f"{GUARD if guarded else ''}{letter.upper() if suspect else letter}{len(queue)}:{queue}{target}"
+    return f"{mark}{letter.upper() if suspect else letter}{len(queue)}:{queue}{target}"
 
 
 @lru_cache(maxsize=4096)
 def read_run_lane(lane: str) -> RunLane | None:
     """The parts of a lane, if it holds runs that can be claimed."""
-    head, _, rest = lane.removeprefix(GUARD).partition(":")
+    mark = lane[0] if lane.startswith((GUARD, BEGUN)) else ""
+    head, _, rest = lane.removeprefix(mark).partition(":")
     if not head[1:].isdecimal() or head[0].lower() not in _BYPASSES:
         return None
     length = int(head[1:])
-    return RunLane(rest[length:], rest[:length], _BYPASSES[head[0].lower()], head[0].isupper(), lane[0] == GUARD)
+    bypass = _BYPASSES[head[0].lower()]
+    return RunLane(rest[length:], rest[:length], bypass, head[0].isupper(), bool(mark), mark == BEGUN)
 
 
 class GateLane(NamedTuple):

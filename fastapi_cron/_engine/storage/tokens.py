@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Self
 
-_PARTS = re.compile(r"(?P<claim_id>.*?)(\+\d+)?(?P<ending>~)?(?P<cancel>!)?", re.DOTALL)
+_PARTS = re.compile(r"(?P<claim_id>.*?)(\+\d+)?(\^(?P<wakes>\d+))?(?P<ending>~)?(?P<cancel>!)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Token:
-    """A token and its parts. A running run's is written as `node:serial`, then `+revision`, `~` and `!` as needed."""
+    """A token and its parts. A running run's is `node:serial`, then `+revision`, `^wakes`, `~` and `!` as needed."""
 
     text: str
     claim_id: str
@@ -23,6 +23,8 @@ class Token:
     """The run's ending has been decided and is saved in its body, but has not been completed."""
     cancel: bool
     """Someone has asked the run's node to cancel it."""
+    wakes: int = 0
+    """How often the run, a workflow, has been woken since its node last wrote it."""
 
     @classmethod
     def of(cls, claim_id: str, revision: int, *, ending: bool, cancel: bool) -> Self:
@@ -45,13 +47,19 @@ class Token:
         """This token with a request to cancel."""
         return self if self.cancel else read_token(f"{self.text}!")
 
+    def with_wake(self) -> "Token":
+        """This token with one more wake. The run's node then cannot put the run to wait without noticing."""
+        stem = self.text.rstrip("~!")
+        flags = self.text[len(stem) :]
+        return read_token(f"{stem.partition('^')[0]}^{self.wakes % 999 + 1}{flags}")
+
 
 @lru_cache(maxsize=256)
 def read_token(text: str) -> Token:
     """The token that a row's text stands for."""
     parts = _PARTS.fullmatch(text)
     assert parts, "the pattern matches any text"
-    return Token(text, parts["claim_id"], bool(parts["ending"]), bool(parts["cancel"]))
+    return Token(text, parts["claim_id"], bool(parts["ending"]), bool(parts["cancel"]), int(parts["wakes"] or 0))
 
 
 NEW = read_token("new")
