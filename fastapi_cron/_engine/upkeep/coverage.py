@@ -36,6 +36,8 @@ class _Work(NamedTuple):
     """`None` for a schedule, which belongs to the queue that its job has on that node."""
     declared: str = ""
     """The name of the schedule, if the node must declare it."""
+    begun: bool = False
+    """Whether the node's version of the job must be a workflow."""
 
 
 class Coverage(Service):
@@ -74,7 +76,7 @@ class Coverage(Service):
         wanted = set()
         for lane, due in (await self._store.heads()).items():
             if (runs := waiting_runs(lane, due)) and (parts := read_run_lane(runs[0])):
-                wanted.add(_Work(parts.target, parts.bypass, parts.queue))
+                wanted.add(_Work(parts.target, parts.bypass, parts.queue, begun=parts.begun))
             elif added := read_added_lane(lane):
                 kind, target = added
                 wanted.add(_Work(target, kind))
@@ -111,6 +113,7 @@ def _beyond(wanted: set[_Work], member: Member, inventory: Inventory) -> set[_Wo
         for work in wanted
         if work.job not in queues
         or work.declared not in declared
+        or (work.begun and work.job not in inventory.workflows)
         or work.kind in member.off
         or not member.works_on(work.queue or queues[work.job])
     }
