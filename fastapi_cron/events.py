@@ -50,6 +50,7 @@ class Event(StrEnum):
 
 
 ATTEMPT_ENDINGS = (
+    Event.EXECUTION_WAITING,
     Event.EXECUTION_FINISHED,
     Event.EXECUTION_RETRYING,
     Event.EXECUTION_FAILED,

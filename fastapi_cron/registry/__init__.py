@@ -8,6 +8,7 @@ from fastapi_cron.registry.job import JobHandle, JobKind, JobStatus, Skip
 from fastapi_cron.registry.registry import RunFilters, SchedulerRegistry
 from fastapi_cron.registry.run import AttemptInfo, Run
 from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo, RunCounts
+from fastapi_cron.registry.steps import StepInfo
 from fastapi_cron.registry.sync import SyncJobHandle, SyncRegistry, SyncRun
 from fastapi_cron.registry.totals import Histogram, JobTotals
 from fastapi_cron.stores.base import FINISHED, RunState
@@ -33,6 +34,7 @@ __all__ = [
     "ScheduleKind",
     "SchedulerRegistry",
     "Skip",
+    "StepInfo",
     "SyncJobHandle",
     "SyncRegistry",
     "SyncRun",

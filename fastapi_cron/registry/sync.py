@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, Concatenate, Generic, TypeVar, cast, overload
 from uuid import UUID
 
+from fastapi_cron._jobs.signal import Signal
 from fastapi_cron._util.tasks import is_running_here
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.registry.base import Bound, Listening
@@ -13,7 +14,7 @@ from fastapi_cron.registry.calls import Method, P
 from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.job import JobHandle, JobSnapshot
 from fastapi_cron.registry.registry import Named, SchedulerRegistry
-from fastapi_cron.registry.run import Run, RunSnapshot
+from fastapi_cron.registry.run import Run, RunSnapshot, SignalId
 from fastapi_cron.schedules import Duration
 
 R = TypeVar("R")
@@ -60,6 +61,17 @@ class SyncRun(_Twin, RunSnapshot, Generic[T]):
     """A `Run` whose calls block."""
 
     cancel = _blocking(Run.cancel)
+    steps = _blocking(Run.steps)
+
+    @overload
+    def signal(self, signal: Signal[None] | str, /, *, id: SignalId = None) -> None: ...
+    @overload
+    def signal(self, signal: Signal[R], value: R, /, *, id: SignalId = None) -> None: ...
+    @overload
+    def signal(self, signal: str, value: object, /, *, id: SignalId = None) -> None: ...
+    def signal(self, signal: Signal[Any] | str, value: object = None, /, *, id: SignalId = None) -> None:
+        """See `Run.signal`."""
+        self._call(Run.signal, signal, value, id=id)
 
     def result(self, timeout: Duration | None = None) -> T:
         """See `Run.result`."""

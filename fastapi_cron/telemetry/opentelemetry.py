@@ -58,10 +58,12 @@ class _Spans:
             "fastapi_cron.attempt": event.attempt,
             "fastapi_cron.scheduled_at": event.scheduled_at and event.scheduled_at.isoformat(),
         }
-        links = [trace.Link(origin)] if origin.is_valid else []
-        span = self._tracer.start_span(
-            str(event.target), context.Context(), trace.SpanKind.CONSUMER, attributes, links, began
-        )
+        if event.parent_id:  # A step is part of its workflow's trace. Any other attempt begins a trace of its own.
+            attributes["fastapi_cron.parent_id"] = event.parent_id
+            parent, links = trace.set_span_in_context(_saved_span()), []
+        else:
+            parent, links = context.Context(), [trace.Link(origin)] if origin.is_valid else []
+        span = self._tracer.start_span(str(event.target), parent, trace.SpanKind.CONSUMER, attributes, links, began)
         self._open[event.run_id, event.attempt] = span, began
         # This listener runs in the attempt's own task. The context ends with that task, so it need not be detached.
         context.attach(trace.set_span_in_context(span))
@@ -70,7 +72,8 @@ class _Spans:
         if (opened := self._open.pop((event.run_id, event.attempt), None)) is None:
             return
         span, began = opened
-        span.set_attribute("fastapi_cron.outcome", "retrying" if event.state == "queued" else event.state or "lost")
+        queued = "waiting" if event.type is Event.EXECUTION_WAITING else "retrying"
+        span.set_attribute("fastapi_cron.outcome", queued if event.state == "queued" else event.state or "lost")
         if error := event.error:
             span.record_exception(error)
             kind = type(error)

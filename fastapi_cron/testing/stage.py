@@ -19,7 +19,7 @@ from fastapi_cron._injection.resolver import STATE_KEY
 from fastapi_cron._jobs.execution import current_execution
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import describe_error, printable
-from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError
+from fastapi_cron.errors import ConfigurationError, NotRunningError, RunFailedError, StepFailedError
 from fastapi_cron.registry import Run
 from fastapi_cron.schedules import Duration, ScheduleError
 from fastapi_cron.schedules.milliseconds import resolve_when
@@ -51,6 +51,7 @@ class Stage:
         self._advancing = False
         self._finished: list[Run[Any]] = []
         self._failures: list[BaseException] = []
+        self._step_failures: dict[str, BaseException] = {}
 
     @property
     def node(self) -> Node:
@@ -160,7 +161,12 @@ class Stage:
             error = ending.error if isinstance(ending.error, Exception) else RunFailedError(ending.reason)
             when = to_datetime(self.clock.now()).isoformat()
             error.add_note(f"The job {printable(run.name)} failed at {when}, on attempt {snapshot.attempt}.")
-            self._failures.append(error)
+            if isinstance(error, StepFailedError):
+                error.__cause__ = self._step_failures.get(error.run_id)
+            if run.origin:  # Its workflow may be about to handle it.
+                self._step_failures[run.id] = error
+            else:
+                self._failures.append(error)
 
     async def _pass_time(self, ended: "asyncio.Future[Any]", milliseconds: int) -> None:
         """A job sleeps while it waits. Anyone else has to move the clock, as the test is waiting for them."""

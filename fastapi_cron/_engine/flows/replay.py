@@ -36,9 +36,11 @@ MOST_QUIET_TURNS = 256
 BETWEEN_YIELDS = 250
 """How many calls are replayed in one turn of the loop."""
 LONG_JOURNAL = 100
-ENTRIES_PER_MILLISECOND = 20
+MICROSECONDS_PER_ENTRY = 50
 """A workflow with a long journal lingers for about as long as a replay would take, before it is suspended. Otherwise
 a long row of quick steps on other nodes would cost the square of its length."""
+LONGEST_POLL = 10
+"""The most milliseconds between two looks at its steps while a workflow lingers."""
 
 
 class Replay:
@@ -333,18 +335,18 @@ class Replay:
         now = self._clock.now()
         deadlines = [call.deadline for call in self._waiting if call.deadline is not None]
         entries = len(self._journal.entries)
+        patience = entries * MICROSECONDS_PER_ENTRY // 1000 * self._env.tuning.resolution
         if self._linger_until is None:
-            patience = entries // ENTRIES_PER_MILLISECOND if entries >= LONG_JOURNAL else 0
-            self._linger_until = now + patience * self._env.tuning.resolution
+            self._linger_until = now + patience if entries >= LONG_JOURNAL else now
         for_steps = any(isinstance(call, TaskCall) for call in self._waiting)
         if not self._launcher.here:
             if now >= self._linger_until or not (for_steps or min(deadlines, default=UNRANKED) < self._linger_until):
+                if for_steps:
+                    deadlines.append(now + max(RECHECK, (now - self._journal.run.created) // 4))
                 reason = listing(dict.fromkeys(call.describe() for call in self._waiting), 3)
-                self._halt(
-                    Suspended(reason, min([*deadlines, now + RECHECK] if for_steps else deadlines, default=None))
-                )
+                self._halt(Suspended(reason, min(deadlines, default=None)))
                 return
-            deadlines.append(now + 1 + entries // ENTRIES_PER_MILLISECOND // 8)
+            deadlines.append(now + min(1 + patience // 16, LONGEST_POLL))
         if deadlines:
             self._alarm = self._clock.call_at(min(deadlines), self.wake)
         self._clock.set_idle(self._execution.task, True)

@@ -22,7 +22,7 @@ from fastapi_cron.errors import ArgumentError, Fail, RunNotFoundError, StepFaile
 from fastapi_cron.stores.base import FINISHED, MAX_BATCH
 
 RECHECK = DAY
-"""How long a workflow waits for steps before it checks that they still exist. Their ends wake it long before that."""
+"""The least time before a waiting workflow checks that its steps still exist. Their ends wake it sooner."""
 BETWEEN_YIELDS = 250
 """How many of a map's arguments are encoded in one turn of the loop."""
 
