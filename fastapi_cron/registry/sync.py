@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
-from typing import Any, Concatenate, Generic, TypeVar, cast, overload
+from typing import Any, Concatenate, Generic, Protocol, TypeVar, cast, overload
 from uuid import UUID
 
 from fastapi_cron._jobs.signal import Signal
@@ -19,6 +19,12 @@ from fastapi_cron.schedules import Duration
 
 R = TypeVar("R")
 T = TypeVar("T", covariant=True)
+
+
+class _BlockingMethod(Protocol[P, T]):
+    """A function that is assigned in a class body. As a `Callable`, not every type checker would bind its `self`."""
+
+    def __get__(self, instance: Any, owner: Any = None, /) -> Callable[P, T]: ...
 
 
 class _Twin(Bound):
@@ -43,7 +49,7 @@ def _twin(value: Any) -> Any:
     return _TWINS[type(value)](value) if type(value) in _TWINS else value
 
 
-def _giving(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Any, P], R]:
+def _giving(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> _BlockingMethod[P, R]:
     """A blocking form of `method`, whose handles are twins. `kind` only tells type checkers what it returns."""
 
     @wraps(method)
@@ -53,7 +59,7 @@ def _giving(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> Callab
     return call
 
 
-def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[Any, P], R]:
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> _BlockingMethod[P, R]:
     return _giving(cast("type[R]", object), method)
 
 
@@ -119,7 +125,7 @@ class SyncJobHandle(_Twin, JobSnapshot):
         return run and SyncRun(run)
 
 
-def _using_twin(method: Callable[Concatenate[Any, P], Enqueuer]) -> "Callable[Concatenate[Any, P], SyncEnqueuer]":
+def _using_twin(method: Callable[Concatenate[Any, P], Enqueuer]) -> "_BlockingMethod[P, SyncEnqueuer]":
     @wraps(method)
     def using(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> "SyncEnqueuer":
         return SyncEnqueuer(method(self, *args, **kwargs))

@@ -1,4 +1,4 @@
-"""Read by mypy and pyright, never run. Each line that ends in "wrong" must be an error, and no other."""
+"""Read by mypy, pyright and ty, never run. Each line that ends in "wrong" must be an error, and no other."""
 
 from typing import Annotated, Any, assert_type
 
@@ -63,4 +63,4 @@ async def mistaken(registry: SchedulerRegistry) -> None:
     registry.sync.enqueue(Reports.email, user_id="1")  # wrong
     registry.sync.using(dealy=1)  # wrong
     await registry.add_cron("a", "@daily", send, overlap="never")  # wrong
-    interval(5, retires=3)  # wrong
+    interval(5, retires=3)  # ty lets an unpacked TypedDict take more keys.  # wrong
