@@ -27,6 +27,7 @@ from fastapi_cron._jobs.spec import ScheduleSpec
 from fastapi_cron._util.clock import SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import check_name, split_queues, suggest, unquote
+from fastapi_cron._util.variables import PREFIX, read_variables
 from fastapi_cron.coordinators import RunCoordinator
 from fastapi_cron.schedules import Duration
 from fastapi_cron.schedules.milliseconds import to_milliseconds
@@ -34,7 +35,6 @@ from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 from fastapi_cron.stores.urls import SCHEMES
 
-PREFIX = "FASTAPI_CRON_"
 DEFAULT_CONCURRENCY = 10
 
 
@@ -147,10 +147,11 @@ def read_settings(given: Mapping[str, Any], faults: list[str]) -> Settings:
 def _read_environment(given: Mapping[str, Any], faults: list[str]) -> dict[str, Any]:
     """The options that variables set and arguments do not. A mistake that would split the fleet is a fault."""
     checked = {}
-    has_store = given.get("store") is not None or f"{PREFIX}STORE" in os.environ
-    for variable, value in os.environ.items():
+    variables = read_variables()
+    has_store = given.get("store") is not None or f"{PREFIX}STORE" in variables
+    for variable, value in variables.items():
         name = variable.upper().removeprefix(PREFIX).lower()
-        if not variable.upper().startswith(PREFIX) or given.get(name) is not None:
+        if given.get(name) is not None:
             continue
         text = unquote(value)
         if not text:
@@ -162,7 +163,7 @@ def _read_environment(given: Mapping[str, Any], faults: list[str]) -> dict[str, 
                 checked[name] = _CHECKS[name](_FROM_TEXT[name](text))
             except ValueError as error:
                 faults.append(f"{variable}: {error}")
-        elif name in _FROM_TEXT and variable.upper() not in os.environ:
+        elif name in _FROM_TEXT and variable.upper() not in variables:
             faults.append(f"{variable} is not read, as names are in upper case. Rename it to {variable.upper()}.")
         elif not has_store and re.match(rf"(?i)({'|'.join(['sqlite', *SCHEMES])})(\+\w+)?://", text):
             faults.append(f"{variable} holds a store's URL, but is not a setting. Rename it to {PREFIX}STORE.")

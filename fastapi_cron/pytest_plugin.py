@@ -31,11 +31,12 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     By now the app has been imported, and may have loaded a `.env` file. A store that is set later is a test's own.
     """
     from fastapi_cron._app.store_choice import platform_variable
+    from fastapi_cron._util.variables import read_variables
     from fastapi_cron.stores.urls import DEFAULT_URL
 
     config = session.config
     session_patch = pytest.MonkeyPatch()
-    config.stash[_EXPORTED_URL] = os.environ.get(_VARIABLE, "")
+    config.stash[_EXPORTED_URL] = read_variables().get(_VARIABLE, "")
     config.stash[_TEST_PATCH] = pytest.MonkeyPatch()
     config.add_cleanup(session_patch.undo)
     config.add_cleanup(config.stash[_TEST_PATCH].undo)

@@ -120,6 +120,12 @@ def test_only_stores_that_the_tests_chose_are_used(tmp_path, variable):
     assert stores == ["code.db", "fixture.db"]
 
 
+def test_a_store_in_the_apps_env_file_is_not_used(tmp_path):
+    (tmp_path / ".env").write_text("FASTAPI_CRON_STORE=sqlite:///production.db")
+    settings = "import pydantic_settings\nclass Settings(pydantic_settings.BaseSettings, env_file='.env'): ...\n"
+    assert run_pytest(tmp_path, settings + ISOLATED, {}) == ["code.db", "fixture.db"]
+
+
 def test_a_marker_asks_for_the_exported_store(tmp_path):
     assert run_pytest(tmp_path, ASKING, {"FASTAPI_CRON_STORE": "sqlite:///staging.db"}) == ["staging.db"]
 
