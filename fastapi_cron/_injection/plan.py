@@ -73,6 +73,8 @@ class Plan:
     """Parameters without a marker: a job's arguments, or a dependency's query parameters."""
     http_only: list[str] = field(default_factory=list)
     """Descriptions of the parameters that only a real request can fill."""
+    websockets: list[str] = field(default_factory=list)
+    """The names of the parameters that take a `WebSocket`."""
     faults: list[str] = field(default_factory=list)
     only_context: bool = True
     """Whether the `JobContext` is the only thing injected, if anything is."""
@@ -142,6 +144,11 @@ def _read(call: Callable[..., Any], method: bool) -> Plan:
     for parameter in parameters[1 if has_self else 0 :]:
         if parameter.kind is not Parameter.VAR_POSITIONAL:
             _add_parameter(plan, parameter, function)
+    if any(given == "request" for _, given in plan.given):
+        # The function serves either kind of connection, as those made by dishka's @inject do. A run is like a request.
+        plan.defaults += [(name, FieldInfo(default=None)) for name in plan.websockets]
+    else:
+        plan.http_only += [f"a WebSocket ({name})" for name in plan.websockets]
     plan.only_context = not plan.needs and not plan.defaults and all(given == "context" for _, given in plan.given)
     plan.coroutine = inspect.iscoroutinefunction(call)
     return plan
@@ -170,7 +177,7 @@ def _add_parameter(plan: Plan, parameter: Parameter, function: Callable[..., Any
     if parameter.kind is Parameter.POSITIONAL_ONLY:
         plan.faults.append(f"parameter {name!r} is positional-only. Remove the / from the signature.")
     elif WebSocket in bases:
-        plan.http_only.append(f"a WebSocket ({name})")
+        plan.websockets.append(name)
     elif given:
         plan.given.append((name, given))
     elif isinstance(marker, params.Depends) and (wanted is Any or not callable(wanted)):

@@ -25,6 +25,8 @@ from fastapi_cron.context import JobContext
 from fastapi_cron.errors import NotRunningError
 
 STATE_KEY = "fastapi_cron"
+DISHKA = "dishka_container"
+"""The name under which dishka keeps its container, in the state of the app and in that of each request."""
 
 
 class Scope:
@@ -77,6 +79,7 @@ class Injector:
         self.shared: dict[object, Any] = {}
         """Singletons, lifespan-scoped dependencies and the node itself, by what is asked for."""
         self._stack = stack
+        self._dishka = getattr(app.state, DISHKA, None)
         self._building: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._limits: dict[int, asyncio.Semaphore] = {}
 
@@ -90,6 +93,9 @@ class Injector:
         values = {need.name: await self.provide(need, scope) for need in plan.needs}
         for name, given in plan.given:
             values[name] = getattr(scope, given)
+            if given == "request" and self._dishka and not hasattr(scope.request.state, DISHKA):
+                # dishka's middleware does this for each request, and its @inject relies on it.
+                setattr(scope.request.state, DISHKA, await self._enter(self._dishka({Request: scope.request}), scope))
         for name, field in plan.defaults:
             values[name] = field.get_default(call_default_factory=True)
         return values

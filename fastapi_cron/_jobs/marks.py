@@ -29,7 +29,9 @@ def marks_of(function: object) -> tuple[Mark, ...]:
     function = underlying(function)
     # getattr is safe only on plain functions: lazy proxies and mocks return something for any attribute.
     lookup = getattr if type(function) is FunctionType else inspect.getattr_static
-    return lookup(function, ATTRIBUTE, ())
+    marks: tuple[Mark, ...] = lookup(function, ATTRIBUTE, ())
+    # dishka's @inject does not copy the attributes of the function that it wraps.
+    return marks or getattr(lookup(function, "__dishka_orig_func__", None), ATTRIBUTE, ())
 
 
 def add_mark(function: object, mark: Mark) -> None:
