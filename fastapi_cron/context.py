@@ -3,12 +3,32 @@
 from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from fastapi_cron.errors import NotRunningError
 from fastapi_cron.schedules import Duration
 
-INJECTED: Any = object()
+
+class MissingInjectedArgument:
+    """The type of `INJECTED`. A job meets it only when it is called directly, without one of its injected arguments."""
+
+    def __getattr__(self, name: str, _: object = None) -> NoReturn:
+        raise AttributeError(
+            f"{name!r} was used on a parameter whose default is INJECTED. A direct call injects nothing, so pass the "
+            "argument yourself. fastapi_cron.testing has job_context() for a JobContext, and FakeRegistry for a "
+            "SchedulerRegistry."
+        )
+
+    __setattr__ = __getattr__
+
+    def __repr__(self) -> str:
+        return "INJECTED"
+
+    def __reduce__(self) -> str:
+        return "INJECTED"
+
+
+INJECTED: Any = MissingInjectedArgument()
 """A default for an injected parameter, so that type checkers do not ask callers for it."""
 
 

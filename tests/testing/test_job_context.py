@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from fastapi_cron import JobContext, NotRunningError, RunCancelledError, current_job
+from fastapi_cron import INJECTED, JobContext, NotRunningError, RunCancelledError, current_job
 from fastapi_cron.testing import job_context
 
 
@@ -16,6 +16,15 @@ def test_it_keeps_what_a_job_reports():
     assert (ctx.job, ctx.attempt, ctx.now().hour, ctx.data) == ("nightly", 2, 3, {"row": 1})
     assert ctx.reports == [(50, "half")]
     assert ctx.rescheduled_to == datetime(2027, 7, 1, 3, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("use", [lambda ctx: ctx.progress(1), lambda ctx: setattr(ctx, "data", {})])
+def test_a_direct_call_without_the_context_says_how_to_make_one(use):
+    def export(ctx: JobContext = INJECTED):
+        use(ctx)
+
+    with pytest.raises(AttributeError, match=r"A direct call injects nothing.*job_context\(\)"):
+        export()
 
 
 def test_it_refuses_what_a_real_context_refuses():
