@@ -29,7 +29,7 @@ test-mysql: $(VENV)/.dev
 	MYSQL_FLAVOUR=mysql $(BIN)/pytest tests/stores/test_conformance.py tests/stored -k mysql $(ARGS)
 
 installs: $(VENV)/.dev
-	$(BIN)/pytest tests/install $(ARGS)
+	$(BIN)/pytest tests/install tests/template_app $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

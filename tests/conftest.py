@@ -7,7 +7,7 @@ from fastapi_cron._app.store_choice import PLATFORMS
 from tests.servers import shared_servers
 from tests.support import BREACHES, a_world
 
-collect_ignore = ["install"]  # These need a package index. `make installs` runs them.
+collect_ignore = ["install", "template_app"]  # These need a package index. `make installs` runs them.
 
 
 def pytest_configure():
