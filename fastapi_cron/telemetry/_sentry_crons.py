@@ -44,7 +44,7 @@ class CheckIns:
             # Sentry counts in minutes, and drops the check-ins of a monitor that sends more than a few a minute.
             if all(gap >= ONE_MINUTE for gap in _gaps(upcoming)):
                 config = _config(job, upcoming) if upcoming else None
-                capture_checkin(_slug(job.name), event.run_id, status, event.duration, config)
+                capture_checkin(_slug(job.name), event.run_id, status, monitor_config=config)
 
 
 def _slug(name: str) -> str:

@@ -4,6 +4,7 @@ from contextvars import ContextVar
 
 import pytest
 from fastapi import Depends, FastAPI
+from starlette.datastructures import State
 
 from fastapi_cron import ConfigurationError, RunFailedError, StoreError, task
 from fastapi_cron.stores import MemoryStore
@@ -78,7 +79,8 @@ async def test_state_that_only_the_parents_lifespan_made_points_to_child_lifespa
         yield {"engine": object()}
 
     async with running(jobs.use_state, lifespan=lifespan) as registry:
-        for how, name in (("request", "engine"), ("item", "engine"), ("app", "pool")):
+        by_item = [("item", "engine")] if hasattr(State, "__getitem__") else []  # The oldest Starlette has no items.
+        for how, name in (("request", "engine"), ("app", "pool"), *by_item):
             with pytest.raises(RunFailedError, match=f"'{name}' was made in the parent .*child_lifespan"):
                 await result(registry, jobs.use_state, how=how)
         with pytest.raises(RunFailedError, match=r"AttributeError: .*typo"):

@@ -9,7 +9,7 @@ import pytest
 import sentry_sdk
 from fastapi import FastAPI
 
-from fastapi_cron import Event, Fail, Retry, RunFailedError, ScheduleModule, current_job, task
+from fastapi_cron import Event, Fail, Flow, Retry, RunFailedError, ScheduleModule, current_job, task
 from fastapi_cron.telemetry.sentry import _app_scope, report_jobs
 from fastapi_cron.testing import AsyncFakeTime
 from tests.telemetry.sentry_support import sent, sentry_in_child, start_sentry
@@ -102,6 +102,14 @@ async def test_a_retry_that_succeeds_and_a_cancel_make_no_event():
         await time.drain()
         assert [run.state for run in await time.registry.runs()] == ["cancelled", "succeeded", "succeeded"]
     assert sent() == []
+
+
+async def test_a_workflow_that_waits_makes_no_event():
+    async def job(flow: Flow):
+        await flow.sleep("1m")
+        log.error("woken")
+
+    assert [each["logentry"]["message"] for each in await events_of(job)] == ["woken"]
 
 
 async def test_runs_that_execute_together_have_separate_scopes_and_traces():

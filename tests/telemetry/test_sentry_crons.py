@@ -3,7 +3,7 @@
 import pytest
 from fastapi import FastAPI
 
-from fastapi_cron import ScheduleModule, cron, current_job, interval, task, timeout
+from fastapi_cron import Flow, ScheduleModule, cron, current_job, interval, task, timeout
 from fastapi_cron.telemetry.sentry import report_jobs
 from fastapi_cron.testing import AsyncFakeTime
 from tests.telemetry.sentry_support import sent
@@ -38,6 +38,18 @@ async def test_each_run_is_one_check_in_that_spans_its_retries():
         (second.id, "in_progress"),
         (second.id, "error"),
     ]
+
+
+async def test_a_workflow_stays_in_progress_while_it_waits():
+    @cron("0 1 * * *")
+    async def nightly(flow: Flow):
+        await flow.sleep("1m")
+
+    async with fake_time(nightly) as time:
+        await time.advance("2h")
+    *before, last = [each["status"] for each in sent("check_in")]
+    assert set(before) == {"in_progress"}
+    assert last == "ok"
 
 
 def crontab(value):
