@@ -18,7 +18,7 @@ from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.stores import Change, MemoryStore, Query, Record, RedisStore, Row
 from fastapi_cron.stores.base import STATES, journal_prefix
 from fastapi_cron.stores.conformance import StoreConformance
-from fastapi_cron.stores.redis import discovery, listener, repair
+from fastapi_cron.stores.redis import discovery, driver, listener, repair
 from tests.fleet.proxy import Proxy
 from tests.servers.redis import Cluster, Main, Sentinel, resending_client
 from tests.support import eventually, running
@@ -376,6 +376,16 @@ async def test_a_plain_url_outlives_the_cluster_node_that_it_names(cluster, name
             with suppress(redis.ConnectionError):  # A call may be sent before the loop sees the connection close.
                 await db.now()
             assert await db.count() == {("q", "queued"): 1}
+
+
+async def test_a_cluster_node_that_cannot_be_reached_is_named(monkeypatch):
+    monkeypatch.setattr(driver, "MOST_REDIRECTIONS", 3)
+    with Cluster() as cluster:
+        async with opened(cluster.url()):
+            owner, other = sorted(cluster.nodes, key=lambda node: not node.ask("KEYS", "*"))
+        owner.kill()
+        with pytest.raises(redis.ConnectionError, match=f"on 127.0.0.1:{owner.port}, which does not answer"):
+            await RedisStore(other.url()).connect("default")
 
 
 async def test_a_cluster_is_reached_by_a_user_who_may_not_list_its_nodes(cluster, namespace):

@@ -17,6 +17,7 @@ from redis.exceptions import (
     TryAgainError,
 )
 
+from fastapi_cron.stores.addresses import show_hosts
 from fastapi_cron.stores.cancelling import cancellable
 from fastapi_cron.stores.redis.discovery import ClusterDiscovery, Discovery, SentinelDiscovery
 from fastapi_cron.stores.redis.urls import Address
@@ -26,8 +27,9 @@ Client = Redis | RedisCluster
 POOL_PAUSE = 0.005
 REDIRECTIONS = {MovedError: "MOVED", AskError: "ASK", TryAgainError: "TRYAGAIN"}
 """A Cluster's replies to a command that it has not run. redis-py 5 has plain `ResponseError`s with these codes."""
-MOVE_PAUSE = 0.05
-MOST_REDIRECTIONS = 60
+REDIRECTION_PAUSE = 0.1
+MOST_REDIRECTIONS = 30
+"""A Cluster goes on redirecting while it moves a slot, and until it has replaced a dead master."""
 
 
 class DriverConnection(ABC):
@@ -66,8 +68,7 @@ class DirectConnection(DriverConnection):
         self._closed = False
 
     async def send(self, *command: bytes) -> Any:
-        redirections = 0
-        while True:
+        for attempt in range(MOST_REDIRECTIONS):
             # The longest idle connection goes first, so that polls keep them all from timing out.
             connection = self._idle.pop(0) if self._idle else self.new_connection()
             try:
@@ -75,28 +76,23 @@ class DirectConnection(DriverConnection):
                 await self._pool.ensure_connection(connection)
                 await connection.send_command(*command)
                 reply = await connection.read_response(disable_decoding=True)
-                break
             except (NoScriptError, OutOfMemoryError):
                 await self._release(connection)
                 raise
             except BaseException as error:
-                code = _redirection(error)
-                if code in ("ASK", "TRYAGAIN"):  # The slot is being moved. Once it has moved, the reply is MOVED.
-                    await self._release(connection)
-                else:
-                    # The idle connections may be dead too, or lead to a former master. Each would fail another call.
-                    await self._disconnect(connection)
-                    if self._discovery:
-                        self._discovery.ask_last()
-                if not code or redirections == MOST_REDIRECTIONS:
+                if not (code := _redirection(error)):
+                    await self._abandon(connection)
                     raise
                 if code == "MOVED":
-                    await self._follow(str(error), getattr(connection, "host", ""))
-                # Until a dead master is replaced, the other nodes go on redirecting to it.
-                await asyncio.sleep(MOVE_PAUSE if redirections else 0)
-                redirections += 1
-        await self._release(connection)
-        return reply
+                    obstacle = f"keeps the store on {await self._follow(connection, str(error))}, which does not answer"
+                else:
+                    obstacle = "is still moving the store to another node"
+                    await self._release(connection)
+                await asyncio.sleep(REDIRECTION_PAUSE if attempt else 0)
+            else:
+                await self._release(connection)
+                return reply
+        raise ConnectionError(f"the Cluster {obstacle}.")
 
     def new_connection(self) -> Any:
         return _connection_like(self._pool)
@@ -111,12 +107,21 @@ class DirectConnection(DriverConnection):
         self._closed = True
         await self._disconnect()
 
-    async def _follow(self, reply: str, sender: str) -> None:
-        """Send later commands to the node that a MOVED reply names. A reply with no host means the sender's host."""
+    async def _follow(self, connection: Any, reply: str) -> str:
+        """Send later commands to the node that a MOVED reply names, and return that node's address."""
+        await self._disconnect(connection)
         await self.use_cluster()
         host, _, port = reply.rpartition(" ")[2].rpartition(":")
+        owner = host or connection.host, int(port)  # A reply leaves the host out if it is the sender's own.
         if self._discovery:
-            self._discovery.ask_first((host or sender, int(port)))
+            self._discovery.ask_first(owner)
+        return show_hosts([owner])
+
+    async def _abandon(self, connection: Any) -> None:
+        """Close the idle connections too. They may be dead or lead to a former master, and each would fail a call."""
+        if self._discovery:
+            self._discovery.ask_last()
+        await self._disconnect(connection)
 
     async def _release(self, connection: Any) -> None:
         self._idle.append(connection)
