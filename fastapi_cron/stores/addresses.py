@@ -16,7 +16,7 @@ def read_hosts(text: str) -> list[Host]:
     """Read a list such as `a:5432,[::1],/run/socket`. Raises a `ValueError` that does not quote the text."""
     hosts = []
     for item in map(str.strip, text.split(",")):
-        if item.startswith("/") or (item.count(":") > 1 and re.fullmatch(r"(?i)[\da-f:.]+", item)):
+        if item.startswith("/") or (item.count(":") > 1 and re.fullmatch(r"(?i)[\da-f:.]+(%\w+)?", item)):
             hosts.append((item, 0))
             continue
         parts = re.fullmatch(r"(?:\[([^\]]+)\]|([^\s:;=@\[\]]*))(?::(\d{0,5}))?", item)

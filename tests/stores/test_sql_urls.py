@@ -124,6 +124,9 @@ async def test_a_url_that_demands_proof_refuses_a_trusted_certificate_for_anothe
         (f"{POSTGRESQL}?sslmode=verify-ca", "verify-ca needs sslrootcert="),
         (f"{POSTGRESQL}?sslmode=verify-full&sslrootcert=global-bundle.pem", "sslrootcert names the file 'global-b"),
         (f"{POSTGRESQL}?sslrootcert=system&sslcrl={{pem}}", "sslcrl needs an authority's file"),
+        (f"{POSTGRESQL}?sslcert=client.pem", "sslcert names the file 'client.pem'"),
+        (f"{POSTGRESQL}?sslmode=require&sslcert={{folder}}/data/PG_VERSION", "which Prisma calls sslcert"),
+        (f"{POSTGRESQL}?sslmode=verify-ca&sslrootcert={{folder}}/data/PG_VERSION", "cannot be loaded"),
         (f"{POSTGRESQL}?sslidentity=client.p12", "sslidentity.*sslcert and sslkey"),
         (f"{POSTGRESQL}?sslmode=always", "sslmode must be one of"),
         (f"{POSTGRESQL}?pool_mode=statement", "pool_mode must be one of session, transaction"),
@@ -156,7 +159,7 @@ async def test_channel_binding_is_demanded_by_its_variable_too(fill, monkeypatch
 
 
 async def test_channel_binding_never_falls_back_on_plain_text(url_of):
-    with pytest.raises(ConnectionError, match="SSL"):
+    with pytest.raises(ConfigurationError, match="no TLS, which the URL's channel_binding=require"):
         await connects(f"{url_of('postgresql')}?channel_binding=require")
 
 

@@ -73,11 +73,16 @@ def choose(options: Mapping[str, str], name: str, meanings: Mapping[str, str]) -
     return meanings.get(value, "")
 
 
-def tls_context(options: Mapping[str, str], authority: str, certificate: str, key: str) -> ssl.SSLContext:
+def tls_context(
+    options: Mapping[str, str], authority: str, certificate: str, key: str, *, verify: bool = True
+) -> ssl.SSLContext:
     """Make a context from the files in the options of these names. It trusts the system's authorities by default."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        if authority in options:
+        if not verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif authority in options:
             context.load_verify_locations(options[authority])
         else:
             context.load_default_certs()

@@ -57,12 +57,11 @@ def read_address(url: URL) -> Address:
             f"the store does not support {name_option(min(unknown), ' '.join(options))} in the URL. It takes ssl-mode, "
             "ssl_ca, ssl_cert, ssl_key and unix_socket. For any other, give SQLStore an AsyncEngine."
         )
-    check_files(options, *FILES)
     mode = _tls_mode(options, host)
-    context = tls_context(options, *FILES)
+    verify = mode.startswith("verify")
+    check_files(options, *(FILES if verify else FILES[1:]))
+    context = tls_context(options, "ssl_ca", "ssl_cert", "ssl_key", verify=verify)
     context.check_hostname = mode == "verify-identity"
-    if not mode.startswith("verify"):
-        context.verify_mode = ssl.CERT_NONE
     arguments = {
         "host": host or "localhost",
         "port": port or 3306,

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import ssl
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
@@ -169,6 +170,14 @@ class URLOpener(PostgreSQLOpener):
             return (
                 f"{name_option(refused[1], query)} in the URL is neither a connection option that the store knows "
                 "nor a setting of the server. Correct or remove it."
+            )
+        if "rejected SSL upgrade" in str(error):
+            demand = "channel_binding=require" if self._address.channel_binding else "sslmode"
+            return f"the server has no TLS, which the URL's {demand} demands. Turn it on there, or remove the option."
+        if isinstance(error, ssl.SSLError) and (error.library == "X509" or "PEM lib" in str(error)):
+            return (
+                f"a certificate's file cannot be loaded ({error}). sslrootcert is the server's authority, which Prisma "
+                "calls sslcert. sslcert and sslkey are the client's own certificate and key. All are PEM files."
             )
         if not (fault := certificate_fault(error)):
             return None

@@ -127,8 +127,7 @@ def _settle_tls(options: dict[str, str], channel_binding: bool) -> ssl.SSLContex
     if channel_binding or system:
         mode = options["sslmode"] = "verify-full"
     options |= {name: os.path.expanduser(options[name]) for name in FILES if name in options}
-    if mode in ("require", "verify-ca", "verify-full"):
-        check_files(options, *FILES)
+    check_files(options, *(FILES if mode in ("require", "verify-ca", "verify-full") else ["sslcert"]))
     has_authority = options.keys() & {"sslrootcert", "service"} or os.path.isfile(os.path.expanduser(OWN_AUTHORITY))
     if (has_authority and not system) or not mode.startswith("verify"):
         return None
