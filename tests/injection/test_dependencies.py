@@ -6,12 +6,14 @@ import threading
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Annotated
 
 import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Header, Query, Request, Security, WebSocket
 from fastapi.security import OAuth2PasswordBearer
 from fastapi.testclient import TestClient
+from packaging.version import Version
 
 from fastapi_cron import (
     INJECTED,
@@ -27,7 +29,7 @@ from fastapi_cron import (
 )
 from tests.support import running
 
-needs_newer_fastapi = pytest.mark.skipif(not hasattr(Depends(), "max_concurrency"), reason="this FastAPI lacks it")
+needs_newer_fastapi = pytest.mark.skipif(Version(version("fastapi")) < Version("0.166"), reason="FastAPI lacks it")
 
 
 async def result_of(job, *services, **options):

@@ -1,4 +1,4 @@
-"""Read by mypy and pyright, never run. Each line that ends in "wrong" must be an error, and no other."""
+"""Read by mypy, pyright and ty, never run. Each line that ends in "wrong" must be an error, and no other."""
 
 from typing import Any, assert_type
 

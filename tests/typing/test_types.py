@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-CALLS = Path(__file__).with_name("calls.py")
+from tests.serving import ROOT
+
+SAMPLES = [Path(__file__).with_name(name) for name in ("calls.py", "flows.py")]
 
 
 @pytest.mark.timeout(400)
@@ -21,10 +23,12 @@ CALLS = Path(__file__).with_name("calls.py")
     ids=lambda words: words[0],
 )
 def test_exactly_the_wrong_calls_are_errors(checker):
-    report = subprocess.run(
-        [sys.executable, "-m", *checker, CALLS], capture_output=True, text=True, cwd=CALLS.parents[2]
-    )
-    errors = {int(line) for line in re.findall(r"calls\.py:(\d+):(?:\d+ -|\d+:)? error", report.stdout)}
-    lines = enumerate(CALLS.read_text().splitlines(), 1)
-    wrong = {number for number, line in lines if line.endswith("# wrong") and f"# {checker[0]} lets" not in line}
+    report = subprocess.run([sys.executable, "-m", *checker, *SAMPLES], capture_output=True, text=True, cwd=ROOT)
+    errors = set(re.findall(r"(\w+\.py:\d+):(?:\d+ -|\d+:)? error", report.stdout))
+    wrong = {
+        f"{sample.name}:{number}"
+        for sample in SAMPLES
+        for number, line in enumerate(sample.read_text().splitlines(), 1)
+        if line.endswith("# wrong") and f"# {checker[0]} lets" not in line
+    }
     assert errors == wrong, report.stdout + report.stderr
