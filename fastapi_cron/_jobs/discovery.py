@@ -134,7 +134,9 @@ class Discovery:
     def _scan_routes(self, routes: Sequence[BaseRoute]) -> None:
         # An older FastAPI copies the routes of an included router, so there is nothing to expand.
         expand: Callable[..., Iterator[Any]] = getattr(routing, "iter_route_contexts", iter)
-        for route in expand(routes):
+        for found in expand(routes):
+            # FastAPI 0.137 keeps an included WebSocket route or mount one level down.
+            route = getattr(found, "starlette_route", None) or found
             if dependant := getattr(route, "dependant", None):
                 for need in self._plans.of(dependant.call).needs:
                     self._follow(need)

@@ -113,9 +113,8 @@ def _new_scope(job: str | None, run_id: str | None, attempt: int | None) -> Scop
 def _describe(error: BaseException) -> dict[str, Any]:
     """The `exception` part of an event."""
     mechanism = {"type": "fastapi_cron", "handled": False}
-    return {
-        "values": exceptions_from_error_tuple(exc_info_from_error(error), sentry_sdk.get_client().options, mechanism)
-    }
+    options = sentry_sdk.get_client().options
+    return {"values": exceptions_from_error_tuple(exc_info_from_error(error), options, mechanism)}
 
 
 async def _watch_child(ctx: JobContext) -> AsyncIterator[None]:
@@ -130,7 +129,8 @@ async def _watch_child(ctx: JobContext) -> AsyncIterator[None]:
     try:
         yield
     except Exception as error:
-        with suppress(ValueError):  # The scope holds a circular value. The parent then describes the exception itself.
+        # The scope may hold anything, such as a circular value. Without this report, the parent makes its own.
+        with suppress(Exception):
             vars(error)[_FROM_CHILD] = to_jsonable_python(_child_report(error, scope), fallback=repr)
         raise
 
