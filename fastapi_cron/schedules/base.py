@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from fastapi_cron._util.clock import EPOCH, MILLISECOND
+from fastapi_cron._util.clock import EPOCH, MILLISECOND, NEVER, to_datetime
 from fastapi_cron.schedules.zones import require_aware
 
 
@@ -34,7 +34,7 @@ class Schedule(ABC):
 
     @abstractmethod
     def following(self, after: int) -> int:
-        """Return the first fire strictly after `after`."""
+        """Return the first fire strictly after `after`, or `NEVER` if no fire is left."""
 
     @abstractmethod
     def count(self, after: int, until: int) -> int:
@@ -44,10 +44,14 @@ class Schedule(ABC):
     def latest(self, after: int, until: int) -> int | None:
         """Return the last fire later than `after` and no later than `until`, if there is one."""
 
-    def next_after(self, moment: datetime) -> datetime:
-        """Return the first fire strictly after an aware datetime, in the schedule's zone."""
+    def starting(self, instant: int) -> "Schedule":
+        """The schedule as it is when registered at an instant. Only a rule without `DTSTART` depends on that."""
+        return self
+
+    def next_after(self, moment: datetime) -> datetime | None:
+        """Return the first fire strictly after an aware datetime, in the schedule's zone; `None` if none is left."""
         fire = self.following((require_aware(moment) - EPOCH) // MILLISECOND)
-        return (EPOCH + fire * MILLISECOND).astimezone(self._zone)
+        return to_datetime(fire, self._zone) if fire < NEVER else None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schedule):

@@ -21,6 +21,16 @@ _LAST = -1
 _searching = Lock()
 
 
+def to_date(day: int) -> date:
+    """A day as a date."""
+    return date.fromordinal(day + _DAY_ZERO)
+
+
+def to_day(when: date) -> int:
+    """A date as a day."""
+    return when.toordinal() - _DAY_ZERO
+
+
 class Days:
     """The day of month, month and weekday fields, taken together."""
 
@@ -61,7 +71,7 @@ class Days:
 
     def includes(self, day: int) -> bool:
         """Tell whether this day matches."""
-        when = date.fromordinal(day + _DAY_ZERO)
+        when = to_date(day)
         if when.month not in self.months:
             return False
         number = when.day
@@ -81,7 +91,7 @@ class Days:
         while not self.includes(day):
             with _searching:
                 found = self._candidates.get_next(datetime, datetime.fromordinal(day + _DAY_ZERO))
-            day = found.toordinal() - _DAY_ZERO
+            day = to_day(found)
         return day
 
     @cached_property
@@ -114,7 +124,7 @@ class Days:
     def _sample(self) -> Iterator[int]:
         for year in _SAMPLE_YEARS:
             for month in self.months:
-                first = date(year, month, 1).toordinal() - _DAY_ZERO
+                first = to_day(date(year, month, 1))
                 yield from filter(self.includes, range(first, first + monthrange(year, month)[1]))
 
 

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from itertools import groupby, product
 
 from fastapi_cron.schedules.base import Schedule
 from fastapi_cron.schedules.cron import Cron
 from fastapi_cron.schedules.fields import DAY_OF_MONTH, HOUR, MINUTE, MONTH, SECOND, WEEKDAY, Field, expand
+from fastapi_cron.schedules.recurrence import FloatingRecurrence, Recurrence
+from fastapi_cron.schedules.rrule import UNITS, RRule, to_naive
+from fastapi_cron.schedules.zones import DAY
 
 _MOST_TIMES = 6
+_PERIOD_NAMES = dict(zip(UNITS, ("second", "minute", "hour", "day", "week", "month", "year"), strict=True))
 _RANKS = {"1": "first", "2": "second", "3": "third", "4": "fourth", "5": "fifth", "": "last"}
 
 
-@lru_cache(maxsize=1024)
 def describe_schedule(schedule: Schedule) -> str:
     """Say when a schedule fires, such as "At 09:00 on Monday to Friday". Times are those of its zone."""
     text = schedule.expression
@@ -23,7 +25,114 @@ def describe_schedule(schedule: Schedule) -> str:
         days = _days(dates, months, weekdays)
         daily = times.startswith("at ") and not days.startswith("on ")
         text = " ".join(filter(None, [times, "every day" * daily, days]))
+    elif isinstance(schedule, Recurrence | FloatingRecurrence):
+        text = _rule(schedule.rule, has_past=isinstance(schedule, Recurrence) and schedule.has_past)
     return text[0].upper() + text[1:]
+
+
+def _rule(rule: RRule, *, has_past: bool) -> str:
+    period = _PERIOD_NAMES[rule.freq]
+    positions = [_rank(each) for each in sorted(rule.bysetpos, key=lambda each: (each < 0, each))]
+    chosen = f"the {_list(positions)}" if positions else ""
+    if chosen and _chooses_weekdays(rule):
+        clauses = [_rhythm(rule, _rule_days(rule._replace(byday=()), f"{chosen} {_weekday_kind(rule)}"))]
+    else:
+        clauses = [_rhythm(rule, _rule_days(rule)), chosen and f"only {chosen} of these in each {period}"]
+    if rule.start is not None and (rule.interval > 1 or not has_past) and not (rule.window and has_past):
+        start = rule.start if rule.unit < DAY else rule.start // DAY * DAY
+        clauses.append(f"{'counted from' if has_past else 'from'} {_moment(start)}")
+    if rule.limit:
+        clauses.append("once" if rule.limit == 1 else f"{rule.limit:,} times")
+    if rule.until is not None:
+        clauses.append(f"until {_moment(rule.until - DAY + 1 if rule.until % DAY == DAY - 1 else rule.until)}")
+    if excluded := sorted([*(day * DAY for day in rule.excluded_days), *rule.excluded_times]):
+        dates = _list(list(map(_moment, excluded))) if len(excluded) <= _MOST_TIMES else f"{len(excluded)} dates"
+        clauses.append(f"except on {dates}")
+    return ", ".join(filter(None, clauses))
+
+
+def _rhythm(rule: RRule, days: str) -> str:
+    """Put a rule's times, days and interval together."""
+    period = _PERIOD_NAMES[rule.freq]
+    every = f"every {period}" if rule.interval == 1 else f"every {rule.interval} {period}s"
+    if rule.unit < DAY:
+        return " ".join(filter(None, [every, _rule_times(rule), days]))
+    times = _times(rule.byhour or [0], rule.byminute or [0], rule.bysecond or [0])
+    if not days.startswith("on "):
+        return f"{times} {every} {days}".strip()
+    if rule.interval > 1:
+        return f"{times} {days}, {every}"
+    return f"{times} {re.sub(f'of the {period}$', f'of {every}', days)}"
+
+
+def _chooses_weekdays(rule: RRule) -> bool:
+    """Whether `BYSETPOS` counts only weekdays, as in "the last weekday of the month"."""
+    others = rule.bymonthday or rule.byyearday or rule.byweekno or any(rank for _, rank in rule.byday)
+    once_a_day = rule.unit > DAY and all(len(each) <= 1 for each in (rule.byhour, rule.byminute, rule.bysecond))
+    return bool(rule.byday) and once_a_day and not others
+
+
+def _rule_times(rule: RRule) -> str:
+    """Describe the times of a rule that fires more often than daily."""
+    if rule.window:
+        first, last = (f"{to_naive(each):%H:%M:%S}".removesuffix(":00") for each in rule.window)
+        return f"from {first}" + (f" to {last}" if rule.window[1] != DAY - 1 else " each day")
+    words = []
+    for field, values, unit in ((SECOND, rule.bysecond, 1), (MINUTE, rule.byminute, 60), (HOUR, rule.byhour, 3600)):
+        if unit >= rule.unit and values:
+            words.append(f"in {_numbered(field, values)}")
+        elif any(values):
+            words.append(f"at {_numbered(field, values)}")
+    return " ".join(words)
+
+
+def _rule_days(rule: RRule, chosen: str = "") -> str:
+    """Describe the days of a rule, or the `chosen` days of its period. The text is empty if it selects them all."""
+    months = _values(rule.bymonth, lambda month: _name(MONTH, month)) if rule.bymonth else ""
+    plain = [weekday + 1 for weekday, rank in rule.byday if not rank]
+    ranked = [f"the {_rank(rank)} {_name(WEEKDAY, (weekday + 1) % 7)}" for weekday, rank in rule.byday if rank]
+    weekdays = _values(plain, lambda day: _name(WEEKDAY, day % 7), *ranked) if rule.byday else ""
+    period = _PERIOD_NAMES[rule.freq]
+    conditions = []
+    if chosen:
+        conditions.append(f"{chosen} of {months if months and period == 'month' else f'the {period}'}")
+        months = "" if period == "month" else months
+    if rule.bymonthday:
+        conditions.append(f"{_counted(rule.bymonthday)} of {months or 'the month'}")
+        months = ""
+    if rule.byyearday:
+        conditions.append(f"{_counted(rule.byyearday, ' day')} of the year")
+    if ranked:
+        conditions.append(f"{weekdays} of {months or ('the month' if rule.bymonth else f'the {period}')}")
+        months = ""
+    elif weekdays:
+        conditions.append(weekdays)
+    words = ["on " + ", if that is ".join(conditions)] if conditions else []
+    if rule.byweekno:
+        words.append(f"in {_counted(rule.byweekno, ' week')} of the year")
+    return " ".join([*words, f"in {months}"] if months else words)
+
+
+def _weekday_kind(rule: RRule) -> str:
+    weekdays = [weekday + 1 for weekday, _ in rule.byday]
+    names = " or ".join(_name(WEEKDAY, day % 7) for day in weekdays)
+    return {(1, 2, 3, 4, 5): "weekday", (1, 2, 3, 4, 5, 6, 7): "day"}.get(tuple(weekdays), names)
+
+
+def _counted(numbers: Sequence[int], noun: str = "") -> str:
+    """Describe days or weeks by number. Negative numbers count from the end."""
+    from_end = [f"the {_rank(number)}{noun or ' day'}" for number in numbers if number < 0]
+    return _values([number for number in numbers if number > 0], lambda each: f"the {_ordinal(each)}{noun}", *from_end)
+
+
+def _rank(number: int) -> str:
+    if number < 0:
+        return "last" if number == -1 else f"{_ordinal(-number)} to last"
+    return _RANKS.get(str(number)) or _ordinal(number)
+
+
+def _moment(wall: int) -> str:
+    return f"{to_naive(wall):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00").removesuffix(":00")
 
 
 def _times(hours: Sequence[int], minutes: Sequence[int], seconds: Sequence[int]) -> str:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from fastapi_cron.schedules.durations import Duration, parse_duration, read_duration
 from fastapi_cron.schedules.text import ScheduleError, clean, quote, refusal
 from fastapi_cron.schedules.words import DATE, WEEKDAY, WEEKDAYS, month_and_day, split_times
-from fastapi_cron.schedules.zones import parse_zone, require_aware, resolve
+from fastapi_cron.schedules.zones import parse_zone, require_aware, resolve, split_zone
 
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ISO_TIME = r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
@@ -70,6 +70,10 @@ def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:
         return moment if offset else resolve(moment, zone)
     if re.search(r"\b(?:every|each|daily|weekly|monthly)\b", text):
         raise ScheduleError("it repeats, and one instant is needed. Use it as a schedule, or name a single time.")
+    if named := split_zone(text)[1]:
+        raise ScheduleError(
+            f'an instant in words cannot name its zone. Leave that out, and pass timezone="{named.key}".'
+        )
     rest, times = split_times(text)
     days = _days(rest.removeprefix("on "), now.astimezone(zone).date())
     if len(times) != 1:

@@ -1,18 +1,21 @@
 """Turning any schedule text into a shared `Schedule`."""
 
 import re
-from datetime import timedelta, tzinfo
-from functools import lru_cache
+from datetime import tzinfo
+from functools import lru_cache, partial
 from zoneinfo import ZoneInfo
 
 from fastapi_cron._util.clock import MILLISECOND
 from fastapi_cron.schedules.base import Schedule
 from fastapi_cron.schedules.cron import Cron
+from fastapi_cron.schedules.dialects import explain_dialect
 from fastapi_cron.schedules.durations import read_duration
 from fastapi_cron.schedules.interval import Interval
-from fastapi_cron.schedules.phrases import compile_phrase
+from fastapi_cron.schedules.phrases import Meaning, compile_phrase
+from fastapi_cron.schedules.recurrence import make_recurrence
+from fastapi_cron.schedules.rrule import LOOKS_LIKE_RULE, RRule, read_rule, zone_of_rule
 from fastapi_cron.schedules.text import ScheduleError, clean, refusal
-from fastapi_cron.schedules.zones import parse_zone
+from fastapi_cron.schedules.zones import parse_zone, split_zone
 
 _CACHED = 16_384
 _LOOKS_LIKE_CRON = re.compile(r"[-0-9,/]+ [-0-9,/]+(?: |$)|.*\*|.* \?")
@@ -28,29 +31,94 @@ _NICKNAMES = {
 
 _cron = lru_cache(maxsize=_CACHED)(Cron)
 _interval = lru_cache(maxsize=_CACHED)(Interval)
+_recurrence = lru_cache(maxsize=_CACHED)(make_recurrence)
 
 
-def parse_schedule(text: str, timezone: str | tzinfo = "UTC") -> Schedule:
-    """Read a cron expression, a nickname such as "@daily", or a phrase such as "every monday at 6am"."""
+def parse_schedule(text: str, timezone: str | tzinfo | None = None) -> Schedule:
+    """Read a cron expression, a nickname such as "@daily", a phrase such as "every monday at 6am", or a rule.
+
+    The zone is the one that the text names, or else `timezone`, or else UTC. If both are given, they must agree.
+    """
     _refuse_quartz_weekdays(text)
-    return parse_accepted_schedule(text, timezone)
+    return parse_accepted_schedule(text, choose_zone(text, timezone) or "UTC")
 
 
 def parse_accepted_schedule(text: str, timezone: str | tzinfo = "UTC") -> Schedule:
-    """Read text that `parse_schedule` accepted once, perhaps in an earlier release that refused less."""
+    """Read text that `parse_schedule` accepted once, perhaps in an earlier release that refused less.
+
+    `timezone` applies only if the text names no zone.
+    """
+    words, zone = _split(text)
+    return _parse(text, words, zone or parse_zone(timezone))
+
+
+def choose_zone(text: str, timezone: str | tzinfo | None) -> ZoneInfo | None:
+    """The zone that the text or `timezone` names, if either does. Raises `ScheduleError` if they differ."""
+    named = _split(text)[1]
+    given = None if timezone is None else parse_zone(timezone)
+    if named and given and named.key.removeprefix("Etc/") != given.key.removeprefix("Etc/"):
+        why = ", as its DTSTART ends in Z" if re.search(r"(?i)dtstart[^a-z]+t[0-9:]+z", text) else ""
+        raise refusal(
+            "schedule", text, f'it is in {named.key}{why}, but timezone is "{given.key}". Remove the wrong one.'
+        )
+    return named or given
+
+
+def _split(text: str) -> tuple[str, ZoneInfo | None]:
+    """The cleaned text without its zone, and that zone."""
     words = clean("schedule", text)
-    zone = parse_zone(timezone)
-    is_cron = _LOOKS_LIKE_CRON.match(words)
     try:
-        return _cron(words, zone) if is_cron else _from_phrase(words, zone)
+        return _split_cleaned(words)
     except ScheduleError as reason:
-        raise refusal("cron expression" if is_cron else "schedule", text, reason) from None
+        raise refusal("schedule", text, reason) from None
+
+
+@lru_cache(maxsize=_CACHED)
+def _split_cleaned(text: str) -> tuple[str, ZoneInfo | None]:
+    words, zone = split_zone(text)
+    others = zone_of_rule(words) if LOOKS_LIKE_RULE.search(words) else split_zone(words)[1]
+    if zone and others and others is not zone:
+        raise ScheduleError(f"it names two time zones, {zone.key} and {others.key}. Remove the wrong one.")
+    return split_zone(words)[0], zone or others
+
+
+def _parse(text: str, words: str, zone: ZoneInfo) -> Schedule:
+    try:
+        return _read(words, zone)
+    except ScheduleError as reason:
+        if cause := explain_dialect(words, partial(_is_valid, zone=zone)):
+            named = _split(text)[1]
+            raise refusal("schedule", text, cause + (f" Keep its zone, {named.key}." if named else "")) from None
+        raise refusal(_form_of(words), text, reason) from None
+
+
+def _form_of(words: str) -> str:
+    if LOOKS_LIKE_RULE.search(words):
+        return "rule"
+    return "cron expression" if _LOOKS_LIKE_CRON.match(words) else "schedule"
+
+
+@lru_cache(maxsize=_CACHED)
+def _read(words: str, zone: ZoneInfo) -> Schedule:
+    form = _form_of(words)
+    if form == "rule":
+        return _recurrence(read_rule(words, zone), zone)
+    return _cron(words, zone) if form == "cron expression" else _from_phrase(words, zone)
+
+
+def _is_valid(words: str, zone: ZoneInfo) -> bool:
+    try:
+        _refuse_quartz_weekdays(words)
+        _read(words.lower(), zone)
+    except ScheduleError:
+        return False
+    return True
 
 
 def _refuse_quartz_weekdays(text: str) -> None:
     """Quartz and Spring both write six fields with a "?", but disagree by a day about weekday numbers."""
-    fields = clean("schedule", text).split()
-    if len(fields) >= 6 and fields[3] == "?" and re.search(r"(?:^|[-,])[0-9]", fields[5]):
+    fields = _split(text)[0].split()
+    if len(fields) == 6 and fields[3] == "?" and re.search(r"(?:^|[-,])[0-9]", fields[5]):
         raise refusal(
             "cron expression",
             text,
@@ -63,13 +131,15 @@ def _from_phrase(words: str, zone: ZoneInfo) -> Schedule:
     meaning = _meaning(words)
     if isinstance(meaning, str):
         return _cron(meaning.lower(), zone)
+    if isinstance(meaning, RRule):
+        return _read(meaning.text.lower(), zone)
     if meaning % MILLISECOND:
         raise ScheduleError("an interval must be a whole number of milliseconds. Round it.")
     return _interval(meaning // MILLISECOND, zone)
 
 
 @lru_cache(maxsize=1024)
-def _meaning(words: str) -> str | timedelta:
+def _meaning(words: str) -> Meaning:
     if words in _NICKNAMES:
         return _NICKNAMES[words]
     if words.startswith("@every "):

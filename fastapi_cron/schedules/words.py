@@ -59,11 +59,12 @@ _DAY = rf"(?:{ORDINAL}|[0-9]{{1,2}})"
 DATE = rf"(?:{MONTH} (?:the )?{_DAY}|(?:the )?{_DAY} (?:of )?{MONTH})"
 
 _HOUR_WORD = any_of(word for word, number in _SMALL.items() if number <= 12)
-_TIME = (
+TIME = (
     r"(?:(?:12 )?(?:noon|midday|midnight)"
     rf"|(?:[0-9]{{1,2}}(?:[:.][0-9]{{2}}(?::[0-9]{{2}})?)?|{_HOUR_WORD}) ?[ap]\.?m\.?"
     r"|[0-9]{1,2}(?::[0-9]{2}){1,2})"
 )
+_AFTER_TIME = 'Name the days first and the time last, as in "monday and friday at 9am".'
 
 
 def ordinal(word: str) -> int:
@@ -82,16 +83,17 @@ def split_times(text: str) -> tuple[str, list[time]]:
     """Split a phrase into the words that are not times of day, and the times."""
     if bare := re.search(rf"\bat ([0-9]{{1,2}}|{_HOUR_WORD})(?:,| |$)(?![ap]\.?m|noon|mid)", text):
         raise ScheduleError(f'{quote(bare[1])} is not a full time of day. Write it like "9am", "9pm" or "21:00".')
-    found = re.search(rf"(?:^|,? )(?:at )?({_TIME}(?:{AND}(?:at )?{_TIME})*)(?:,? |$)", text)
+    found = re.search(rf"(?:^|,? )(?:at )?({TIME}(?:{AND}(?:at )?{TIME})*)(?:,? |$)", text)
     if not found:
         return text, []
     before, after = text[: found.start()], text[found.end() :]
     if before and after and not after.startswith("on "):
-        raise ScheduleError(f"{quote(after)} is not understood after the time of day. Remove it, or put the time last.")
-    return f"{before} {after}".strip(), [_time(each) for each in re.findall(_TIME, found[1])]
+        raise ScheduleError(f"{quote(after)} is not understood after the time of day. {_AFTER_TIME}")
+    return f"{before} {after}".strip(), [read_time(each) for each in re.findall(TIME, found[1])]
 
 
-def _time(text: str) -> time:
+def read_time(text: str) -> time:
+    """Read text that matches `TIME`."""
     if text.endswith(("noon", "midday", "midnight")):
         return time(0 if text.endswith("midnight") else 12)
     clock, *half = re.split(r" ?([ap])\.?m\.?", text)

@@ -1,5 +1,6 @@
 """Time zones: finding one by name, and where its clocks change."""
 
+import re
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta, tzinfo
 from difflib import get_close_matches
@@ -13,6 +14,9 @@ from fastapi_cron.schedules.text import ScheduleError, clean, refusal
 
 DAY = 86_400
 _BLOCK = 128 * DAY
+_ZONE_AT_END = re.compile(
+    r",? (?P<in>in )?\(?(?P<name>utc|gmt|(?P<area>[a-z]+)/[a-z][-+a-z0-9_/]*(?: [a-z]+){0,2}?)(?: time)?\)?\.?$"
+)
 
 
 def parse_zone(zone: str | tzinfo) -> ZoneInfo:
@@ -46,6 +50,22 @@ def _named(text: str) -> ZoneInfo:
 def _names() -> dict[str, str]:
     # zoneinfo.available_timezones() also opens every system file, and lists "localtime", which differs by host.
     return {key.lower(): key for key in files("tzdata").joinpath("zones").read_text("ascii").split()}
+
+
+def split_zone(text: str) -> tuple[str, ZoneInfo | None]:
+    """Take the zone out of cleaned text: `CRON_TZ=` or `TZ=` at its start, or an IANA name or UTC at its end."""
+    if found := re.match(r"(?:cron_)?tz ?= ?([\"']?)([^ \"';]*)\1;? ?", text):
+        return text[found.end() :], parse_zone(found[2])
+    found = _ZONE_AT_END.search(text)
+    # "mon/wed/fri" has the form of a zone's name, and a misspelt zone should be reported as a zone.
+    if found and (found["area"] is None or found["area"] in _areas() or found["in"]):
+        return text[: found.start()], parse_zone(found["name"])
+    return text, None
+
+
+@cache
+def _areas() -> set[str]:
+    return {name.partition("/")[0] for name in _names() if "/" in name}
 
 
 def require_aware(moment: datetime) -> datetime:
@@ -87,6 +107,11 @@ def _spans(zone: ZoneInfo, block: int) -> tuple[Span, ...]:
             spans.append(Span(start, change, offset, before))
             start, offset, before = change, after, offset
     return (*spans, Span(start, end, offset, before))
+
+
+def wall_at(zone: ZoneInfo, second: int) -> int:
+    """What a zone's clock shows at an epoch second, counted in seconds as if it were UTC."""
+    return second + span_at(zone, second).offset
 
 
 def resolve(wall: datetime, zone: ZoneInfo) -> datetime:

@@ -127,7 +127,7 @@ def assert_agrees(schedule, fires, after, until):
 )
 def test_fires_match_the_model_across_a_clock_change(zone, change, seconds, minutes, hours, weekdays, random):
     schedule = parse_schedule(f"{seconds[0]} {minutes[0]} {hours[0]} * * {weekdays[0]}", zone)
-    fixed = not minutes[0].startswith("*") and not hours[0].startswith("*")
+    fixed = not minutes[0].startswith("*") and not hours[0].startswith("*") and len(hours[1]) < 24
     readings, found = clock_readings(zone, change), set()
     for real, wall, fresh in readings:
         for shown in fresh if fixed else [wall]:

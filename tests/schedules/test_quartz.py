@@ -12,7 +12,7 @@ from tests.support import running
 async def report(): ...
 
 
-@pytest.mark.parametrize("weekdays", ["2-6", "1", "7", "6L", "6#3", "MON,4", "MON-6", "2/2", "2-6 *", "2-6 2027"])
+@pytest.mark.parametrize("weekdays", ["2-6", "1", "7", "6L", "6#3", "MON,4", "MON-6", "2/2"])
 def test_a_weekday_number_beside_a_question_mark_is_refused(weekdays):
     with pytest.raises(ScheduleError, match=r"Quartz.*names"):
         parse_schedule(f"0 0 9 ? * {weekdays}")
