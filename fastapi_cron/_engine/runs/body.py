@@ -59,6 +59,7 @@ class Body(TypedDict, total=False):
     at_most_once: bool
     follows: bool
     brief: bool
+    backfilled: bool
     spent: int
     failures: int
     losses: int

@@ -82,7 +82,8 @@ class RunData:
     follows = False
     """Its schedule has to react when it ends."""
     brief = False
-    """Its schedule fires once and is then deleted, so the run is kept only as long as an enqueued one."""
+    """It is kept only as long as an enqueued run: it is backfilled, or its schedule fires once and is then deleted."""
+    backfilled = False
     spent = 0
     """How many attempts have used up their number, by failing or being lost."""
     failures = 0
