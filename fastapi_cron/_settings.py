@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import tzinfo
+from datetime import date, datetime, tzinfo
 from types import ModuleType
 from typing import Any, TypedDict
 
@@ -48,6 +48,7 @@ class ModuleOptions(TypedDict, total=False):
     coordinator: RunCoordinator | params.Depends | None
     timezone: str | tzinfo
     schedules: Iterable[ScheduleSpec | Mapping[str, Any]]
+    calendars: Mapping[str, Container[date]] | None
     defaults: ScheduledJobOptions | None
     dependencies: Iterable[Any]
     propagate: Iterable[ContextVar[Any]]
@@ -99,6 +100,7 @@ class Settings(Workplace):
     coordinator: RunCoordinator | params.Depends | None = None
     timezone: str = "UTC"
     schedules: Sequence[ScheduleSpec | Mapping[str, Any]] = ()
+    calendars: Mapping[str, Container[date]] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     dependencies: Sequence[Need] = ()
     propagate: Sequence[ContextVar[Any]] = ()
@@ -211,6 +213,34 @@ def _defaults(value: object) -> Mapping[str, Any]:
     return value
 
 
+def _calendars(value: object) -> dict[str, Container[date]]:
+    if not isinstance(value, Mapping) or hasattr(value, "years"):  # A calendar from `holidays` is a dict too.
+        raise expected('a dict of named calendars, such as {"de": holidays.Germany()}', value)
+    calendars = {options.calendar_name(name): _dates(name, dates) for name, dates in value.items()}
+    if len({name.casefold() for name in calendars}) < len(value):
+        raise ValueError("two names differ only in case or spacing. Rename one.")
+    return calendars
+
+
+def _dates(name: str, dates: object) -> Container[date]:
+    """Check a calendar. Text and datetimes are never equal to a date, so they would match no day."""
+    if isinstance(dates, str | type) or not isinstance(dates, Container):
+        raise expected(f"a container of dates for {name!r}, such as a set or holidays.Germany()", dates)
+    if not isinstance(dates, list | tuple | set | frozenset | dict) or all(map(_is_date, dates)):
+        return dates
+    converted = set()
+    for each in dates:
+        try:
+            converted.add(each if _is_date(each) else date.fromisoformat(each.strip()))
+        except (AttributeError, ValueError):
+            raise expected(f'dates, or text such as "2027-12-25", in {name!r}', each) from None
+    return converted
+
+
+def _is_date(value: object) -> bool:
+    return isinstance(value, date) and not isinstance(value, datetime)
+
+
 def _dependency(value: object) -> Need:
     if (need := read_marker(value)) is None:
         raise expected("Depends(function)", value)
@@ -268,6 +298,7 @@ _CHECKS: dict[str, options.Check] = {
     "coordinator": optional(options.coordinator),
     "timezone": options.zone,
     "schedules": optional(_items, ()),
+    "calendars": optional(_calendars, {}),
     "defaults": optional(_defaults, {}),
     "dependencies": optional(lambda values: tuple(map(_dependency, _items(values))), ()),
     "propagate": optional(_variables, ()),

@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def cron(text: str, **options: Unpack[ScheduledJobOptions]) -> Callable[[F], F]:
-    """Run on a cron expression, or on a phrase such as "every monday at 6am"."""
+    """Run on a cron expression, an iCalendar rule, or a phrase such as "every monday at 6am"."""
     return _marker("cron", text, options)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any, Unpack
 
 from fastapi import APIRouter, FastAPI
@@ -19,6 +20,8 @@ from fastapi_cron._settings import LISTS, ModuleOptions, listed
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.events import Event, Listener
 from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.registry.preview import PreviewOptions, SchedulePreview, preview
+from fastapi_cron.schedules import Duration
 from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.dsn import StoreURL, unwrap_url
 
@@ -97,6 +100,15 @@ class ScheduleModule:
     def schema_sql(self, app: Starlette | None = None) -> str | None:
         """The statements of `migrate`, to apply by hand; `None` unless the store is PostgreSQL or MySQL."""
         return self._runtime(app).schema_sql()
+
+    def preview(
+        self, text: Duration | datetime, app: Starlette | None = None, /, **options: Unpack[PreviewOptions]
+    ) -> SchedulePreview:
+        """Like `registry.preview`, with this module's zone, defaults and calendars. It needs no store."""
+        blueprint = Blueprint(self._options, app or self._app or FastAPI())
+        if blueprint.faults:
+            raise ConfigurationError(*blueprint.faults)
+        return preview(blueprint.catalog, blueprint.clock.now(), text, options)
 
     def router(
         self,

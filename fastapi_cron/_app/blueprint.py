@@ -49,7 +49,7 @@ class Blueprint:
         self.plans = Plans()
         self.discovery = Discovery(settings.services, app, settings.dependencies, self.plans)
         defaults = {"timezone": settings.timezone, "coordinator": settings.coordinator, **settings.defaults}
-        self.catalog = Catalog(defaults, self.clock.now)
+        self.catalog = Catalog(defaults, self.clock.now, settings.calendars)
         while self.discovery.found:
             self.catalog.declare(self.discovery.found.popleft())
         self.catalog.declare_specs(settings.schedules)

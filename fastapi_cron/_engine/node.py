@@ -32,6 +32,7 @@ from fastapi_cron._engine.runs.tracker import Tracker
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.runs.worker import Worker
 from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.scheduling.backfills import Backfills
 from fastapi_cron._engine.scheduling.consequences import ScheduleConsequences
 from fastapi_cron._engine.scheduling.control import Control
 from fastapi_cron._engine.scheduling.coordination import Coordination
@@ -146,7 +147,8 @@ class Node:
         self.stored.on_ended.add(self._consequences.ended)
         self.memory.on_ended.add(self._consequences.ended)
         self._coordination = Coordination(env, self.memory, notes)
-        firing = Firing(env, store, self.stored, self._writer, timetable, notes)
+        self.backfills = Backfills(env, store, self.intake)
+        firing = Firing(env, store, self.stored, self._writer, timetable, notes, self.backfills)
         self._added_ticker = AddedTicker(env, store, timetable, firing)
         local_ticker = LocalTicker(env, timetable, self.memory, self._coordination, notes)
         self._services[:0] = [local_ticker, DeclaredTicker(env, timetable, firing), self._added_ticker]
@@ -218,9 +220,10 @@ class Node:
         labeller = Labeller(env, store)
         self.members.subscribe(labeller.follow)
         self.coverage = Coverage(env, store, self.members, self.timetable)
+        self.poller.on_polled.add(self.coverage.hint)
         self.totals = TotalsCounter(env, store)
         stalls = Stalls(env, store, self.runner, self.runs, self._capacity, self._lanes, self.timetable)
-        self.monitor = Monitor(env, stalls.check, self._outside_problems)
+        self.monitor = Monitor(env, stalls.check, self.coverage.missing_calendars, self._outside_problems)
         self._services += [self._rescuer, pruner, self._clock_repair, labeller, self.coverage, self.monitor]
 
     async def open(self, *, create: bool = False) -> None:

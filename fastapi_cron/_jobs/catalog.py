@@ -1,9 +1,9 @@
 """The jobs and schedules that a node declares, built from what was discovered."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -20,6 +20,7 @@ from fastapi_cron._jobs.spec import ScheduleSpec
 from fastapi_cron._util.text import MAX_NAME, check_name, clip, label, printable, suggest
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.schedules import ScheduleError
+from fastapi_cron.schedules.calendars import Calendars
 
 LIMITS = ("concurrency", "rate_limit", *KEY_OPTIONS)
 FLEET_OPTIONS = ("concurrency", "rate_limit", "order_key", "fairness_key")
@@ -39,14 +40,18 @@ class _Options(NamedTuple):
 class Catalog:
     """Jobs and declared schedules by name. `faults` has a sentence for everything that is wrong with them."""
 
-    def __init__(self, defaults: Mapping[str, Any], now: Callable[[], int]) -> None:
+    def __init__(
+        self, defaults: Mapping[str, Any], now: Callable[[], int], calendars: Mapping[str, Container[date]]
+    ) -> None:
         """`defaults` are checked options, and include the module's time zone and coordinator."""
         self.jobs: dict[str, Job] = {}
         self.schedules: dict[str, ScheduleDefinition] = {}
         self.faults: list[str] = []
         self.exclude: Callable[[datetime], bool] | None = defaults.get("exclude")
         """The default `exclude`, for the schedules that are added to the store."""
-        self._defaults, self._now = defaults, now
+        self.calendars = Calendars(calendars)
+        self.defaults = {**defaults, "calendars": self.calendars}
+        self._now = now
         self._by_function: dict[int, tuple[Job, ...]] = {}
         self._options: dict[object, _Options] = {}
         self._arguments: dict[Plan, Arguments] = {}
@@ -108,7 +113,7 @@ class Catalog:
         subject = label(name)
         refuse_unknown(subject, options, SCHEDULE_OPTIONS)
         own = check_options(options, faults)
-        inherited = {key: value for key, value in self._defaults.items() if key != "distributed" or not added}
+        inherited = {key: value for key, value in self.defaults.items() if key != "distributed" or not added}
         heeds = not (added and "exclude" in own)
         try:
             rule = make_rule(
@@ -178,7 +183,7 @@ class Catalog:
     def improvise(self, name: str, function: Callable[..., Any]) -> Job:
         """A job for any callable, which only this process can run. Raises `ConfigurationError`."""
         plan = Plans().of(function)
-        policy = Policy.pick({**self._defaults, "background": False})
+        policy = Policy.pick({**self.defaults, "background": False})
         job = Job(name, Code(function, plan), policy, Arguments(plan.plain, plan.injected, plan.returns))
         if faults := job.arguments.faults + _code_faults(job):
             raise ConfigurationError(*(f"{label(name)}: {fault}" for fault in faults))
@@ -234,7 +239,7 @@ class Catalog:
                 check_options({name: value for name, value in each.items() if name != "name"}, faults)
                 for each in (given, base)
             )
-            inherited = {**self._defaults, **lent}
+            inherited = {**self.defaults, **lent}
             self._options[key] = _Options(own, inherited, Policy.pick({**inherited, **own}), faults, {})
         return self._options[key]
 
@@ -256,13 +261,14 @@ class Catalog:
             reason = "a coordinator fires from local timers. Pass coordinator=None for this job."
             used = {name: getattr(policy, name) for name in FLEET_OPTIONS}
             used |= {name: getattr(rule, name) for name in ("max_executions", "immediately", "after_finish")}
+            used["COUNT without a start"] = rule.counts_fires
             used |= {"a timeout": not rule.schedule, "catching up": rule.schedule and rule.missed != "skip"}
         else:
             # The module's defaults apply only where they can.
             reason = "this job runs in every process on its own. Remove that, or make the job distributed."
             used = {name: own.get(name) for name in ("coordinator", "lease")}
             if policy.limited or policy.order_key:
-                used |= {name: getattr(policy, name) not in (None, self._defaults.get(name)) for name in FLEET_OPTIONS}
+                used |= {name: getattr(policy, name) not in (None, self.defaults.get(name)) for name in FLEET_OPTIONS}
         used["a workflow"] = definition.job.workflow
         return [f"{what} needs the store, but {reason}" for what in used if used[what]]
 

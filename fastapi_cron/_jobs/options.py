@@ -17,6 +17,7 @@ from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.schedules import Duration, ScheduleError, parse_instant, parse_zone
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 
+MAX_CALENDAR_NAME = 100
 MAX_TAGS = 10
 MAX_TAG_NAME = 40
 MAX_TAG_VALUE = 100
@@ -61,6 +62,8 @@ class ScheduleOptions(TypedDict, total=False):
     starts_at: datetime | str | None
     ends_at: datetime | str | None
     exclude: Callable[[datetime], bool] | None
+    calendar: str | None
+    on_holiday: Literal["skip", "before", "after"]
     max_executions: int | None
     disabled: bool
     coordinator: RunCoordinator | params.Depends | None
@@ -181,6 +184,18 @@ def zone(value: str | tzinfo) -> str:
     return parse_zone(value).key
 
 
+def calendar_name(value: object) -> str:
+    """Check the name of a calendar."""
+    if not isinstance(value, str):
+        raise ValueError(
+            f"expected a calendar's name, got {type(value).__name__}. Give the calendar a name, as in "
+            'ScheduleModule(calendars={"de": ...}), and pass that.'
+        )
+    if not 0 < len(name := value.strip()) <= MAX_CALENDAR_NAME or not name.isprintable():
+        raise expected(f"a calendar's name of 1 to {MAX_CALENDAR_NAME} printable characters", value)
+    return name
+
+
 def coordinator(value: object) -> object:
     """Check a coordinator, or the dependency that makes one."""
     if isinstance(value, type) or not isinstance(value, RunCoordinator | params.Depends):
@@ -280,6 +295,8 @@ CHECKS: dict[str, Check] = {
     "starts_at": optional(instant),
     "ends_at": optional(instant),
     "exclude": optional(_plain_function),
+    "calendar": optional(calendar_name),
+    "on_holiday": _one_of("skip", "before", "after"),
     "max_executions": optional(whole(1)),
     "disabled": flag,
     "coordinator": optional(coordinator),

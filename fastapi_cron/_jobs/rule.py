@@ -1,12 +1,13 @@
 """A schedule's timing and options, as plain data that can be stored and read by any node."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import TypeAdapter
+from pydantic import Field, InstanceOf, TypeAdapter
 
 from fastapi_cron._jobs import options
 from fastapi_cron._util.clock import SECOND, to_datetime, to_instant
@@ -15,15 +16,27 @@ from fastapi_cron.schedules import (
     Schedule,
     ScheduleError,
     describe_duration,
+    describe_schedule,
     parse_instant,
     parse_schedule,
+    parse_when,
     parse_zone,
 )
+from fastapi_cron.schedules.calendars import Calendar, Calendars, OnHoliday, Shifted
 from fastapi_cron.schedules.milliseconds import to_milliseconds
-from fastapi_cron.schedules.parser import parse_accepted_schedule
+from fastapi_cron.schedules.parser import choose_zone, parse_accepted_schedule
+from fastapi_cron.schedules.recurrence import FloatingRecurrence, Recurrence
+from fastapi_cron.schedules.wall import WallSchedule
 
 Kind = Literal["cron", "interval", "timeout"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_MASK = "(needs a newer release) "
+_ON_HOLIDAY = {
+    "skip": "skipped",
+    "before": "moved to the working day before",
+    "after": "moved to the working day after",
+}
 
 
 @dataclass
@@ -56,11 +69,63 @@ class Rule:
     """Whether the schedule was added at run time, rather than declared in code or settings."""
     heeds_exclude: bool = True
     """Whether the module's default `exclude` function applies. A function cannot be stored, but every node has it."""
+    calendar: str | None = None
+    on_holiday: OnHoliday = "skip"
+    holidays: Annotated[InstanceOf[Calendar] | None, Field(exclude=True)] = field(default=None, compare=False)
+    """The calendar of that name, if this node has it."""
+    start: int | None = field(default=None, compare=False)
+    """The instant from which a recurrence rule without `DTSTART` counts. See `registered`."""
+    text: str | None = None
+    """Only in the stored form: the schedule's text, if `expression` has been replaced for release 0.1.0."""
+
+    @cached_property
+    def series(self) -> Schedule | None:
+        """What the text means by itself, without a start or a calendar. A timeout has no series."""
+        return None if self.kind == "timeout" else parse_accepted_schedule(self.expression, self.timezone)
 
     @cached_property
     def schedule(self) -> Schedule | None:
-        """The series of fires. A timeout has none."""
-        return None if self.kind == "timeout" else parse_accepted_schedule(self.expression, self.timezone)
+        """The series of fires. Those that a calendar moves are in their new places, but those that it skips remain."""
+        schedule = self._started
+        if self.holidays and self.on_holiday != "skip" and isinstance(schedule, WallSchedule):
+            return Shifted(schedule, self.holidays, self.on_holiday)
+        return schedule
+
+    @property
+    def _started(self) -> Schedule | None:
+        series = self.series
+        if isinstance(series, FloatingRecurrence) and (self.start is not None or not series.needs_start):
+            return series.starting(self.start or 0, exact=self.start is not None and bool(self.starts_at))
+        return series
+
+    @cached_property
+    def guarded(self) -> bool:
+        """Whether it has a recurrence rule or a calendar, so that release 0.1.0 must not fire it."""
+        return self.calendar is not None or isinstance(self.series, Recurrence | FloatingRecurrence)
+
+    @property
+    def lacks_calendar(self) -> bool:
+        """Whether it names a calendar that this node does not have."""
+        return self.calendar is not None and self.holidays is None
+
+    @property
+    def counts_fires(self) -> bool:
+        """Whether it has a `COUNT` that begins at its registration."""
+        return isinstance(self.series, FloatingRecurrence) and bool(self.series.rule.limit) and not self.starts_at
+
+    @property
+    def stored_target(self) -> str:
+        """`target` as it is stored. Release 0.1.0 fires nothing whose target it lacks, so a guarded one is masked."""
+        return f"{_MASK}{self.calendar or ''}\t{self.target}" if self.guarded else self.target
+
+    @property
+    def description(self) -> str:
+        """The schedule in words."""
+        if (schedule := self._started) is None:
+            delay = self.expression.removeprefix("in ")
+            return f"Once: {delay}" if delay == self.expression else f"Once, after {delay}"
+        holidays = f'; {_ON_HOLIDAY[self.on_holiday]} on holidays of "{self.calendar}"' if self.calendar else ""
+        return describe_schedule(schedule) + holidays
 
     @cached_property
     def zone(self) -> ZoneInfo:
@@ -69,8 +134,17 @@ class Rule:
 
     @cached_property
     def json(self) -> str:
-        """The stored form, on one line."""
-        return _RULE.dump_json(self, exclude_defaults=True).decode()
+        """The stored form, on one line.
+
+        Release 0.1.0 overwrites or deletes a schedule that it cannot read, so `expression` is always text that it can.
+        """
+        stored = self
+        readable = self.series.expression if self.series else self.expression
+        if self.guarded and not isinstance(self.series, Interval):
+            readable = "* * * * *"  # If that release starts the schedule, this one then finds the true next fire.
+        if self.guarded or readable.lower() != self.expression.lower():
+            stored = replace(self, expression=readable, text=self.expression, target=self.stored_target)
+        return _RULE.dump_json(stored, exclude_defaults=True).decode()
 
     @cached_property
     def follows_runs(self) -> bool:
@@ -84,7 +158,24 @@ class Rule:
         start = self.starts_at and self.instant(self.starts_at, origin)
         if schedule is None:
             return self.instant(self.expression, origin), start
-        return schedule.expression if isinstance(schedule, Interval) else schedule, start
+        if isinstance(schedule, Interval):
+            return schedule.expression, start
+        return schedule, start, self.on_holiday != "skip" and (self.calendar, self.on_holiday)
+
+    def registered(self, now: int, previous: "Rule | None" = None) -> "Rule":
+        """This rule with its `start`, if it needs one. It keeps the rhythm of the `previous` rule where it can."""
+        series = self.series
+        if not isinstance(series, FloatingRecurrence) or not (self.starts_at or series.needs_start):
+            return self
+        if previous and previous.start is not None and self._rhythm() == previous._rhythm():
+            return replace(self, start=previous.start)
+        return replace(self, start=self.instant(self.starts_at, now) if self.starts_at else now)
+
+    def _rhythm(self) -> object:
+        """What must stay the same for a changed recurrence rule to go on counting from the same start."""
+        rule = self.series.rule if isinstance(self.series, FloatingRecurrence) else None
+        periods = (rule.freq, rule.interval) if rule and not rule.limit else rule
+        return periods, self.starts_at and (self.starts_at, self.timezone)
 
     def instant(self, text: str, origin: int) -> int:
         """The instant that `text`, such as "in 5 minutes", meant when the schedule was registered at `origin`."""
@@ -100,13 +191,29 @@ def _instant(text: str, origin: int, zone: str) -> int:
 
 
 @lru_cache(maxsize=64)
-def load_rule(text: str) -> Rule:
+def load_rule(text: str, calendars: Calendars) -> Rule:
     """Read a stored rule, or raise `ValueError`."""
     rule = _RULE.validate_json(text)
+    if rule.text is not None:
+        rule.expression = rule.text
+        rule.text = None
+        rule.target = unmask(rule.target)[0]
+        rule.holidays = calendars.get(rule.calendar) if rule.calendar else None
     rule.json = text  # Keeping the text preserves any fields of a later release when the rule is written back.
     if not rule.schedule:
         parse_instant(rule.expression, timezone=rule.zone)
     return rule
+
+
+def unmask(stored_target: str) -> tuple[str, str]:
+    """The job and the calendar in a rule's `stored_target`. The calendar's name is empty if there is none."""
+    calendar, tab, target = stored_target.removeprefix(_MASK).partition("\t")
+    return (target, calendar) if tab and stored_target.startswith(_MASK) else (stored_target, "")
+
+
+def write_added_expression(kind: Kind, when: Any) -> str:
+    """`write_expression` for an `add_` call, where a timeout takes a duration or an instant in the same argument."""
+    return write_expression(kind, when, at=kind == "timeout" and isinstance(parse_when(when), datetime))
 
 
 def write_expression(kind: Kind, when: Any, *, at: bool = False) -> str:
@@ -139,12 +246,19 @@ def _parses(parse: Callable[[Any], object], value: object) -> bool:
 def make_rule(kind: Kind, expression: str, own: Mapping[str, Any], inherited: Mapping[str, Any], **more: Any) -> Rule:
     """Build a rule from checked options. The schedule's `own` win, and `inherited` ones apply only where they can."""
     merged = {**inherited, **own, **more}
+    if kind == "cron" and (zone := choose_zone(expression, own.get("timezone"))):
+        merged["timezone"] = zone.key
     rule = Rule(kind, expression, **{name: merged[name] for name in merged.keys() & Rule.__annotations__})
-    if not isinstance(rule.schedule, Interval):
+    if not isinstance(rule.series, Interval):
         rule.immediately = rule.after_finish = False
-    if "jitter" not in own and rule.jitter and rule.schedule:
-        rule.jitter = min(rule.jitter, rule.schedule.shortest_gap - 1)
-    if merged.get("coordinator") is not None and rule.distributed and rule.schedule and not rule.added:
+    if rule.calendar and rule.series:
+        rule.holidays = merged["calendars"].require(rule.calendar)
+    rule.calendar = rule.holidays.name if rule.holidays else None
+    if not (rule.calendar and rule.series) or isinstance(rule.series, Interval):
+        rule.on_holiday = "skip"
+    if "jitter" not in own and rule.jitter and rule.series:
+        rule.jitter = min(rule.jitter, rule.series.shortest_gap - 1)
+    if merged.get("coordinator") is not None and rule.distributed and rule.series and not rule.added:
         # By the time that a late node asks, the coordinator may have forgotten that another one ran the fire.
         rule.missed = own.get("missed", "skip")
     if rule.after_finish:
@@ -159,6 +273,15 @@ def contradictions(rule: Rule, own: Mapping[str, Any], now: int) -> list[str]:
     for name in ("immediately", "after_finish"):
         if own.get(name) and not getattr(rule, name):
             faults.append(f"{name} applies only to intervals. Use @interval, or remove it.")
+    if own.get("calendar") and not rule.calendar:
+        faults.append("calendar applies only to schedules that repeat. Remove it.")
+    elif own.get("on_holiday", rule.on_holiday) != rule.on_holiday:
+        if rule.calendar:
+            faults.append(
+                'an interval can only skip holidays. To move fires, use a time of day: "every 3 days at 9am".'
+            )
+        else:
+            faults.append("on_holiday needs a calendar. Add calendar=, or remove it.")
     if rule.after_finish and (own.get("overlap", "skip") != "skip" or own.get("missed") == "all"):
         faults.append('after_finish waits for each run, so it cannot go with overlap= or missed="all". Remove one.')
     if rule.jitter and rule.schedule and rule.jitter >= (gap := rule.schedule.shortest_gap):

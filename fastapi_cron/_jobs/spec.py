@@ -23,7 +23,7 @@ class ScheduleSpec(BaseModel):
     """The schedule's own name. The default is made from the job, the timing and the arguments."""
     cron: str | None = None
     every: str | float | timedelta | None = None
-    """A duration, a phrase or a cron expression."""
+    """A duration, a phrase, a rule or a cron expression."""
     at: str | datetime | None = None
     kwargs: dict[str, Any] = Field(default_factory=dict)
     timezone: Any = None
@@ -39,6 +39,13 @@ class ScheduleSpec(BaseModel):
         if isinstance(value, str | time) and re.fullmatch(r"\s*\d+(:\d+)+\s*", str(value)):
             raise ValueError(
                 f'"{value}" may be a duration or a time of day. Write it like "5 minutes" or "every day at 00:05"'
+            )
+        # YAML reads an unquoted 17:00 as 1020. A number that divides an hour is far more likely to be meant as seconds.
+        if type(value) is int and value in range(60, 24 * 60, 5) and 3600 % value:
+            clock = f"{value // 60}:{value % 60:02}"
+            raise ValueError(
+                f'{value} may be seconds, or {clock} without quotes in YAML. Write "{value} seconds" or '
+                f'"every day at {clock}"'
             )
         if isinstance(value, bool):  # Pydantic would take it for one second.
             raise ValueError('expected a duration or a phrase such as "5 minutes", not bool')

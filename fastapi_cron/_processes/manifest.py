@@ -76,6 +76,8 @@ class Manifest:
     schedules: list[PortableSchedule]
     exclude: Reference | None
     """The default one."""
+    calendars: dict[str, Reference | bytes | None]
+    """Where to import each calendar; or else its pickle, if it has one."""
 
 
 class Survey:
@@ -115,6 +117,7 @@ class Survey:
                 for name, each in catalog.schedules.items()
             ],
             references.to(catalog.exclude) if catalog.exclude else None,
+            {name: references.to(dates) or _pickled(dates) for name, dates in settings.calendars.items()},
         )
         for job in catalog.jobs.values() if not self.manifest.app else ():
             for dependency in _overridden(job, injector) if job.policy.background else ():
@@ -145,6 +148,13 @@ class Survey:
 
 
 _CODE_OPTIONS = ("backoff", "retry_on", "exclude", "coordinator")
+
+
+def _pickled(value: object) -> bytes | None:
+    try:
+        return pickle.dumps(value)
+    except Exception:
+        return None
 
 
 def _plain_settings(app: object) -> dict[str, Any]:

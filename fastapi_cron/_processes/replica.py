@@ -23,7 +23,8 @@ class Replica(Catalog):
     """The parent's catalog and settings, with this process's own functions and classes in them."""
 
     def __init__(self, manifest: Manifest, clock: Clock) -> None:
-        super().__init__({"timezone": manifest.settings.timezone, **manifest.settings.defaults}, clock.now)
+        defaults = {"timezone": manifest.settings.timezone, **manifest.settings.defaults}
+        super().__init__(defaults, clock.now, _load_calendars(manifest))
         self.plans = Plans()
         self.unloaded: dict[str, Exception] = {}
         """Why each job that should have been imported was not."""
@@ -39,7 +40,7 @@ class Replica(Catalog):
             self._load_job(listed)
         for name, job, rule, exclude, coordinated in manifest.schedules:
             self.schedules[name] = ScheduleDefinition(
-                name, self.jobs[job], load_rule(rule), coordinator=coordinated or None
+                name, self.jobs[job], load_rule(rule, self.calendars), coordinator=coordinated or None
             )
             self.schedules[name].exclude = _load_exclude(exclude)
         self.exclude = _load_exclude(manifest.exclude)
@@ -95,6 +96,15 @@ def _load(reference: Reference) -> Any:
 def _load_exclude(reference: Reference | None) -> Any:
     with suppress(Exception):  # Only `next_runs` would use it here.
         return reference and reference.load()
+
+
+def _load_calendars(manifest: Manifest) -> dict[str, Any]:
+    calendars = {}
+    for name, source in manifest.calendars.items():
+        with suppress(Exception):  # Only the registry's calls would use it here, and they say that it is missing.
+            if source:
+                calendars[name] = pickle.loads(source) if isinstance(source, bytes) else source.load()
+    return calendars
 
 
 def _missing(reference: Reference) -> ConfigurationError:

@@ -111,11 +111,20 @@ async def run(
         as_json = [key for key, value in arguments.items() if isinstance(value, str) and value.startswith(("[", "{"))]
         raise CommandError(f"{error}{f' For JSON, write {as_json[0]}:=...' if as_json else ''}", Exit.USAGE) from error
     made = await job.trigger(**kwargs)
-    if not any(node.works_on(made.queue) for node in await registry.nodes()):
-        _print_note(f"No live node works on the queue {cell(made.queue)}. The run waits for one.")
+    await _warn_if_unserved(registry, made.queue, "The run waits")
     if not wait and timeout is None:
         return Output(await RunDetail.read(made), made.id)
     return await follow(made, timeout)
+
+
+@_connected
+async def backfill(registry: SchedulerRegistry, name: str, start: str, end: str) -> Output:
+    """Queue a run for each of a schedule's past fires."""
+    made = await (await registry.get(name)).backfill(start, end)
+    if made:
+        await _warn_if_unserved(registry, made[0].queue, "The runs wait")
+    models = [RunSummary.of(run) for run in made]
+    return Output(models, views.runs(models) if made else "The schedule has no fire in that range.")
 
 
 @_connected
@@ -216,6 +225,11 @@ async def _check_jobs(registry: SchedulerRegistry, filters: Mapping[str, Any]) -
     for kind in ("job", "target"):
         if (name := filters.get(kind)) is not None and not await registry.summaries(limit=1, **{kind: name}):
             await registry.get(name)
+
+
+async def _warn_if_unserved(registry: SchedulerRegistry, queue: str, waiting: str) -> None:
+    if not any(node.works_on(queue) for node in await registry.nodes()):
+        _print_note(f"No live node works on the queue {cell(queue)}. {waiting} for one.")
 
 
 def _print_note(message: str) -> None:

@@ -4,7 +4,8 @@ import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
-from datetime import UTC, timedelta
+from dataclasses import asdict
+from datetime import timedelta
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fastapi_cron._util.text import clip, split_queues
+from fastapi_cron.cli import upcoming
 from fastapi_cron.cli.exits import reporting
-from fastapi_cron.cli.output import Output, cell, paragraphs, table
-from fastapi_cron.schedules import describe_duration, describe_schedule, parse_duration, parse_instant, parse_schedule
+from fastapi_cron.cli.output import Output, cell
+from fastapi_cron.schedules import describe_duration, parse_duration
 
 if TYPE_CHECKING:
     from fastapi_cron.cli.target import Target
@@ -48,12 +50,18 @@ def _arguments(_: click.Context, __: click.Parameter, words: Sequence[str]) -> d
     return arguments
 
 
+_app_dir = click.option(
+    "--app-dir", type=click.Path(True, False, path_type=Path), default=".", help="Look for APP here."
+)
+_factory = click.option("--factory", is_flag=True, help="APP is a function that makes the app.")
+
+
 def _takes_app(command: Command) -> Command:
     """Give a command the `Target` that its first argument names."""
 
     @click.argument("app")
-    @click.option("--app-dir", type=click.Path(True, False, path_type=Path), default=".", help="Look for APP here.")
-    @click.option("--factory", is_flag=True, help="APP is a function that makes the app.")
+    @_app_dir
+    @_factory
     @wraps(command)
     def with_target(app: str, app_dir: Path, factory: bool, **options: Any) -> Any:
         from fastapi_cron.cli.target import load
@@ -211,6 +219,22 @@ def run(target: "Target", name: str, arguments: dict[str, Any], wait: bool, time
 @main.command()
 @_prints_output
 @_takes_app
+@click.argument("name")
+@click.argument("start")
+@click.argument("end", default="now")
+def backfill(target: "Target", name: str, start: str, end: str) -> Output:
+    """Have the fleet run a schedule's past fires, from START to END.
+
+    Each is an instant, a date such as 2027-03-04, or a time ago such as 7d. END is now, unless it is given.
+    """
+    from fastapi_cron.cli import actions
+
+    return actions.backfill(target, name, start, end)
+
+
+@main.command()
+@_prints_output
+@_takes_app
 @click.argument("run_id")
 @click.option("--timeout", type=_seconds_or_duration, metavar="DURATION", help="Wait no longer than this.")
 def watch(target: "Target", run_id: str, timeout: timedelta | None) -> Output:
@@ -314,23 +338,23 @@ def migrate(target: "Target", sql: bool) -> Output:
 @main.command("next")
 @_prints_output
 @click.argument("schedule", nargs=-1, required=True)
-@click.option("--timezone", default="UTC", show_default=True, help="An IANA name, such as Europe/Berlin.")
+@click.option("--timezone", help="An IANA name, such as Europe/Berlin. By default, the text's, the app's or UTC.")
 @click.option("--count", "-n", type=click.IntRange(1, 1000), default=5, show_default=True, help="How many fires.")
-@click.option("--after", default="now", metavar="INSTANT", help="Start from here, not from now.")
-def next_fires(schedule: Sequence[str], timezone: str, count: int, after: str) -> Output:
-    """Explain a schedule, such as "0 3 * * *", and list its next fires."""
-    parsed = parse_schedule(" ".join(schedule), timezone)
-    fires = [parse_instant(after, timezone=parsed.zone)]
-    try:
-        for _ in range(count):
-            fires.append(parsed.next_after(fires[-1]))
-    except (OverflowError, ValueError):
-        raise click.UsageError("These fires go past the year 9999. Ask for fewer, or earlier ones.") from None
-    data = {
-        "schedule": parsed.expression,
-        "description": describe_schedule(parsed),
-        "timezone": parsed.zone.key,
-        "next_runs": fires[1:],
-    }
-    rows = ((f"{fire:%a}", fire, fire.astimezone(UTC) if fire.utcoffset() else "") for fire in fires[1:])
-    return Output(data, paragraphs("{description} ({schedule}, {timezone})".format_map(data), table((), rows)))
+@click.option("--after", metavar="INSTANT", help="Start from here, not from now.")
+@click.option("--calendar", metavar="NAME", help="One of the calendars of --app.")
+@click.option("--on-holiday", help="skip, before or after.")
+@click.option("--app", metavar="APP", help="Use this app's calendars, zone and defaults. Its store is not opened.")
+@_app_dir
+@_factory
+def next_fires(schedule: Sequence[str], app: str | None, app_dir: Path, factory: bool, **options: Any) -> Output:
+    """Explain a schedule, such as "0 3 * * *" or "every other tuesday at 9am", and list its next fires."""
+    text = " ".join(schedule)
+    given = {name: value for name, value in options.items() if value is not None}
+    if app:
+        from fastapi_cron.cli.target import load
+
+        target = load(app, app_dir, factory)
+        return upcoming.show(asdict(target.module.preview(text, target.app, **given)))
+    if given.keys() & {"calendar", "on_holiday"}:
+        raise click.UsageError("Calendars belong to an app. Name it with --app, as in --app main:app.")
+    return upcoming.show(upcoming.explain(text, **given))

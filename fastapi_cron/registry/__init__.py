@@ -5,12 +5,14 @@ from fastapi_cron._jobs.rule import Kind as ScheduleKind
 from fastapi_cron.registry.enqueuer import Enqueuer
 from fastapi_cron.registry.history import RunInfo
 from fastapi_cron.registry.job import JobHandle, JobKind, JobStatus, Skip
+from fastapi_cron.registry.preview import SchedulePreview
 from fastapi_cron.registry.registry import RunFilters, SchedulerRegistry
 from fastapi_cron.registry.run import AttemptInfo, Run
 from fastapi_cron.registry.status import Health, NodeInfo, QueueInfo, RunCounts
 from fastapi_cron.registry.steps import StepInfo
 from fastapi_cron.registry.sync import SyncJobHandle, SyncRegistry, SyncRun
 from fastapi_cron.registry.totals import Histogram, JobTotals
+from fastapi_cron.schedules.calendars import OnHoliday
 from fastapi_cron.stores.base import FINISHED, RunState
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "JobStatus",
     "JobTotals",
     "NodeInfo",
+    "OnHoliday",
     "QueueInfo",
     "Run",
     "RunCounts",
@@ -32,6 +35,7 @@ __all__ = [
     "RunInfo",
     "RunState",
     "ScheduleKind",
+    "SchedulePreview",
     "SchedulerRegistry",
     "Skip",
     "StepInfo",

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import Any, Literal
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.scheduling import fires
+from fastapi_cron._engine.scheduling.backfills import past_fires
 from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._jobs.arguments import json_object
 from fastapi_cron._jobs.job import Job
@@ -20,6 +21,8 @@ from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.filters import check_limit
 from fastapi_cron.registry.history import find_runs
 from fastapi_cron.registry.run import Run, result_of
+from fastapi_cron.schedules import Duration
+from fastapi_cron.schedules.calendars import OnHoliday
 from fastapi_cron.stores.base import FINISHED, Query
 
 JobKind = Literal[Kind, "task"]
@@ -71,6 +74,21 @@ class JobSnapshot(Listening):
     def jitter(self) -> timedelta:
         """The longest random delay between a fire and its run."""
         return timedelta(milliseconds=self._state.rule.jitter if self._state else 0)
+
+    @property
+    def description(self) -> str | None:
+        """The schedule in words, with what happens on holidays. A task has none."""
+        return self._state.rule.description if self._state else None
+
+    @property
+    def calendar(self) -> str | None:
+        """The name of the schedule's calendar, if it has one."""
+        return self._state.rule.calendar if self._state else None
+
+    @property
+    def on_holiday(self) -> OnHoliday | None:
+        """What happens to a fire on a day of that calendar; `None` if there is no calendar."""
+        return self._state.rule.on_holiday if self._state and self.calendar else None
 
     @property
     def distributed(self) -> bool:
@@ -189,6 +207,24 @@ class JobHandle(JobSnapshot):
         if ending and ending.error:
             raise ending.error
         return ending.result if ending and ending.result is not None else result_of(run)
+
+    async def backfill(self, start: datetime | date | Duration, end: datetime | date | Duration) -> list[Run[Any]]:
+        """Make a run for each fire from `start` to `end`, both included, and return them without waiting.
+
+        They go oldest first and one at a time, unless the schedule has `overlap="allow"`. A fire whose backfilled run
+        is unfinished gives that run. A date stands for its whole day, and a duration is counted back from now.
+        """
+        node = self._node
+        subject = printable(self.name)
+        state = self._state and await self._require_schedule()
+        if not (state and state.rule.schedule):
+            raise ConfigurationError(f"{subject} has no repeating schedule, so it has no past fires. Use trigger().")
+        try:
+            past = past_fires(state, start, end, node.env.clock.now())
+        except ValueError as error:
+            raise ConfigurationError(f"{subject}: {error}") from None
+        runs = await node.backfills.submit(state, self._job(), past, node.control.keeper_for(state))
+        return [Run(node, run) for run in runs]
 
     async def _fresh(self) -> ScheduleState | None:
         """Look the schedule up again. An added one that has gone is marked as removed, so it shows no next fire."""

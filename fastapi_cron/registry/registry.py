@@ -14,7 +14,7 @@ from fastapi_cron._injection.resolver import injector_for
 from fastapi_cron._jobs.job import Job
 from fastapi_cron._jobs.keys import check_key
 from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, Tags, refuse_unknown
-from fastapi_cron._jobs.rule import Kind, write_expression
+from fastapi_cron._jobs.rule import Kind, write_added_expression
 from fastapi_cron._util.text import check_name, clip, label, printable, suggest
 from fastapi_cron.errors import ConfigurationError, JobNotFoundError
 from fastapi_cron.registry import history, status
@@ -25,9 +25,10 @@ from fastapi_cron.registry.filters import MAX_LIMIT, check_limit, check_states, 
 from fastapi_cron.registry.history import RunInfo
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
 from fastapi_cron.registry.listing import list_jobs
+from fastapi_cron.registry.preview import PreviewOptions, SchedulePreview, preview
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.registry.totals import JobTotals, read_totals
-from fastapi_cron.schedules import Duration, ScheduleError, parse_when
+from fastapi_cron.schedules import Duration, ScheduleError
 from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores.base import FINISHED, RUN_STATES, Query, RunState, State
 
@@ -140,6 +141,17 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
     ) -> JobHandle:
         """Like `add_cron`, once: after a duration, or at an instant. It removes itself when its run ends."""
         return await self._add(name, "timeout", duration, job, options)
+
+    def preview(self, text: Duration | datetime, /, **options: Unpack[PreviewOptions]) -> SchedulePreview:
+        """Explain a schedule and list its next fires, without adding it. It takes the options of `add_cron`.
+
+        `kind` is "cron" by default, `count` is 5, and `after` is the instant to pretend that it is added at.
+        """
+        return preview(self._owner.env.catalog, self._owner.env.clock.now(), text, options)
+
+    def calendars(self) -> list[str]:
+        """The names of the module's calendars, in order."""
+        return sorted(calendar.name for calendar in self._owner.env.catalog.calendars)
 
     async def remove(self, name: Named, missing_ok: bool = False) -> None:
         """Remove a schedule, cancelling its queued runs. Running ones finish. A declared one is back at startup."""
@@ -293,7 +305,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
             subject, options, SCHEDULE_OPTIONS, otherwise="Pass the job's arguments as kwargs={{{0!r}: ...}}."
         )
         try:
-            expression = write_expression(kind, when, at=kind == "timeout" and isinstance(parse_when(when), datetime))
+            expression = write_added_expression(kind, when)
         except ValueError as error:
             raise ScheduleError(f"{subject}: {error}") from None
         job = self._target(name, target, local=options.get("distributed") is False)

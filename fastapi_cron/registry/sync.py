@@ -63,6 +63,11 @@ def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> 
     return _giving(cast("type[R]", object), method)
 
 
+def _direct(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], R]:
+    """A method that waits for nothing, and so is the same on a twin."""
+    return method
+
+
 class SyncRun(_Twin, RunSnapshot, Generic[T]):
     """A `Run` whose calls block."""
 
@@ -114,6 +119,7 @@ class SyncJobHandle(_Twin, JobSnapshot):
     stop = _blocking(JobHandle.stop)
     start = _blocking(JobHandle.start)
     trigger = _giving(SyncRun[Any], JobHandle.trigger)
+    backfill = _giving(list[SyncRun[Any]], JobHandle.backfill)
 
     def execute(self) -> Any:
         """See `JobHandle.execute`."""
@@ -190,15 +196,14 @@ class SyncRegistry(SyncEnqueuer, Listening):
     queues = _blocking(SchedulerRegistry.queues)
     nodes = _blocking(SchedulerRegistry.nodes)
     health = _blocking(SchedulerRegistry.health)
+    describe_store = _direct(SchedulerRegistry.describe_store)
+    preview = _direct(SchedulerRegistry.preview)
+    calendars = _direct(SchedulerRegistry.calendars)
 
     def find_run(self, job: Named, *, unique: str | int | UUID) -> SyncRun[Any] | None:
         """See `SchedulerRegistry.find_run`."""
         run = self._call(SchedulerRegistry.find_run, job, unique=unique)
         return run and SyncRun(run)
-
-    def describe_store(self) -> str:
-        """See `SchedulerRegistry.describe_store`."""
-        return SchedulerRegistry._of(self._owner).describe_store()
 
 
 _TWINS: dict[type, Callable[[Any], _Twin]] = {Run: SyncRun, JobHandle: SyncJobHandle}

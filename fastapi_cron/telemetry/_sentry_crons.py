@@ -75,7 +75,8 @@ def _crontab(job: JobHandle, next_fire: datetime) -> str | None:
     """The schedule in five plain fields, if it has that form and nothing has moved or excluded its next fire."""
     try:
         schedule = parse_schedule(job.schedule or "", job.timezone or "UTC")
-        if not isinstance(schedule, Cron) or schedule.next_after(job.now()).timestamp() != next_fire.timestamp():
+        expected = schedule.next_after(job.now()) if isinstance(schedule, Cron) and not job.calendar else None
+        if expected is None or expected.timestamp() != next_fire.timestamp():
             return None
         words = schedule.expression.split()
         if words[:-5] not in ([], ["0"]):

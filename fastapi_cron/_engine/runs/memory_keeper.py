@@ -1,5 +1,6 @@
 """The keeper of local runs, which never touch the store."""
 
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from fastapi_cron._engine.runs.reporter import log_ending
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.storage.tokens import read_token
-from fastapi_cron._util.clock import Timer
+from fastapi_cron._util.clock import NEVER, Timer
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron.stores.base import FINISHED, Query
 
@@ -51,9 +52,12 @@ class MemoryKeeper(Keeper):
         """Whether the run is kept here."""
         return run_id in self._index
 
-    def is_held(self, key: str) -> bool:
-        """Whether an unfinished run holds this key."""
-        return key in self._keys
+    def is_busy(self, key: str) -> bool:
+        """Whether a fire that needs this key would overlap another run. One fire may wait for a backfilled run."""
+        if (holder := self._keys.get(key)) is None:
+            return False
+        waiters = self._key_waiters.get(key)
+        return not holder.backfilled or bool(waiters and not waiters[0].backfilled)
 
     def has_unfinished(self, name: str) -> bool:
         """Whether any run of this name is queued or running."""
@@ -190,7 +194,9 @@ class MemoryKeeper(Keeper):
 
     def _start_in_turn(self, run: RunData) -> None:
         if run.key and self._keys.setdefault(run.key, run) is not run:
-            self._key_waiters.setdefault(run.key, deque()).append(run)
+            waiters = self._key_waiters.setdefault(run.key, deque())
+            # Backfilled runs go last, and the oldest fire first.
+            insort(waiters, run, key=lambda each: each.first_due if each.backfilled else -NEVER)
             return
         run.state = "running"
         run.since = self._clock.now()

@@ -69,11 +69,12 @@ class ScheduleConsequences:
         run = claim.run
         assert claim.ending
         next_fire = claim.ending.next_fire
-        before = StoredSchedule.read(record)
+        before = self._timetable.read(record)
         if record is None and run.spent_schedule:
             if next_fire is None:
                 return None
-            base = StoredSchedule.parse(run.spent_schedule)  # A retry has rescheduled the timeout that its run ended.
+            # A retry has rescheduled the timeout that its run ended.
+            base = StoredSchedule.parse(run.spent_schedule, self._env.catalog.calendars)
         else:
             base = before
             self._end_if_removed(claim, before)

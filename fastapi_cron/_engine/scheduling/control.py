@@ -65,7 +65,7 @@ class Control:
             await self.remove(name)
         if definition.local:
             before = old.stored if (old := timetable.get(name)) else None
-            schedule = timetable.add_local(definition, define(before).cursor)
+            schedule = timetable.add_local(definition, define(before))
         else:
             before, after = await timetable.edit(name, lambda old: old if old and not old.rule.added else define(old))
             if after and not after.rule.added:  # The name was a declared schedule's, perhaps in code that has gone.
@@ -117,7 +117,7 @@ class Control:
         def edit(stored: StoredSchedule | None) -> StoredSchedule:
             now = self._env.clock.now()
             if stored is None and not schedule.rule.added:  # No node has registered it yet, or it is local.
-                stored = StoredSchedule(schedule.rule, fires.begin(schedule.rule, now))
+                stored = StoredSchedule.begin(schedule.rule, now)
             if stored is None or (stored.cursor.halt == "removed" and halt != "removed"):
                 raise self._env.catalog.missing(schedule.name)
             rule, cursor = stored
@@ -142,7 +142,7 @@ class Control:
         """Delete a schedule that this node does not declare, unless a live node does. Says whether this call did."""
         store = self._store
         while record := await store.read_one(PREFIX + name):
-            stored = StoredSchedule.read(record)
+            stored = self._timetable.read(record)
             if not (stored and stored.rule.added) and await self._members.any_declares(name):
                 return False
             # A store cannot say which of two deletions came first, so the record is blanked before it is deleted.
@@ -168,7 +168,7 @@ class Control:
 def _define(name: str, old: StoredSchedule | None, rule: Rule, now: int, replace: bool) -> StoredSchedule:
     """What is stored when a schedule is added under a name that `old` may have."""
     if old is None or _leaves_name_free(old, rule, now):
-        cursor = fires.begin(rule, now, old.cursor.last if old else 0)
+        rule, cursor = StoredSchedule.begin(rule, now, old.cursor.last if old else 0)
     elif not replace:
         raise DuplicateJobError(f"A job named {name!r} exists. Pass replace=True, or choose another name.")
     else:
@@ -178,7 +178,7 @@ def _define(name: str, old: StoredSchedule | None, rule: Rule, now: int, replace
         elif old.rule == rule:
             return old
         else:
-            cursor = fires.redefine(*old, rule, now)
+            rule, cursor = old.redefined(rule, now)
         cursor = fires.resume(rule, cursor, now) if cursor.halt in ("disabled", "removed") else cursor
     return StoredSchedule(rule, cursor._replace(halt="disabled") if rule.disabled else cursor)
 

@@ -13,6 +13,7 @@ from fastapi_cron._util.clock import NEVER, SECOND, to_datetime
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.events import Event
 from fastapi_cron.schedules import Interval
+from fastapi_cron.schedules.milliseconds import end_of_day
 
 MAX_WAITING = 1000
 LOOKAHEAD = 10_000
@@ -132,13 +133,16 @@ def dropped(before: Cursor, after: Cursor | None) -> Note | None:
 def resume(rule: Rule, cursor: Cursor, now: int) -> Cursor:
     """The cursor of a stopped schedule that is started. Fires that passed meanwhile are skipped, but a timeout runs."""
     due = cursor.due
-    if due <= now:
+    if due <= now and rule.lacks_calendar and rule.on_holiday != "skip":
+        due = now + 1  # The node that fires it finds the true next fire. See `_realigned`.
+    elif due <= now:
         due = _after(rule, cursor, next(_backwards(rule, due, now))) if rule.schedule else now
     return cursor._replace(due=due, halt="")
 
 
 def reboot(rule: Rule, cursor: Cursor, now: int, disabled: bool) -> Cursor:
     """The cursor when a node starts. `disabled` in the code applies again, but an operator's stop stays."""
+    cursor = _realigned(rule, cursor)
     if cursor.halt == "stopped" or not (disabled or cursor.halt):
         return cursor
     return cursor._replace(halt="disabled") if disabled else resume(rule, cursor, now)
@@ -168,22 +172,46 @@ def jitter(name: str, rule: Rule, fire: int) -> int:
 
 def upcoming(rule: Rule, cursor: Cursor, now: int, exclude: Exclude) -> Iterator[int]:
     """The fires after `now`, as far as the schedule's limits allow."""
+    cursor = _realigned(rule, cursor)
     due = cursor.due if cursor.due > now or not rule.schedule else resume(rule, cursor, now).due
+    if cursor.halt or rule.lacks_calendar:
+        return iter(())
     left = (rule.max_executions or NEVER) - cursor.runs - len(cursor.waiting)
+    return islice(_wanted(rule, due, _end(rule, cursor.origin), exclude), max(left, 0))
+
+
+def between(rule: Rule, cursor: Cursor, start: int, end: int, exclude: Exclude) -> Iterator[int]:
+    """The fires of a repeating schedule from `start` to `end`, including any from before it was registered."""
+    schedule = rule.schedule
+    assert schedule
+    if rule.starts_at:
+        start = max(start, rule.instant(rule.starts_at, cursor.origin))
+    if isinstance(schedule, Interval):
+        phase = cursor.due if cursor.due < NEVER and not cursor.moved else cursor.last or cursor.origin
+        first = start + (phase - start) % schedule.period
+    else:
+        first = schedule.following(start - 1)
+    return _wanted(rule, first, min(end, _end(rule, cursor.origin)), exclude)
+
+
+def _wanted(rule: Rule, fire: int, end: int, exclude: Exclude) -> Iterator[int]:
+    """The fires from `fire` to `end`, without those that are excluded or on a holiday."""
     passed_over = 0
-    while due < NEVER and left > 0 and not cursor.halt and passed_over < LOOKAHEAD:
-        if note := _excluded(rule, due, exclude):
+    while fire <= end and fire < NEVER and passed_over < LOOKAHEAD:
+        if note := _excluded(rule, fire, exclude):
             passed_over = LOOKAHEAD if note.error else passed_over + 1
+            fire = _last_skipped(rule, fire)
         else:
-            left -= 1
             passed_over = 0
-            yield due
-        due = _after(rule, cursor, due)
+            yield fire
+        fire = rule.schedule.following(fire) if rule.schedule else NEVER
 
 
 def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude: Exclude) -> Decision:
     """Decide what to do at `now`. `delay` is the fire's jitter. `busy` says that an earlier run is unfinished."""
     notes: list[Note] = []
+    if rule.guarded:
+        cursor = _realigned(rule, cursor)
     due = cursor.due
     last = cursor.last
     waiting = cursor.waiting
@@ -197,6 +225,7 @@ def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude
         due = _after(rule, cursor, last)
         if not late and (note := _excluded(rule, last, exclude)):
             notes.append(note)
+            due = _after(rule, cursor, _last_skipped(rule, last))
         elif rule.missed == "all" and (late or waiting):
             waiting = (*waiting, *fresh)
             if len(waiting) > MAX_WAITING:
@@ -227,6 +256,26 @@ def decide(rule: Rule, cursor: Cursor, now: int, delay: int, busy: bool, exclude
         look = now + KEEP_LEFTOVERS
     moved = cursor.moved and due == cursor.due
     return Decision(Cursor(cursor.origin, due, last, runs, waiting, look, moved), start, exclusive, tuple(notes))
+
+
+def _realigned(rule: Rule, cursor: Cursor) -> Cursor:
+    """The cursor with a next fire that the schedule really has.
+
+    The stored one may be no fire: the calendar has changed, or a node that cannot work out the fires has started it.
+    """
+    schedule = rule.schedule
+    due = cursor.due
+    if not rule.guarded or not schedule or isinstance(schedule, Interval) or rule.lacks_calendar:
+        return cursor
+    if cursor.moved or due == NEVER or (true := schedule.following(due - 1)) == due:
+        return cursor
+    # The fire has moved earlier if its day has become a holiday under "before", or has stopped being one under "after".
+    if rule.on_holiday == ("before" if _holiday(rule, due) else "after"):
+        floor = max(cursor.last, begin(rule, cursor.origin).due - 1)
+        earlier = schedule.latest(floor, due)
+        if earlier and to_datetime(earlier, rule.zone).time() == to_datetime(due, rule.zone).time():
+            true = earlier
+    return cursor._replace(due=true if true <= _end(rule, cursor.origin) else NEVER)
 
 
 def _catch_up(rule: Rule, cursor: Cursor, now: int, exclude: Exclude, notes: list[Note]) -> tuple[int, list[int]]:
@@ -270,7 +319,29 @@ def _grace(rule: Rule) -> int:
     return max(rule.grace, LEAST_GRACE)
 
 
+def _holiday(rule: Rule, fire: int) -> Note | None:
+    if rule.holidays is None:
+        return None
+    day = to_datetime(fire, rule.zone).date()
+    try:
+        if day in rule.holidays.dates:
+            return Note(Event.EXECUTION_SKIPPED, fire, f"skipped, as {day} is in the calendar {rule.calendar!r}")
+    except Exception as error:
+        reason = f"skipped, as the calendar {rule.calendar!r} raised {describe_error(error)}"
+        return Note(Event.EXECUTION_SKIPPED, fire, reason, error=error)
+    return None
+
+
+def _last_skipped(rule: Rule, fire: int) -> int:
+    """The last fire that is skipped together with this one. A holiday's fires are all skipped at once."""
+    if not (rule.schedule and _holiday(rule, fire)):
+        return fire
+    return rule.schedule.latest(fire, end_of_day(fire, rule.zone)) or fire
+
+
 def _excluded(rule: Rule, fire: int, exclude: Exclude) -> Note | None:
+    if rule.holidays and (note := _holiday(rule, fire)):
+        return note
     try:
         if inspect.isawaitable(answer := exclude and exclude(to_datetime(fire, rule.zone))):
             raise TypeError("it gave an awaitable, not a bool")

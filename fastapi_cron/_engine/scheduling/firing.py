@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
 from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.scheduling.backfills import Backfills, go_next
 from fastapi_cron._engine.scheduling.decider import Backlog, Decider
 from fastapi_cron._engine.scheduling.fires import Note
 from fastapi_cron._engine.scheduling.notes import Notes
@@ -25,6 +26,7 @@ class Firing:
         writer: Writer,
         timetable: Timetable,
         notes: Notes,
+        backfills: Backfills,
     ) -> None:
         self._env = env
         self._store = store
@@ -32,6 +34,7 @@ class Firing:
         self._writer = writer
         self._timetable = timetable
         self._notes = notes
+        self._backfills = backfills
 
     async def fire(self, schedules: Sequence[ScheduleState], backlog: Backlog) -> list[ScheduleState]:
         """Move due schedules on. Returns those that another node had moved first."""
@@ -42,12 +45,17 @@ class Firing:
             await self._writer.flush()  # The earlier run may have ended on this node, and not be written yet.
             refused = await self._try(refused["taken"], backlog, busy=False)
             stale += refused["stale"]
-        if refused["taken"]:
-            stale += (await self._try(refused["taken"], backlog, busy=True))["stale"]
+        busy = refused["taken"]
+        if busy and (held_up := await self._backfills.holding_up(busy)):
+            refused = await self._try(held_up, backlog, busy=False, after_backfill=True)
+            stale += refused["stale"]
+            busy = [*refused["taken"], *set(busy).difference(held_up)]
+        if busy:
+            stale += (await self._try(busy, backlog, busy=True))["stale"]
         return stale
 
     async def _try(
-        self, schedules: Sequence[ScheduleState], backlog: Backlog, *, busy: bool
+        self, schedules: Sequence[ScheduleState], backlog: Backlog, *, busy: bool, after_backfill: bool = False
     ) -> dict[Verdict, list[ScheduleState]]:
         """Returns the schedules whose change was refused, by verdict."""
         now = self._env.clock.now()
@@ -58,13 +66,15 @@ class Firing:
         with self._keeper.claiming() as request:
             steps = []
             for schedule in schedules:
-                if schedule.cursor.halt or schedule.job is None:
+                if schedule.cursor.halt or schedule.job is None or schedule.rule.lacks_calendar:
                     continue
                 decision = decider.decide(schedule, busy)
                 row = None
                 if decision.fire is not None:
                     run = schedule.new_run(schedule.job, decision.fire, now, exclusive=decision.exclusive)
                     run.due = min(decision.fire, now)
+                    if after_backfill and run.unique:
+                        go_next(run)
                     row = self._keeper.first_row(run, request)
                 after = StoredSchedule(schedule.rule, decision.cursor)
                 change = Change(schedule.version, after.record(schedule.name, request.token.text, use_jitter), row)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.fleet.members import Member, Members
 from fastapi_cron._engine.scheduling import fires
-from fastapi_cron._engine.scheduling.fires import Cursor
 from fastapi_cron._engine.scheduling.notes import Notes
 from fastapi_cron._engine.scheduling.state import PREFIX, ScheduleState, StoredSchedule
 from fastapi_cron._engine.scheduling.timetable import Timetable
@@ -78,7 +77,7 @@ class Registrar:
             inventory = await self._members.inventory_of(member)
             for text, names in inventory.rules.items() if inventory else ():
                 with suppress(ValueError):
-                    rules.update(dict.fromkeys(names, load_rule(text)))
+                    rules.update(dict.fromkeys(names, load_rule(text, self._env.catalog.calendars)))
         return rules
 
     async def _write(
@@ -94,17 +93,18 @@ class Registrar:
         timetable = self._timetable
         writes = []
         clashes = []
-        firsts: dict[int, Cursor] = {}  # Equal schedules share a rule, and so can share a cursor.
+        firsts: dict[int, StoredSchedule] = {}  # Equal schedules share a rule, and so can share a cursor.
         for schedule in schedules:
             record = records.get(PREFIX + schedule.name)
             own = self._env.catalog.schedules[schedule.name].rule
             if record is None and schedule.local and not own.disabled:
                 continue
             rule = newer.get(schedule.name, own)
-            before = StoredSchedule.read(record)
+            before = timetable.read(record)
             if before is None and boot:
-                cursor = firsts.get(id(rule)) or firsts.setdefault(id(rule), fires.begin(rule, now))
+                rule, cursor = firsts.get(id(rule)) or firsts.setdefault(id(rule), StoredSchedule.begin(rule, now))
             elif before is None:
+                rule = rule.registered(now, schedule.rule)
                 cursor = fires.start_over(rule, schedule.cursor, now)
             elif before.rule.added:
                 clashes.append(f"{printable(schedule.name)}: {CLASH}")
@@ -112,7 +112,7 @@ class Registrar:
             elif schedule.local and before.rule.distributed:  # Older nodes may still be firing it from the store.
                 rule, cursor = before
             else:
-                cursor = before.cursor if before.rule == rule else fires.redefine(*before, rule, now)
+                rule, cursor = _in_force(before, rule, now)
             after = StoredSchedule(rule, fires.reboot(rule, cursor, now, own.disabled) if boot else cursor)
             if after == before:
                 timetable.adopt(schedule, record)
@@ -134,3 +134,10 @@ class Registrar:
         if any(change.record.lane for *_, change in writes):
             timetable.on_edited()
         return stale
+
+
+def _in_force(stored: StoredSchedule, rule: Rule, now: int) -> StoredSchedule:
+    """What a stored schedule becomes under a rule that may be the same as its own."""
+    if stored.rule == rule:
+        return StoredSchedule(rule.registered(now, stored.rule), stored.cursor)
+    return stored.redefined(rule, now)

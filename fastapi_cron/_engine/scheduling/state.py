@@ -14,6 +14,7 @@ from fastapi_cron._jobs.job import Job, ScheduleDefinition
 from fastapi_cron._jobs.rule import Rule, load_rule
 from fastapi_cron._util.clock import NEVER
 from fastapi_cron._util.text import digest
+from fastapi_cron.schedules.calendars import Calendars
 from fastapi_cron.stores.base import Record
 
 PREFIX = "job/"
@@ -28,18 +29,29 @@ class StoredSchedule(NamedTuple):
     cursor: Cursor
 
     @classmethod
-    def read(cls, record: Record | None) -> "StoredSchedule | None":
+    def read(cls, record: Record | None, calendars: Calendars) -> "StoredSchedule | None":
         """The schedule in a record, unless there is no record or it cannot be read."""
-        return cls.parse(record.value) if record else None
+        return cls.parse(record.value, calendars) if record else None
 
     @classmethod
-    def parse(cls, value: str) -> "StoredSchedule | None":
+    def parse(cls, value: str, calendars: Calendars) -> "StoredSchedule | None":
         """The schedule that has this `value`, unless that cannot be read."""
         cursor, _, rule = value.partition("\n")
         try:
-            return cls(load_rule(rule), _load_cursor(cursor))
+            return cls(load_rule(rule, calendars), _load_cursor(cursor))
         except ValueError:
             return None
+
+    @classmethod
+    def begin(cls, rule: Rule, now: int, last: int = 0) -> "StoredSchedule":
+        """A schedule that is registered at `now`."""
+        rule = rule.registered(now)
+        return cls(rule, fires.begin(rule, now, last))
+
+    def redefined(self, rule: Rule, now: int) -> "StoredSchedule":
+        """This schedule after a change of its rule."""
+        rule = rule.registered(now, self.rule)
+        return StoredSchedule(rule, fires.redefine(self.rule, self.cursor, rule, now))
 
     @property
     def value(self) -> str:
@@ -50,7 +62,7 @@ class StoredSchedule(NamedTuple):
         """The record. It has a lane if nodes must learn from a poll when it is due, or that it is stopped."""
         rule, cursor = self
         if rule.added:
-            lane = added_lane(rule.kind, rule.target)
+            lane = added_lane(rule)
         elif cursor.halt or cursor.moved or cursor.waiting:
             lane = FLAGGED + name
         else:

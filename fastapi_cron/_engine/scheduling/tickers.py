@@ -12,7 +12,7 @@ from fastapi_cron._engine.scheduling.coordination import Coordination
 from fastapi_cron._engine.scheduling.decider import Backlog, Decider
 from fastapi_cron._engine.scheduling.firing import Firing
 from fastapi_cron._engine.scheduling.notes import Notes
-from fastapi_cron._engine.scheduling.state import PREFIX, ScheduleState, StoredSchedule
+from fastapi_cron._engine.scheduling.state import PREFIX, ScheduleState
 from fastapi_cron._engine.scheduling.timetable import Timetable
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.client import StoreClient
@@ -65,7 +65,7 @@ class _AgendaTicker(_Ticker):
             return
         settings = self._env.settings
         rule = schedule.rule
-        if schedule.job is None or schedule.missing or not settings.fires(rule.kind):
+        if schedule.job is None or schedule.missing or rule.lacks_calendar or not settings.fires(rule.kind):
             self._agenda.plan(schedule, NEVER)
         elif not rule.distributed or settings.works_on(schedule.job.policy.queue):
             self._plan(schedule)
@@ -100,7 +100,7 @@ class LocalTicker(_AgendaTicker):
                     self._timetable.discard(schedule)
                 continue
             coordinated = schedule.coordinator is not None
-            busy = self._memory.is_held(schedule.key) or (coordinated and self._coordination.is_asking(schedule))
+            busy = self._memory.is_busy(schedule.key) or (coordinated and self._coordination.is_asking(schedule))
             schedule.cursor, fire, exclusive, notes = decider.decide(schedule, busy)
             self._plan(schedule)
             if fire is not None and schedule.job:
@@ -172,7 +172,7 @@ class AddedTicker(_Ticker):
         tidied = []
         for record in records:
             name = record.name.removeprefix(PREFIX)
-            stored = StoredSchedule.read(record)
+            stored = self._timetable.read(record)
             if stored is None or stored.rule.target not in self._env.catalog.jobs:
                 fault = f"targets {stored.rule.target!r}, which is not a job here" if stored else "cannot be read"
                 sentence = f"{printable(name)}: its stored schedule {fault}. Replace or remove it."
@@ -192,7 +192,9 @@ class AddedTicker(_Ticker):
         return Change(record.version, record._replace(version=self._env.unique_id(), due=now + HOUR))
 
     def _takes(self, lane: str) -> bool:
-        kind, target = read_added_lane(lane) or ("", "")
+        kind, target, calendar = read_added_lane(lane) or ("", "", "")
+        if calendar and not self._env.catalog.calendars.get(calendar):
+            return False
         job = self._env.catalog.jobs.get(target)
         settings = self._env.settings
         return job is not None and settings.fires(kind) and settings.works_on(job.policy.queue)

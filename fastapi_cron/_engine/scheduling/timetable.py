@@ -39,10 +39,12 @@ class Timetable:
         self._schedules = {name: ScheduleState.of(each) for name, each in env.catalog.schedules.items()}
         self._flags: dict[ScheduleState, int] = {}
         """The declared schedules whose record has a lane, and when that lane is due."""
+        self._with_other_calendars: set[ScheduleState] = set()
+        """The declared schedules whose calendar has been changed by another node's code."""
         memory.count_schedules(sum(schedule.local for schedule in self))
         if env.client:  # Where the store has no cursor, a client shows the one that a node would begin with.
             for schedule in self:
-                schedule.cursor = fires.begin(schedule.rule, self._clock.now())
+                schedule.rule, schedule.cursor = StoredSchedule.begin(schedule.rule, self._clock.now())
 
     def __iter__(self) -> Iterator[ScheduleState]:
         return iter(self._schedules.values())
@@ -51,36 +53,48 @@ class Timetable:
         """The declared or local schedule with this name."""
         return self._schedules.get(name)
 
+    def read(self, record: Record | None) -> StoredSchedule | None:
+        """The schedule in a record, unless there is no record or it cannot be read."""
+        return StoredSchedule.read(record, self._env.catalog.calendars)
+
     def halts(self) -> dict[str, Halt]:
         """Why each declared schedule is halted, among those that are."""
         return {schedule.name: schedule.cursor.halt for schedule in self._flags if schedule.cursor.halt}
 
+    def lacking_calendars(self) -> list[ScheduleState]:
+        """The declared schedules to which a newer node has given a calendar that this node does not have."""
+        return [schedule for schedule in self._with_other_calendars if schedule.rule.lacks_calendar]
+
     def start(self) -> None:
         """Set the local schedules going, and hold the others back for this node's `initial_delay`."""
         now = self._clock.now()
-        firsts: dict[tuple[int, bool], Cursor] = {}  # Equal schedules share a rule, and so can share a cursor.
+        firsts: dict[tuple[int, bool], StoredSchedule] = {}  # Equal schedules share a rule, and so can share a cursor.
         for schedule in self:
             rule = schedule.rule
             if schedule.local:
+                # A coordinator needs every node to have the same fires, so they count from the epoch.
                 coordinated = schedule.coordinator is not None
                 if (first := firsts.get((id(rule), coordinated))) is None:
-                    first = firsts[id(rule), coordinated] = fires.begin(rule, now, from_epoch=coordinated)
+                    started = rule.registered(0 if coordinated and not rule.starts_at else now)
+                    first = StoredSchedule(started, fires.begin(started, now, from_epoch=coordinated))
+                    firsts[id(rule), coordinated] = first
                 halt = schedule.cursor.halt
-                schedule.cursor = first._replace(halt=halt) if halt else first
+                schedule.rule = first.rule
+                schedule.cursor = first.cursor._replace(halt=halt) if halt else first.cursor
             elif rule.initial_delay:
                 schedule.not_before = now + rule.initial_delay
             self.on_moved(schedule)
 
-    def add_local(self, definition: ScheduleDefinition, cursor: Cursor) -> ScheduleState:
+    def add_local(self, definition: ScheduleDefinition, stored: StoredSchedule) -> ScheduleState:
         """Add or replace a schedule that only this process has."""
         if schedule := self.get(definition.name):  # Handles refer to this object, so it is changed in place.
             schedule.job = definition.job
-            schedule.rule = definition.rule
             schedule.exclude = definition.exclude
         else:
             schedule = self._schedules[definition.name] = ScheduleState.of(definition)
             self._memory.count_schedules(1)
-        self.move_local(schedule, cursor)
+        schedule.rule = stored.rule
+        self.move_local(schedule, stored.cursor)
         return schedule
 
     def move_local(self, schedule: ScheduleState, cursor: Cursor) -> None:
@@ -108,6 +122,8 @@ class Timetable:
         if not schedule.local:
             if rule.target != schedule.rule.target:  # A newer node has pointed it at another job.
                 schedule.job = self._env.catalog.jobs.get(rule.target or schedule.name)
+            if rule.calendar != schedule.rule.calendar and not rule.added:
+                self._with_other_calendars.add(schedule)
             schedule.rule = rule
             schedule.cursor = cursor
         elif cursor.halt:
@@ -122,7 +138,7 @@ class Timetable:
 
     def adopt(self, schedule: ScheduleState, record: Record | None) -> None:
         """Bring a declared schedule up to date with its record."""
-        stored = StoredSchedule.read(record)
+        stored = self.read(record)
         if record and stored and not stored.rule.added:
             self.hold(schedule, stored, record)
         elif not schedule.local and not self._env.client:
@@ -171,7 +187,7 @@ class Timetable:
         """Change a stored schedule, trying again if it changes meanwhile. Returns it as it was, and as it is now."""
         while True:
             record = await self._store.read_one(PREFIX + name)
-            before = StoredSchedule.read(record)
+            before = self.read(record)
             after = edit(before)
             if after == before:
                 self._adopt_if_declared(name, record)
@@ -196,7 +212,7 @@ class Timetable:
             self.adopt(self._schedules[name], record)
 
     def _read_added(self, record: Record | None) -> ScheduleState | None:
-        stored = StoredSchedule.read(record)
+        stored = self.read(record)
         if not record or not stored or not stored.rule.added:
             return None
         return self.added(record.name.removeprefix(PREFIX), stored, record.version)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from fastapi_cron._jobs.rule import KINDS, Kind
+from fastapi_cron._jobs.rule import KINDS, Kind, Rule, unmask
 from fastapi_cron.stores.base import HIDDEN
 
 ADDED = "a"
@@ -33,7 +33,7 @@ EXPIRIES = "x:"
 LEFTOVERS = "z:"
 """Records that may be deleted once they are due."""
 GUARD = "2"
-"""Precedes the lane of runs that use features of format 2. A node of format 1 does not recognise such a lane."""
+"""Precedes the lane of runs or schedules that use features of format 2, so that format 1 does not recognise it."""
 BEGUN = "3"
 """Takes the place of `GUARD` for workflows that have begun. A node whose job takes no `Flow` leaves those alone."""
 UNTIMED = f"{HIDDEN}w"
@@ -119,15 +119,24 @@ def waiting_runs(lane: str, due: int) -> tuple[str, int] | None:
     return (lane, due) if read_run_lane(lane) else None
 
 
-def added_lane(kind: str, target: str) -> str:
-    """The lane of one job's added schedules of one kind."""
-    return f"{ADDED}{kind}:{target}"
+class AddedLane(NamedTuple):
+    """The parts of a lane that holds one job's added schedules of one kind, and with one calendar or none."""
+
+    kind: str
+    target: str
+    calendar: str
 
 
-def read_added_lane(lane: str) -> tuple[str, str] | None:
-    """The kind and the target of the added schedules in a lane, if that is what it holds."""
+def added_lane(rule: Rule) -> str:
+    """The lane of an added schedule."""
+    return f"{GUARD if rule.guarded else ''}{ADDED}{rule.kind}:{rule.stored_target}"
+
+
+def read_added_lane(lane: str) -> AddedLane | None:
+    """The parts of a lane, if it holds added schedules. When release 0.1.0 rewrites a record, it drops the guard."""
+    lane = lane.removeprefix(GUARD)
     kind, _, target = lane[1:].partition(":")
-    return (kind, target) if lane.startswith(ADDED) and kind in KINDS else None
+    return AddedLane(kind, *unmask(target)) if lane.startswith(ADDED) and kind in KINDS else None
 
 
 def with_prefix(heads: Heads, prefix: str) -> dict[str, int]:

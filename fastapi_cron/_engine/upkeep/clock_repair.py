@@ -73,7 +73,7 @@ class ClockRepair(Service):
             changes = {}
             for record in records:
                 name = record.name.removeprefix(PREFIX)
-                stored = StoredSchedule.read(record)
+                stored = timetable.read(record)
                 if (repaired := _rewound(now, stored)) != stored:
                     changes[name] = timetable.change(name, record, repaired)
             for name, verdict in zip(changes, await self._store.swap(list(changes.values())), strict=True):

@@ -10,7 +10,7 @@ from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._engine.scheduling.timetable import Timetable
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import read_added_lane, read_run_lane, waiting_runs
+from fastapi_cron._engine.storage.lanes import AddedLane, Heads, read_added_lane, read_run_lane, waiting_runs
 from fastapi_cron._util.clock import MINUTE, SECOND
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import listing
@@ -52,6 +52,30 @@ class Coverage(Service):
         self._members = members
         self._timetable = timetable
         self._logged: list[str] = []
+        self._added: list[AddedLane] = []
+        """The lanes of added schedules that have a calendar, as of the latest poll."""
+
+    def hint(self, heads: Heads) -> None:
+        """Take note of the latest poll."""
+        self._added = [added for lane in heads if (added := read_added_lane(lane)) and added.calendar]
+
+    async def missing_calendars(self) -> dict[str, str]:
+        """A problem for each calendar that stored schedules name, and that this node lacks. See `monitor.Check`."""
+        catalog = self._env.catalog
+        users: dict[str, set[str]] = {}
+        for _, target, calendar in self._added:
+            if target in catalog.jobs and not catalog.calendars.get(calendar):
+                users.setdefault(calendar, set()).add(target)
+        for schedule in self._timetable.lacking_calendars():
+            users.setdefault(schedule.rule.calendar or "", set()).add(schedule.name)
+        return {
+            f"calendar/{calendar}": (
+                f"Schedules of {listing(map(repr, sorted(jobs)))} use the calendar {calendar!r}, which the node "
+                f"{self._env.node_id} does not have, so it does not fire them. Add the calendar to "
+                "ScheduleModule(calendars=...), or replace or remove those schedules."
+            )
+            for calendar, jobs in users.items()
+        }
 
     async def step(self) -> None:
         unknown = await self.unknown_jobs(await self._members.live())
@@ -78,8 +102,7 @@ class Coverage(Service):
             if (runs := waiting_runs(lane, due)) and (parts := read_run_lane(runs[0])):
                 wanted.add(_Work(parts.target, parts.bypass, parts.queue, begun=parts.begun))
             elif added := read_added_lane(lane):
-                kind, target = added
-                wanted.add(_Work(target, kind))
+                wanted.add(_Work(added.target, added.kind))
         return wanted
 
     def _left_to_others(self) -> set[_Work]:
