@@ -10,7 +10,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 
 from pydantic import ValidationError
 
@@ -22,9 +21,10 @@ from fastapi_cron._engine.runs.retention import UNRELAYED
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
 from fastapi_cron._engine.service import Service
+from fastapi_cron._engine.storage.batching import batches
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query
+from fastapi_cron.stores.base import FINISHED, Query
 
 LEISURE = 100
 """Milliseconds for which results are gathered into one batch, if their workflows have learnt them already."""
@@ -43,7 +43,7 @@ class _Stage(Service):
 
     async def step(self) -> None:
         async with self._working:
-            while batch := list(islice(self._runs.values(), MAX_BATCH)):
+            for batch in batches(list(self._runs.values())):
                 await self._handle(batch)
                 for run in batch:
                     if self._runs[run.id] is run:
