@@ -17,11 +17,13 @@ log = logging.getLogger("shop")
 
 PRODUCTS = {"coffee": 1250, "tea": 700, "cocoa": 950, "mug": 1400, "kettle": 4900, "grinder": 6500}
 SCHEMA = [
-    "CREATE TABLE products (name TEXT PRIMARY KEY, cents INTEGER NOT NULL)",
-    "CREATE TABLE carts (id INTEGER PRIMARY KEY, email TEXT, product TEXT, touched REAL, state TEXT DEFAULT 'open')",
-    "CREATE TABLE orders (id INTEGER PRIMARY KEY, email TEXT, product TEXT, cents INTEGER, placed REAL)",
-    "CREATE TABLE mail (key TEXT PRIMARY KEY, email TEXT, subject TEXT, sent REAL)",
-    "CREATE TABLE operators (name TEXT PRIMARY KEY, password TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS products (name TEXT PRIMARY KEY, cents INTEGER NOT NULL)",
+    """CREATE TABLE IF NOT EXISTS carts (
+        id INTEGER PRIMARY KEY, email TEXT, product TEXT, touched REAL, state TEXT DEFAULT 'open')""",
+    "CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, email TEXT, product TEXT, cents INTEGER, placed REAL)",
+    "CREATE TABLE IF NOT EXISTS mail (key TEXT PRIMARY KEY, email TEXT, subject TEXT, sent REAL)",
+    "CREATE TABLE IF NOT EXISTS payments (key TEXT PRIMARY KEY, order_id INTEGER, cents INTEGER)",
+    "CREATE TABLE IF NOT EXISTS operators (name TEXT PRIMARY KEY, password TEXT NOT NULL)",
 ]
 
 
@@ -54,7 +56,9 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     with transaction() as db:
         db.execute("BEGIN IMMEDIATE")  # Several workers start at once, and one of them fills the shop.
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        for statement in SCHEMA:
+            db.execute(statement)
+        if not db.execute("SELECT 1 FROM operators").fetchone():
             _fill(db)
         (password,) = db.execute("SELECT password FROM operators").fetchone()
     if "SHOP_PASSWORD" not in os.environ:
@@ -64,8 +68,6 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 def _fill(db: sqlite3.Connection) -> None:
     """Make up a month of orders, and some carts that are about to be abandoned."""
-    for statement in SCHEMA:
-        db.execute(statement)
     now, chance = time.time(), random.Random(0)
     db.execute("INSERT INTO operators VALUES ('admin', ?)", (secrets.token_urlsafe(9),))
     db.executemany("INSERT INTO products VALUES (?, ?)", PRODUCTS.items())

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from example_app.carts import Carts
 from example_app.database import Db, folder
+from example_app.fulfilment import Packed, Packing, fulfil
 from example_app.mail import Mail
 from example_app.prices import PriceCache
 from example_app.reports import Reports, SalesReport
@@ -79,11 +80,22 @@ def open_cart(item: Annotated[Item, Depends(priced)], carts: Annotated[Carts, De
 
 @router.post("/orders", status_code=201)
 def place_order(item: Annotated[Item, Depends(priced)], db: Db, prices: Prices, registry: Registry) -> dict[str, Any]:
-    """Store an order, and send its receipt without making the customer wait."""
+    """Store an order. Its receipt and its fulfilment do not make the customer wait."""
     with db:  # Commit first: the task may start at once, on another worker.
         sql = "INSERT INTO orders (email, product, cents, placed) VALUES (?, ?, ?, ?)"
         order_id = db.execute(sql, (item.email, item.product, prices.cents[item.product], time.time())).lastrowid or 0
-    return {"order": order_id, "receipt": registry.sync.enqueue(Mail.send_receipt, order_id=order_id).id}
+    receipt = registry.sync.enqueue(Mail.send_receipt, order_id=order_id)
+    fulfilment = registry.sync.using(unique=order_id, tags={"order": order_id}).enqueue(fulfil, order_id)
+    return {"order": order_id, "receipt": receipt.id, "fulfilment": fulfilment.id}
+
+
+@router.post("/orders/{order_id}/packed", status_code=202)
+async def report_packed(order_id: int, packing: Packing, registry: Registry) -> None:
+    """The warehouse has packed an order, so its workflow can go on."""
+    run = await registry.find_run(fulfil, unique=order_id)
+    if run is None:
+        raise HTTPException(409, "This order is not waiting to be packed.")
+    await run.signal(Packed, packing, id=order_id)
 
 
 @router.get("/sales")

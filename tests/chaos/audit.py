@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise, permutations, takewhile
 
-from tests.chaos.jobs import AT_ONCE, PERIOD, STARTS_A_SECOND, STARTS_A_SECOND_BY_KEY
+from tests.chaos.jobs import AT_ONCE, NUMBERS, PERIOD, STARTS_A_SECOND, STARTS_A_SECOND_BY_KEY
 from tests.fleet.ledger import most_at_once
 
 CLOCK_ERROR = 1.5
@@ -34,6 +34,7 @@ class Audit:
             self.exceeded_rates,
             self.runs_out_of_order,
             self.lost_calls,
+            self.wrong_replays,
         )
         return {check.__name__: found[:5] for check in checks if (found := list(check()))}
 
@@ -48,6 +49,7 @@ class Audit:
             "runs paced by key": sum(run.job == "paced_by_key" for run in self.runs.values()),
             "debounced calls": len(self.ledger.find("called")),
             "debounced runs": sum(run.job == "debounced" for run in self.runs.values()),
+            "workflows": sum(run.job == "workflow" for run in self.runs.values()),
             "executions": sum(map(len, self.starts.values())),
             "lost claims": sum(attempt.outcome == "lost" for attempt in attempts),
             "of which ran to their end": len(late),
@@ -83,7 +85,7 @@ class Audit:
             executed = Counter((start.attempt, self.ids[start.node]) for start in self.starts[run.id])
             if executed - Counter((attempt.number, attempt.node) for attempt in run.attempts):
                 yield run, "was executed without a claim", self.starts[run.id], run.attempts
-            if run.state == "succeeded":
+            if run.state == "succeeded" and run.job != "workflow":
                 end, last = self.ends.get(self.results[run.id]), run.attempts[-1]
                 if not end or (end.run, end.execution, self._claim(end)) != (run.id, run.message, last):
                     yield run, "has the result of another attempt", end, run.attempts
@@ -142,6 +144,25 @@ class Audit:
             elif last.state == "succeeded" and {each.call for each in self.starts[last.id]} != {call}:
                 yield key, "was not executed with its stored call", call
 
+    def wrong_replays(self):
+        """Each call makes one run, every replay is given that run's stored result, and each signal is taken once."""
+        given = defaultdict(list)
+        for each in self.ledger.find("given"):
+            given[each.run].append(each.results)
+        signallers = Counter(run.kwargs["run_id"] for run in self.runs.values() if run.job == "signaller")
+        for run in self.runs.values():
+            if run.job == "workflow" and run.state == "succeeded":
+                stored = [self.results[step.id] for step in self._steps_of(run)]
+                if len(stored) != 3 or signallers[run.id] != 1:
+                    yield run, "has the wrong number of runs", stored, signallers[run.id]
+                if any(results != stored[: len(results)] for results in given[run.id]):
+                    yield run, "was given a result that is not the stored one", given[run.id], stored
+                if self.results[run.id] != NUMBERS:
+                    yield run, "took the wrong signals", self.results[run.id]
+
+    def _steps_of(self, run):
+        return sorted((each for each in self.runs.values() if each.parent_id == run.id), key=lambda each: each.id)
+
     def _kept_its_claim(self, start):
         return (claim := self._claim(start)) and claim.outcome in ("succeeded", "failed") and self._is_last(start)
 
@@ -157,6 +178,10 @@ class Audit:
         """
         if run.job == "fragile":
             return "failed" if outcomes in (["lost"], ["released"]) else "succeeded"
+        if run.job == "workflow":
+            helpers = [each for each in self.runs.values() if run.id in (each.parent_id, each.kwargs.get("run_id"))]
+            if run.state == "failed" and any(each.state == "failed" for each in helpers):
+                return "failed"
         # A shutdown neither counts as a loss nor clears the count.
         latest_first = (outcome for outcome in reversed(outcomes) if outcome != "released")
         losses = len(list(takewhile("lost".__eq__, latest_first)))

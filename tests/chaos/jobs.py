@@ -5,7 +5,19 @@ import random
 import uuid
 from contextlib import suppress
 
-from fastapi_cron import JobContext, StoreError, cron, interval, task
+from fastapi_cron import (
+    INJECTED,
+    Flow,
+    JobContext,
+    Retry,
+    RunStateError,
+    SchedulerRegistry,
+    Signal,
+    StoreError,
+    cron,
+    interval,
+    task,
+)
 from tests.fleet.ledger import pen, true_time
 
 PERIOD = 0.5
@@ -24,8 +36,11 @@ LOAD = {
     "paced": 0,
     "paced_by_key": 0,
     "ordered": 0.2,
+    "workflow": 0.3,
 }
 """The tasks that are enqueued in bursts, and the seconds that each takes at most."""
+NUMBERS = [1, 2, 3]
+Number = Signal("number", int)
 
 
 def job(decorator, *, usual=0, fails_first=False):
@@ -39,6 +54,39 @@ def job(decorator, *, usual=0, fails_first=False):
         return name
 
     return body
+
+
+@task(name="signaller")
+async def signaller(run_id: str, registry: SchedulerRegistry, ctx: JobContext) -> str:
+    """Sends each number twice, and starts again from the first if it is interrupted."""
+    with pen.execution(ctx, key="", call="") as name:
+        ctx.progress(50, name)
+        try:
+            run = await registry.get_run(run_id)
+            for number in sorted(NUMBERS * 2):
+                await run.signal(Number, number, id=number)
+        except StoreError:
+            raise Retry(0.2) from None
+        except RunStateError:
+            pass  # One of its steps has lost its node too often.
+    return name
+
+
+@task(name="workflow")
+async def workflow(seconds: float, key: str, ctx: JobContext = INJECTED, flow: Flow = INJECTED) -> list[int]:
+    """Notes in the ledger, at every replay, which execution of each step it was given the result of."""
+
+    async def steps():
+        first = await flow.step("step", seconds)
+        pen.note("given", run=ctx.run_id, results=[first])
+        others = await flow.map("step", [{"seconds": seconds}] * 2)
+        pen.note("given", run=ctx.run_id, results=[first, *others])
+
+    async def numbers():
+        return [await flow.wait(Number, timeout=120) for _ in NUMBERS]
+
+    await flow.start(signaller, ctx.run_id)
+    return (await asyncio.gather(steps(), numbers()))[1]
 
 
 def report_schedule(version):
@@ -61,6 +109,9 @@ def services(version):
         job(task(name="paced_by_key", rate_limit=f"{STARTS_A_SECOND_BY_KEY}/second", rate_limit_key="key")),
         job(task(name="ordered", order_key="key", retries=1, backoff=0.1), fails_first=True),
         job(task(name="debounced")),
+        job(task(name="step")),
+        signaller,
+        workflow,
         *(job(task(name=f"since_{each}")) for each in range(1, version + 1)),
     ]
 

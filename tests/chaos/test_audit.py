@@ -5,6 +5,7 @@ import os
 import pytest
 
 from fastapi_cron import INJECTED, JobContext, task
+from tests.chaos import jobs
 from tests.chaos.audit import Audit
 from tests.engine.interference import lasting
 from tests.fleet.ledger import Ledger, Pen, true_time
@@ -121,3 +122,15 @@ async def test_a_latest_call_that_is_lost_is_found(world, pen, pause, using, los
         await world.advance(pause)
     await world.advance(10)
     assert len(list((await audit(registry, pen)).lost_calls())) == lost
+
+
+async def test_a_replay_that_was_given_another_result_than_the_stored_one_is_found(world, pen, monkeypatch):
+    monkeypatch.setattr(jobs, "pen", pen)
+    registry = await world.start(jobs.workflow, jobs.signaller, jobs.job(task(name="step")))
+    run = await registry.enqueue(jobs.workflow, 0, "")
+    await world.advance()
+    runs = await registry.runs()
+    results = {each.id: await each.result() for each in runs}
+    assert list(Audit(Ledger(pen.folder), runs, results).wrong_replays()) == []
+    pen.note("given", run=run.id, results=["an execution that lost its claim"])
+    assert len(list(Audit(Ledger(pen.folder), runs, results).wrong_replays())) == 1

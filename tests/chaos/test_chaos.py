@@ -93,5 +93,5 @@ def test_the_guarantees_hold_under_chaos(kind, tmp_path, capsys):
         totals = {"faults": chaos.inflicted.total(), **audit.totals()}
         with capsys.disabled():
             print(f"\n{kind}, seed {SEED}: " + ", ".join(f"{name} {total:,}" for name, total in totals.items()))
-        for name in ("lost claims", "ordered runs", "runs paced by key", "debounced calls"):
+        for name in ("lost claims", "ordered runs", "runs paced by key", "debounced calls", "workflows"):
             assert totals[name] > 0, name

@@ -231,7 +231,11 @@ class FleetThatStartsOnEnqueue(Fleet):
 TestFleet = Fleet.TestCase
 TestFleetThatStartsOnEnqueue = FleetThatStartsOnEnqueue.TestCase
 TestFleet.settings = TestFleetThatStartsOnEnqueue.settings = settings(
-    derandomize=True, deadline=None, database=None, max_examples=EXAMPLES, stateful_step_count=30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=EXAMPLES,
+    stateful_step_count=30,
     # The plugin's check of fixtures fails on a state machine, if any fixture that it overrides has parameters.
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
 )

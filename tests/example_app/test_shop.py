@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 
 from example_app import app
 from example_app.database import get_db, transaction
+from example_app.prices import PriceCache
 from fastapi_cron.testing import FakeTime
 
 ITEM = {"email": "customer1@example.com", "product": "tea"}
@@ -108,3 +109,29 @@ def test_a_reminder_follows_the_customers_zone_and_survives_a_restart(time, clie
     time.advance("7d")
     assert subjects() == ["It is Monday, 09:00: time to restock?"]
     assert "Mars" in client.put(path, json={**ITEM, "when": "@daily", "timezone": "Mars"}).json()["detail"]
+
+
+def payments():
+    with transaction() as db:
+        return [payment["cents"] for payment in db.execute("SELECT cents FROM payments ORDER BY rowid")]
+
+
+@pytest.fixture
+def order(time, client):
+    for job in ("expire-carts", "sales-report", PriceCache.refresh):
+        time.registry.get(job).stop()
+    return client.post("/orders", json=ITEM).json()
+
+
+def test_a_packed_order_gets_its_labels_after_a_crash(time, client, order):
+    time.advance("1d")
+    time.restart(crash=True)
+    client.post(f"/orders/{order['order']}/packed", json={"boxes": 2})
+    assert time.registry.get_run(order["fulfilment"]).result() == ["5001-1", "5001-2"]
+    assert payments() == [700]
+
+
+def test_an_order_that_is_not_packed_in_three_days_is_refunded(time, client, order):
+    time.advance("3d")
+    assert payments() == [700, -700]
+    assert client.post(f"/orders/{order['order']}/packed", json={"boxes": 1}).status_code == 409
