@@ -9,7 +9,8 @@ from pydantic import AnyUrl, MongoDsn, PostgresDsn, Secret, SecretStr
 class SQLAlchemyURL(Protocol):
     """SQLAlchemy's `URL`, which is not imported because SQLAlchemy is optional."""
 
-    def render_as_string(self, hide_password: bool = ...) -> str: ...
+    def render_as_string(self, hide_password: bool = ...) -> str:
+        """The URL as text."""
 
 
 StoreURL = str | AnyUrl | PostgresDsn | MongoDsn | SecretStr | Secret[Any] | SQLAlchemyURL

@@ -59,7 +59,7 @@ def job(decorator, *, usual=0, fails_first=False):
 @task(name="signaller")
 async def signaller(run_id: str, registry: SchedulerRegistry, ctx: JobContext) -> str:
     """Sends each number twice, and starts again from the first if it is interrupted."""
-    with pen.execution(ctx, key="", call="") as name:
+    with pen.execution(ctx, key="", seconds=0, call="") as name:
         ctx.progress(50, name)
         try:
             run = await registry.get_run(run_id)
