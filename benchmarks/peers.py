@@ -6,6 +6,8 @@ import time
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
+from fastapi_cron import JobContext, ScheduleModule, task
+
 NAME = f"bench-{time.time()}"
 """What this process, and any that it forks, calls its queue."""
 
@@ -26,13 +28,14 @@ class Queue:
 
 
 class Ours(Queue):
-    async def open(self):
-        from fastapi_cron import JobContext, ScheduleModule, task
-
-        @task
+    def declare(self):
         async def job(n: int, ctx: JobContext):
             self.note(n)
 
+        return task(job)
+
+    async def open(self):
+        job = self.declare()
         options = {"services": [job], "store": self.url, "namespace": NAME}
         tuning = {"concurrency": 2000} if self.tuned else {}
         self.job, self.worker = job, ScheduleModule(**options, **tuning)
@@ -48,6 +51,21 @@ class Ours(Queue):
         await self.stack.enter_async_context(self.worker.run())
 
 
+class OursInOneNode(Ours):
+    """Enqueues through the node that works, as a web process does."""
+
+    async def work(self):
+        self.registry = await self.stack.enter_async_context(self.worker.run())
+
+
+class OursWithDef(Ours):
+    def declare(self):
+        def job(n: int, ctx: JobContext):
+            self.note(n)
+
+        return task(job)
+
+
 class Huey(Queue):
     async def open(self):
         from huey import SqliteHuey
@@ -56,7 +74,11 @@ class Huey(Queue):
         self.job = self.huey.task(name="job")(lambda n: self.note(n))
 
     async def enqueue(self, n):
-        self.job(n)
+        await asyncio.to_thread(self.job, n)  # As an async app must, since the call waits for the disk.
+
+    async def fill(self, count):
+        for n in range(count):
+            self.job(n)
 
     async def work(self):
         options = {"initial_delay": 0.01, "max_delay": 0.01} if self.tuned else {}
@@ -110,6 +132,40 @@ class Arq(Queue):
         self.worker = asyncio.create_task(worker.main())
 
 
+class Celery(Queue):
+    async def open(self):
+        import celery
+
+        self.app = celery.Celery(broker=self.url)
+        self.app.conf.update(task_default_queue=NAME, worker_prefetch_multiplier=1000 if self.tuned else 4)
+        self.job = self.app.task(name="job")(lambda n: self.note(n))
+
+    async def enqueue(self, n):
+        self.job.delay(n)
+
+    async def work(self):
+        from celery.contrib.testing.worker import start_worker
+
+        self.stack.enter_context(start_worker(self.app, pool="solo", perform_ping_check=False))
+
+
+class Dramatiq(Queue):
+    async def open(self):
+        import dramatiq
+        from dramatiq.brokers.redis import RedisBroker
+
+        self.broker = RedisBroker(url=self.url, namespace=NAME, **({"middleware": []} if self.tuned else {}))
+        self.job = dramatiq.actor(lambda n: self.note(n), actor_name="job", broker=self.broker)
+
+    async def enqueue(self, n):
+        self.job.send(n)
+
+    async def work(self):
+        from dramatiq import Worker
+
+        Worker(self.broker).start()
+
+
 class Pgqueuer(Queue):
     async def open(self):
         self.queries = await self._connect()
@@ -142,11 +198,23 @@ class Pgqueuer(Queue):
         self.worker = asyncio.create_task(manager.run(**({"batch_size": 500} if self.tuned else {})))
 
 
-QUEUES = {"fastapi_cron": Ours, "huey": Huey, "taskiq": Taskiq, "arq": Arq, "pgqueuer": Pgqueuer}
+QUEUES = {
+    "fastapi_cron": Ours,
+    "fastapi_cron, same node": OursInOneNode,
+    "fastapi_cron, def jobs": OursWithDef,
+    "huey": Huey,
+    "taskiq": Taskiq,
+    "arq": Arq,
+    "Celery": Celery,
+    "Dramatiq": Dramatiq,
+    "pgqueuer": Pgqueuer,
+}
 TUNING = {
     "fastapi_cron": "concurrency=2000",
     "huey": "10 ms poll, no results",
     "taskiq": "RedisStreamBroker, 90 tasks, no results",
     "arq": "100 jobs, 10 ms poll, no results",
+    "Celery": "the solo pool, a prefetch of 1,000, no results",
+    "Dramatiq": "8 threads, no middleware",
     "pgqueuer": "asyncpg, batches of 500",
 }

@@ -4,7 +4,6 @@ import asyncio
 import os
 import random
 import signal
-import sys
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -15,8 +14,6 @@ from benchmarks.harness import OURS, Comparison, Figure, percentile, until
 from benchmarks.peers import QUEUES, TUNING
 
 RATE = "rate"
-SWITCH_INTERVAL = 0.0001
-"""With it, a SQLite side's threads work at once, without waiting 5 ms for the GIL."""
 
 
 async def opened(name, url, tuned=True, fresh=True):
@@ -30,11 +27,9 @@ async def all_ran(queue, count):
     assert sorted(n for n, _ in queue.ran) == list(range(count))
 
 
-async def drain(name, url, tuned, count, switch_interval=None):
+async def drain(name, url, tuned, count):
     queue = await opened(name, url, tuned)
     await queue.fill(count)
-    if switch_interval:
-        sys.setswitchinterval(switch_interval)
     await queue.work()
     await all_ran(queue, count)
     return {RATE: count / (queue.ran[-1][1] - queue.ran[0][1])}
@@ -111,40 +106,44 @@ def serving(kind):
 
 
 def compare(title, figures, names, side, *args, tuned=True):
-    settings = "; ".join(f"{name}: {TUNING[name]}" for name in names) if tuned else "every side's defaults"
+    settings = (
+        "; ".join(f"{name}: {TUNING[name]}" for name in names if name in TUNING) if tuned else "every side's defaults"
+    )
     return Comparison(title, figures, {name: partial(side, name, *args) for name in names}, settings)
 
 
+def rate(target):
+    return [Figure(RATE, "runs a second", more_is_better=True, target=target)]
+
+
 def comparisons():
-    for kind, peers, drain_target in (
-        ("SQLite", ["huey"], 5),
-        ("Redis", ["taskiq", "arq"], 5),
-        ("PostgreSQL", ["pgqueuer"], 2),
-        ("MySQL", [], None),
+    # The targets are for a drain on defaults, a tuned drain, and the time to start on the same node and on another.
+    for kind, peers, (on_defaults, when_tuned, same_node, other_node) in (
+        ("SQLite", ["huey"], (3, 5, None, None)),
+        ("Redis", ["taskiq", "Dramatiq", "Celery", "arq"], (5, 10, 1, 1)),
+        ("PostgreSQL", ["pgqueuer"], (2, 2.5, 2.5, 2)),
+        ("MySQL", [], (None,) * 4),
     ):
         with serving(kind) as url:
             names = [OURS, *peers]
-
-            def rate(target):
-                return [Figure(RATE, "runs a second", more_is_better=True, target=target)]
-
-            yield compare(f"{kind}: drain 30,000, tuned", rate(drain_target), names, drain, url, True, 30_000)
-            if kind == "SQLite":
-                title = f"{kind}: drain 30,000, tuned, and sys.setswitchinterval({SWITCH_INTERVAL}) on both sides"
-                yield compare(title, rate(drain_target), names, drain, url, True, 30_000, SWITCH_INTERVAL)
+            best = names[:2]
+            on_time = [name for name in names if name != "arq"]  # Its default poll takes half a second.
             yield compare(
-                f"{kind}: drain 5,000, defaults", rate(None), names[:2], drain, url, False, 5_000, tuned=False
+                f"{kind}: drain 5,000, defaults", rate(on_defaults), on_time, drain, url, False, 5_000, tuned=False
             )
-            yield compare(f"{kind}: enqueue from 100 tasks", rate(4), names[:2], enqueue, url, 100, 10_000)
-            yield compare(f"{kind}: enqueue one at a time", rate(1), names[:2], enqueue, url, 1, 3_000)
-            target = {"Redis": 1, "PostgreSQL": 2}.get(kind)
-            yield compare(
-                f"{kind}: enqueue to start", [Figure("p50", "ms", target=target)], names[:2], latency, url, False
-            )
-            delaying = [name for name in names if name not in ("huey", "taskiq")]
-            yield compare(
-                f"{kind}: lateness of a delayed run", [Figure("p99", "ms", target=2)], delaying, latency, url, True
-            )
+            yield compare(f"{kind}: drain 30,000, tuned", rate(when_tuned), names, drain, url, True, 30_000)
+            sides = [f"{OURS}, def jobs", OURS]
+            yield compare(f"{kind}: drain def jobs, defaults", rate(0.6), sides, drain, url, False, 5_000, tuned=False)
+            yield compare(f"{kind}: enqueue from 100 tasks", rate(4), best, enqueue, url, 100, 10_000)
+            yield compare(f"{kind}: enqueue one at a time", rate(1), best, enqueue, url, 1, 3_000)
+            for where, ours, target in (("the same", f"{OURS}, same node", same_node), ("another", OURS, other_node)):
+                figures = [Figure("p50", "ms", target=target)]
+                yield compare(
+                    f"{kind}: enqueue to start on {where} node", figures, [ours, *peers[:1]], latency, url, False
+                )
+            delaying = [name for name in names if name in (OURS, "arq", "pgqueuer")]
+            figures = [Figure("p99", "ms", target=2)]
+            yield compare(f"{kind}: lateness of a delayed run", figures, delaying, latency, url, True)
             if kind == "PostgreSQL":
                 figures = [Figure("time", "s", target=2)]
                 yield compare(f"{kind}: restart after kill -9", figures, names, restart, url, tuned=False)
