@@ -138,7 +138,12 @@ class Celery(Queue):
 
         self.app = celery.Celery(broker=self.url)
         self.app.conf.update(task_default_queue=NAME, worker_prefetch_multiplier=1000 if self.tuned else 4)
-        self.job = self.app.task(name="job")(lambda n: self.note(n))
+
+        @self.app.task(name="job")
+        def job(n):
+            self.note(n)
+
+        self.job = job
 
     async def enqueue(self, n):
         self.job.delay(n)

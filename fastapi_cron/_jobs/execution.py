@@ -41,11 +41,13 @@ class ChildKilled(Exception):
 class Suspended(asyncio.CancelledError):
     """Every branch of the workflow is waiting, so its function is unwound, to be replayed later."""
 
-    def __init__(self, reason: str | None = None, until: int | None = 0) -> None:
+    def __init__(self, reason: str | None = None, until: int | None = 0, entries: int = 0) -> None:
         """By default it is replayed at once. If `until` is `None`, it is replayed only when it is woken."""
-        super().__init__(reason, until)
+        super().__init__(reason, until, entries)
         self.reason = reason
         self.until = until
+        self.entries = entries
+        """How many entries its journal is known to have."""
 
 
 class Misfit(Exception):

@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, cast, overload
 from uuid import UUID
 
-from pydantic import ValidationError
+from pydantic import GetCoreSchemaHandler, ValidationError
+from pydantic_core import core_schema
+from typing_extensions import TypedDict
 
 from fastapi_cron._engine.flows.flows import not_a_workflow
 from fastapi_cron._engine.node import Node
@@ -49,6 +51,20 @@ class AttemptInfo:
     traceback: str | None
 
 
+class RunStatus(TypedDict):
+    """What a route that returns a run shows: how far it is, but no argument, result or error."""
+
+    id: str
+    job: str
+    state: RunState
+    attempt: int
+    progress: float | None
+    message: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
 class RunSnapshot(Bound):
     """A run as it was when it was read."""
 
@@ -64,9 +80,17 @@ class RunSnapshot(Bound):
         return f"<Run {self.id} of {self.job!r}, {self.state}>"
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        """What a route that returns it shows: how far it is, but no argument, result or error."""
-        names = "id", "job", "state", "attempt", "progress", "message", "created_at", "started_at", "finished_at"
-        return ((name, getattr(self, name)) for name in names)
+        """FastAPI encodes the result of a route that has no annotation through this."""
+        return ((name, getattr(self, name)) for name in RunStatus.__annotations__)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        """Lets a route, or a field of its response model, be annotated with `Run`."""
+
+        def as_dict(value: object) -> object:
+            return dict(value) if isinstance(value, RunSnapshot) else value
+
+        return core_schema.no_info_before_validator_function(as_dict, handler.generate_schema(RunStatus))
 
     @cached_property
     def _run(self) -> RunData:

@@ -7,6 +7,7 @@ import pytest
 from fastapi import Depends
 
 from fastapi_cron import INJECTED, Flow, JobContext, StepFailedError, task
+from fastapi_cron.stores import Change, Record
 from tests.engine.interference import lose_reply, once
 from tests.flows.support import Number, held_up, recorded, result_of, started, state_of
 from tests.support import eventually
@@ -226,3 +227,19 @@ async def test_a_workflow_learns_in_the_end_of_a_step_that_an_earlier_release_ca
     await world.advance("1d")
     await world.advance("1m", every_chore=True)
     assert await state_of(run) == "failed"
+
+
+async def test_a_workflow_whose_journal_was_lost_fails_rather_than_repeats_its_steps(world):
+    pay = recorded("pay")
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        await flow.step(pay)
+        await flow.sleep("1h")
+
+    run = await started(world, await world.start(workflow, pay), workflow)
+    db = await world.store.connect("default")
+    await db.swap([Change(each.version, Record(each.name, "")) for each in await db.scan("journal/", "", 10)])
+    await world.advance("1h")
+    assert "journal is damaged" in (await run.refresh()).error
+    assert len(pay.calls) == 1

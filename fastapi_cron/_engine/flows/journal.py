@@ -21,7 +21,7 @@ from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron.errors import Fail
 from fastapi_cron.stores.base import Change, Record
 
-DAMAGED = "its journal is damaged, and cannot be read. Enqueue it again."
+DAMAGED = "its journal is damaged or incomplete, so a replay might repeat finished steps. Enqueue a new run."
 
 
 class Outdated(Exception):
@@ -65,6 +65,8 @@ class Journal:
         records = await self._store.scan_all(log_prefix(self.run.id))
         calls = entry_name(self.run.id)
         entries = [Entry.read(record) for record in records if record.name.startswith(calls)]
+        if len(entries) < self.run.entries:
+            raise Fail(DAMAGED)
         for entry in sorted(entries, key=lambda entry: entry.number):
             self.entries[entry.id] = entry
             self._rank(entry.after)

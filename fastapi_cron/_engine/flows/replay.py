@@ -344,7 +344,7 @@ class Replay:
                 if for_steps:
                     deadlines.append(now + max(RECHECK, (now - self._journal.run.created) // 4))
                 reason = listing(dict.fromkeys(call.describe() for call in self._waiting), 3)
-                self._halt(Suspended(reason, min(deadlines, default=None)))
+                self._halt(Suspended(reason, min(deadlines, default=None), entries))
                 return
             deadlines.append(now + min(1 + patience // 16, LONGEST_POLL))
         if deadlines:

@@ -87,6 +87,7 @@ class Body(TypedDict, total=False):
     error_type: str | None
     workflow: bool
     waiting_for: str | None
+    entries: int
     revivals: int
     handled: str | None
 

@@ -102,6 +102,7 @@ def suspend(run: RunData, now: int, wait: Suspended) -> Ending:
     _requeue(run, now, max(wait.until or 0, now))
     run.error = None
     run.waiting_for = wait.reason
+    run.entries = max(run.entries, wait.entries)
     if wait.until is None:
         run.wait_in(UNTIMED)
     if run.woken:

@@ -136,6 +136,8 @@ class RunData:
     """What a suspended workflow waits for, in words."""
     woken = False
     """Since this executing workflow last read its journal, something has been added there."""
+    entries = 0
+    """How many entries this workflow's journal has, at least. With fewer, the store has lost some."""
     revivals = 0
     """How often this workflow has been retried by hand."""
     handled: str | None = None
