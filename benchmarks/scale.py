@@ -67,6 +67,46 @@ async def calls(url, rows):
         return {name: await timed(call) for name, call in zip(CALLS, work, strict=True)}
 
 
+@task
+async def remind(user: int): ...
+
+
+SCHEDULE_FORMS = {
+    "rules and calendars": (
+        "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,TU;BYHOUR={hour};BYMINUTE={minute}",
+        {"calendar": "de", "on_holiday": "before"},
+    ),
+    "cron": ("{minute} {hour} * * MON,TUE", {}),
+}
+
+
+async def added_schedules(text, options, schedules=100_000):
+    """Add schedules at 96 times of day in three zones, then fire each once, in virtual time on the memory store."""
+    import holidays
+
+    from tests.support import a_world
+
+    zones = ("Europe/Berlin", "America/New_York", "UTC")
+
+    def add(user):
+        when = text.format(hour=user % 8 + 8, minute=user // 8 % 12 * 5)
+        zone = zones[user // 96 % 3]
+        return registry.add_cron(f"u{user}", when, remind, kwargs={"user": user}, timezone=zone, **options)
+
+    async with a_world(now="2027-01-04T06:00:00+00:00") as world:
+        registry = await world.start(remind, calendars={"de": holidays.Germany()}, concurrency=100)
+        finished = []
+        registry.on("execution:finished", lambda _: finished.append(None))
+        began = time.process_time()
+        for start in range(0, schedules, 1000):
+            await asyncio.gather(*map(add, range(start, min(start + 1000, schedules))))
+        added = time.process_time()
+        await world.advance("20h")
+        fired = time.process_time()
+    assert len(finished) == schedules, f"{len(finished)} fires ran"
+    return {"CPU to add": (added - began) / schedules * 1e6, "CPU per fire": (fired - added) / schedules * 1e6}
+
+
 module = ScheduleModule(services=[noop])
 bare_app, app = FastAPI(), FastAPI(lifespan=module)
 app.include_router(module.router(dependencies=[Depends(lambda: None)]), prefix="/cron")
@@ -107,6 +147,12 @@ def comparisons():
             "without the module": partial(route_latency, "bare_app", 0),
         },
         "every default",
+    )
+    yield Comparison(
+        "100,000 added schedules",
+        [Figure("CPU to add", "µs", target=0.5), Figure("CPU per fire", "µs", target=0.5)],
+        {name: partial(added_schedules, *form) for name, form in SCHEDULE_FORMS.items()},
+        "on the memory store, whose own cost is the smallest",
     )
     for kind in ("SQLite", "Redis", "PostgreSQL", "MySQL"):
         with serving(kind) as url:

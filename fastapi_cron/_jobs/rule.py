@@ -141,7 +141,7 @@ class Rule:
         stored = self
         readable = self.series.expression if self.series else self.expression
         if self.guarded and not isinstance(self.series, Interval):
-            readable = "* * * * *"  # If that release starts the schedule, this one then finds the true next fire.
+            readable = "* * * * * *"  # If that release starts the schedule, this one then finds the true next fire.
         if self.guarded or readable.lower() != self.expression.lower():
             stored = replace(self, expression=readable, text=self.expression, target=self.stored_target)
         return _RULE.dump_json(stored, exclude_defaults=True).decode()

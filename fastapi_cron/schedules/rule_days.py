@@ -7,7 +7,7 @@ from array import array
 from bisect import bisect_left
 from calendar import isleap
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import MAXYEAR, UTC, date, datetime
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -36,15 +36,13 @@ class DayFilter(NamedTuple):
 
     def between(self, first: int, end: int) -> Iterator[int]:
         """The selected days from `first` up to, but not including, `end`."""
-        year = to_date(first).year
-        while True:
+        for year in range(to_date(first).year, MAXYEAR + 1):
             new_year, like = _year(year)
             if new_year >= end:
                 return
             days = _days_of_year(self, like)
             for index in range(bisect_left(days, first - new_year), bisect_left(days, end - new_year)):
                 yield new_year + days[index]
-            year += 1
 
 
 @lru_cache(maxsize=512)

@@ -56,7 +56,8 @@ async def lifespan(app):
 
 
 def make_module(**options):
-    return ScheduleModule(services=[yearly, local, total, broken, hold], work=False, **options)
+    calendars = {"de": {date(2027, 12, 31)}}
+    return ScheduleModule(services=[yearly, local, total, broken, hold], work=False, calendars=calendars, **options)
 
 
 def with_routes(app):

@@ -244,3 +244,27 @@ async def test_a_node_that_works_on_no_queue_is_not_taken_to_work_on_all(store):
         health = await asyncio.to_thread(cli, "health", APP, code=1)
     assert "No live node works on the queue default" in queued.stderr
     assert "all" not in health.stdout.split()
+
+
+def test_next_counts_a_rule_from_after_and_stops_at_its_end():
+    found = data("next", "TZ=Asia/Tokyo FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9;COUNT=2", "--after", "2027-01-04")
+    assert found["next_runs"] == ["2027-01-05T09:00:00+09:00", "2027-01-19T09:00:00+09:00"]
+
+
+def test_next_uses_an_apps_calendar_without_its_store():
+    options = "--app", APP, "--calendar", "de", "--on-holiday", "before", "--after", "2027-12-01", "-n", 1
+    assert data("next", "last working day of the month at 5pm", *options)["next_runs"] == ["2027-12-30T17:00:00Z"]
+
+
+def test_next_says_where_calendars_come_from():
+    assert "--app" in cli("next", "@daily", "--calendar", "de", code=2).stderr
+
+
+def test_backfill_queues_the_past_fires_once(store):
+    first = data("backfill", APP, "yearly", "2020-01-01", "2021-01-01")
+    assert [run["scheduled_at"] for run in first] == ["2020-01-01T03:00:00+01:00", "2021-01-01T03:00:00+01:00"]
+    assert data("backfill", APP, "yearly", "2020-01-01", "2021-01-01") == first
+
+
+def test_backfill_refuses_an_end_in_the_future(store):
+    assert "end is in the future" in cli("backfill", APP, "yearly", "1d", "in 1 day", code=2).stderr

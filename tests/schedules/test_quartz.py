@@ -3,7 +3,6 @@
 import pytest
 
 from fastapi_cron import ConfigurationError, cron, task
-from fastapi_cron.admin.models import describe_job
 from fastapi_cron.schedules import ScheduleError, parse_schedule
 from tests.support import running
 
@@ -54,4 +53,4 @@ async def test_a_schedule_that_is_already_stored_keeps_its_meaning(world, monkey
     await world.advance("7d")
     days = [f"{run.scheduled_at:%a}" for run in reversed(await registry.runs("mine"))]
     assert days == ["Tue", "Wed", "Thu", "Fri", "Sat"]
-    assert describe_job(await registry.get("mine")) == "At 09:00 on Tuesday to Saturday"
+    assert (await registry.get("mine")).description == "At 09:00 on Tuesday to Saturday"
