@@ -1,6 +1,7 @@
 """A schedule's timing and options, as plain data that can be stored and read by any node."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
@@ -86,6 +87,8 @@ class Rule:
     @cached_property
     def schedule(self) -> Schedule | None:
         """The series of fires. Those that a calendar moves are in their new places, but those that it skips remain."""
+        if not self.guarded:
+            return self.series
         schedule = self._started
         if self.holidays and self.on_holiday != "skip" and isinstance(schedule, WallSchedule):
             return Shifted(schedule, self.holidays, self.on_holiday)
@@ -101,7 +104,7 @@ class Rule:
     @cached_property
     def guarded(self) -> bool:
         """Whether it has a recurrence rule or a calendar, so that release 0.1.0 must not fire it."""
-        return self.calendar is not None or isinstance(self.series, Recurrence | FloatingRecurrence)
+        return self.calendar is not None or type(self.series) in (Recurrence, FloatingRecurrence)
 
     @property
     def lacks_calendar(self) -> bool:
@@ -143,7 +146,10 @@ class Rule:
         if self.guarded and not isinstance(self.series, Interval):
             readable = "* * * * * *"  # If that release starts the schedule, this one then finds the true next fire.
         if self.guarded or readable.lower() != self.expression.lower():
-            stored = replace(self, expression=readable, text=self.expression, target=self.stored_target)
+            stored = copy(self)
+            stored.expression = readable
+            stored.text = self.expression
+            stored.target = self.stored_target
         return _RULE.dump_json(stored, exclude_defaults=True).decode()
 
     @cached_property
@@ -165,7 +171,7 @@ class Rule:
     def registered(self, now: int, previous: "Rule | None" = None) -> "Rule":
         """This rule with its `start`, if it needs one. It keeps the rhythm of the `previous` rule where it can."""
         series = self.series
-        if not isinstance(series, FloatingRecurrence) or not (self.starts_at or series.needs_start):
+        if not (self.guarded and isinstance(series, FloatingRecurrence) and (self.starts_at or series.needs_start)):
             return self
         if previous and previous.start is not None and self._rhythm() == previous._rhythm():
             return replace(self, start=previous.start)
@@ -200,7 +206,7 @@ def load_rule(text: str, calendars: Calendars) -> Rule:
         rule.target = unmask(rule.target)[0]
         rule.holidays = calendars.get(rule.calendar) if rule.calendar else None
     rule.json = text  # Keeping the text preserves any fields of a later release when the rule is written back.
-    if not rule.schedule:
+    if not rule.series:
         parse_instant(rule.expression, timezone=rule.zone)
     return rule
 

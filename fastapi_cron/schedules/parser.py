@@ -39,17 +39,26 @@ def parse_schedule(text: str, timezone: str | tzinfo | None = None) -> Schedule:
 
     The zone is the one that the text names, or else `timezone`, or else UTC. If both are given, they must agree.
     """
+    if not isinstance(text, str):
+        raise ScheduleError(f"schedule must be text, not {type(text).__name__}.")
     _refuse_quartz_weekdays(text)
     return parse_accepted_schedule(text, choose_zone(text, timezone) or "UTC")
 
 
-def parse_accepted_schedule(text: str, timezone: str | tzinfo = "UTC") -> Schedule:
+@lru_cache(maxsize=_CACHED)
+def parse_accepted_schedule(text: str, timezone: str | ZoneInfo = "UTC") -> Schedule:
     """Read text that `parse_schedule` accepted once, perhaps in an earlier release that refused less.
 
     `timezone` applies only if the text names no zone.
     """
-    words, zone = _split(text)
-    return _parse(text, words, zone or parse_zone(timezone))
+    words, named = _split(text)
+    zone = named or parse_zone(timezone)
+    try:
+        return _read(words, zone)
+    except ScheduleError as reason:
+        if cause := explain_dialect(words, partial(_is_valid, zone=zone)):
+            raise refusal("schedule", text, cause + (f" Keep its zone, {named.key}." if named else "")) from None
+        raise refusal(_form_of(words), text, reason) from None
 
 
 def choose_zone(text: str, timezone: str | tzinfo | None) -> ZoneInfo | None:
@@ -58,38 +67,23 @@ def choose_zone(text: str, timezone: str | tzinfo | None) -> ZoneInfo | None:
     given = None if timezone is None else parse_zone(timezone)
     if named and given and named.key.removeprefix("Etc/") != given.key.removeprefix("Etc/"):
         why = ", as its DTSTART ends in Z" if re.search(r"(?i)dtstart[^a-z]+t[0-9:]+z", text) else ""
-        raise refusal(
-            "schedule", text, f'it is in {named.key}{why}, but timezone is "{given.key}". Remove the wrong one.'
-        )
+        reason = f'it is in {named.key}{why}, but timezone is "{given.key}". Remove the wrong one.'
+        raise refusal("schedule", text, reason)
     return named or given
 
 
+@lru_cache(maxsize=_CACHED)
 def _split(text: str) -> tuple[str, ZoneInfo | None]:
     """The cleaned text without its zone, and that zone."""
     words = clean("schedule", text)
     try:
-        return _split_cleaned(words)
+        words, first = split_zone(words)
+        words, second = (words, zone_of_rule(words)) if LOOKS_LIKE_RULE.search(words) else split_zone(words)
     except ScheduleError as reason:
         raise refusal("schedule", text, reason) from None
-
-
-@lru_cache(maxsize=_CACHED)
-def _split_cleaned(text: str) -> tuple[str, ZoneInfo | None]:
-    words, zone = split_zone(text)
-    others = zone_of_rule(words) if LOOKS_LIKE_RULE.search(words) else split_zone(words)[1]
-    if zone and others and others is not zone:
-        raise ScheduleError(f"it names two time zones, {zone.key} and {others.key}. Remove the wrong one.")
-    return split_zone(words)[0], zone or others
-
-
-def _parse(text: str, words: str, zone: ZoneInfo) -> Schedule:
-    try:
-        return _read(words, zone)
-    except ScheduleError as reason:
-        if cause := explain_dialect(words, partial(_is_valid, zone=zone)):
-            named = _split(text)[1]
-            raise refusal("schedule", text, cause + (f" Keep its zone, {named.key}." if named else "")) from None
-        raise refusal(_form_of(words), text, reason) from None
+    if first and second and first is not second:
+        raise refusal("schedule", text, f"it names two time zones, {first.key} and {second.key}. Remove the wrong one.")
+    return words, first or second
 
 
 def _form_of(words: str) -> str:
@@ -98,7 +92,6 @@ def _form_of(words: str) -> str:
     return "cron expression" if _LOOKS_LIKE_CRON.match(words) else "schedule"
 
 
-@lru_cache(maxsize=_CACHED)
 def _read(words: str, zone: ZoneInfo) -> Schedule:
     form = _form_of(words)
     if form == "rule":
