@@ -8,7 +8,14 @@ from typing import Any
 
 from fastapi_cron._engine.scheduling import fires
 from fastapi_cron._jobs.catalog import Catalog
-from fastapi_cron._jobs.options import SCHEDULE_OPTIONS, ScheduleOptions, check_options, unknown_options
+from fastapi_cron._jobs.options import (
+    SCHEDULE_OPTIONS,
+    ScheduleOptions,
+    check_options,
+    instant,
+    optional,
+    unknown_options,
+)
 from fastapi_cron._jobs.rule import KINDS, Kind, contradictions, make_rule, write_added_expression
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron.errors import ConfigurationError
@@ -48,9 +55,10 @@ def preview(catalog: Catalog, now: int, text: Any, given: Mapping[str, Any]) -> 
     if faults := unknown_options(options, SCHEDULE_OPTIONS):
         raise ConfigurationError(*faults)
     own = check_options(options, faults)
+    after = check_options({"after": after}, faults, {"after": optional(instant)}).get("after")
     rule = make_rule(kind, write_added_expression(kind, text), own, catalog.defaults, added=True)
     if after is not None:
-        now = rule.instant(after if isinstance(after, str) else after.isoformat(), now)
+        now = rule.instant(after, now)
     if faults := faults + contradictions(rule, own, now):
         raise ConfigurationError(*faults)
     meaning = rule.series.expression if rule.series else rule.expression

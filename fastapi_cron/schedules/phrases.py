@@ -61,11 +61,13 @@ _WINDOW = (
     rf"|between ({TIME}) and ({TIME})|after ({TIME}) and before ({TIME})"
 )
 _EXCEPT = rf",? (?:except|excluding|but not)(?: for)? (.+?)(?=,? (?:at |(?:from |between )?{TIME})|$)"
-_STEP = rf"(?:^|,? )every (.+?)(?=,? (?:on|every|during|from|weekday|weekend|{WEEKDAY})s?\b|$)"
+# "every second weekday" does not mean "every second, on weekdays".
+_STEP = rf"(?:^|,? )every (.+?)(?=,? (?:on|every|during|from|(?<!every second )(?:weekday|weekend|{WEEKDAY})s?)\b|$)"
 _EVERY_NTH = (
     rf"every (?P<count>other|[0-9]{{1,4}}|{any_of(NUMBERS)}) "
     r"(?:(?P<unit>day|week|month)s?(?:,? on (?P<days>.+))?|(?P<weekdays>.+))"
 )
+_PASSES_MIDNIGHT = "its window passes midnight, so its days have two meanings. Use two schedules."
 _NOT_A_SCHEDULE = (
     'a window of time is not a schedule. Say how often to fire and give both ends, as in "every 30 minutes from 10pm '
     'to 5am".'
@@ -95,7 +97,7 @@ def _plain(text: str) -> Meaning:
     """Compile a phrase that has no window and no "except"."""
     if found := re.fullmatch(_HOURLY, text):
         return f"{int(found[1] or found[2] or 0)} * * * *"
-    if (found := re.fullmatch(rf"{_HOURLY},? ((?:on|every) .+)", text)) and (days := _days(found[3])):
+    if (found := re.fullmatch(rf"{_HOURLY},? ((?:on|every) .+)", text)) and (days := _kept_days(found[3])):
         return f"{int(found[1] or found[2] or 0)} * {days}"
     rest, times = split_times(text)
     if days := _days("daily" if times and not rest else rest):
@@ -160,6 +162,8 @@ def _without(meaning: Meaning, excepted: set[int]) -> Meaning:
         if kept := sorted(set(expand(WEEKDAY_FIELD, weekdays)) - excepted):
             return f"{rest} {_list(kept)}"
     elif isinstance(meaning, RRule) and (meaning.unit <= DAY or (meaning.freq == "weekly" and meaning.byday)):
+        if meaning.window and meaning.window[1] < meaning.window[0]:
+            raise ScheduleError(_PASSES_MIDNIGHT)
         days = meaning.byday or _rule_weekdays("*")
         if kept_days := tuple(day for day in days if (day[0] + 1) % 7 not in excepted):
             return meaning._replace(byday=kept_days)
@@ -196,8 +200,14 @@ def _within_days(text: str, window: tuple[int, int] | None) -> Meaning | None:
             break
     else:
         return None
-    days = _days(re.sub("^during ", "on ", rest)) if rest else window and "* * *"
+    days = _kept_days(re.sub("^during ", "on ", rest)) if rest else window and "* * *"
     return _stepped(period, days, window) if days else None
+
+
+def _kept_days(text: str) -> str | None:
+    """The days to which a short period keeps. By itself "every week" means Sundays, but not after "every hour"."""
+    is_period = any(text in words.split("|") for words, days in _CALENDAR.items() if days != "* * *")
+    return None if is_period else _days(text)
 
 
 def _stepped(period: timedelta, days: str, window: tuple[int, int] | None) -> Meaning | None:
@@ -213,7 +223,7 @@ def _stepped(period: timedelta, days: str, window: tuple[int, int] | None) -> Me
     first, last = window or (0, DAY - 1)
     if last < first and days != "* * *":
         if last:
-            raise ScheduleError("its window passes midnight, so its days have two meanings. Use two schedules.")
+            raise ScheduleError(_PASSES_MIDNIGHT)
         last = DAY - 1
     return _on_days(RRule(freq, step, window=(first, last)), days)
 

@@ -4,8 +4,11 @@ import asyncio
 from datetime import UTC, date, datetime
 
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
-from fastapi_cron import ConfigurationError, JobContext, cron, interval, task, timeout
+from fastapi_cron import ConfigurationError, JobContext, ScheduleModule, cron, interval, task, timeout
+from fastapi_cron.testing import FakeTime
 from tests.support import running
 
 DAILY = "0 9 * * *"
@@ -202,6 +205,16 @@ async def test_a_mistake_is_refused_and_makes_no_run(world, recorder, decorator,
     with pytest.raises(ConfigurationError, match=reason):
         await (await registry.get(work)).backfill(*bounds)
     assert await registry.runs() == []
+
+
+def test_a_backfill_runs_in_fake_time():
+    @cron("every other tuesday at 9am")
+    def work(): ...
+
+    app = FastAPI(lifespan=ScheduleModule(services=[work]))
+    with FakeTime(app, now="2027-01-04") as time, TestClient(app):
+        made = time.registry.get(work).backfill("2026-12-01", "now")
+        assert fires(time.drain()) == fires(made) == ["12-08 09:00", "12-22 09:00"]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis", "postgresql"])

@@ -135,6 +135,8 @@ async def test_a_holiday_is_a_day_in_the_schedules_zone(start):
 async def test_a_move_passes_over_weekends_and_other_holidays():
     module = ScheduleModule(calendars={"de": holidays.Germany()})
     options = {"calendar": "de", "after": "2027-03-01", "count": 1}
+    good_friday = {**options, "after": "2029-03-01", "on_holiday": "before"}
+    assert days(module.preview("last working day of the month at 5pm", **good_friday).next_runs) == ["03-29"]
     easter_monday = "0 9 29 3 *"
     assert days(module.preview(easter_monday, on_holiday="before", **options).next_runs) == ["03-25"]
     assert days(module.preview("0 9 26 3 *", on_holiday="after", **options).next_runs) == ["03-30"]
@@ -287,6 +289,28 @@ async def test_a_preview_adds_nothing_and_agrees_with_the_schedule(world):
 async def test_a_preview_takes_the_other_kinds(world, kind, text):
     registry = await world.start()
     assert days(registry.preview(text, kind=kind, count=1).next_runs) == ["01-06"]
+
+
+@pytest.mark.parametrize("options", [{"after": 17}, {"kind": "task"}, {"calendar": "de"}, {"colour": 1}, {"count": -1}])
+def test_a_preview_refuses_a_bad_option(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        ScheduleModule().preview("@daily", **options)
+
+
+async def test_nodes_with_a_coordinator_agree_on_a_rules_weeks(world):
+    class Always:
+        async def should_run(self, key, lease):
+            return True
+
+        async def on_complete(self, key): ...
+
+    job = declared(cron(FORTNIGHTLY, name="mine", coordinator=Always()))
+    first = await world.start(job)
+    await world.advance("7d")
+    second = await world.start(job)
+    assert (await first.get("mine")).next_runs(2) == (await second.get("mine")).next_runs(2)
+    with pytest.raises(ConfigurationError, match="COUNT without a start needs the store"):
+        await world.start(declared(cron("FREQ=DAILY;COUNT=3", coordinator=Always())))
 
 
 @task(background=True)

@@ -61,6 +61,8 @@ async def test_a_schedule_fires_when_it_was_meant_to(world, spec, first_fire):
         (from_yaml('every: "00:05:00"'), "a duration or a time of day"),
         (from_yaml("every: 00:05"), "a duration or a time of day"),
         (from_toml("every = 00:05:00"), "a duration or a time of day"),
+        (from_yaml("every: 17:00"), 'Write "1020 seconds" or "every day at 17:00"'),
+        (from_yaml("every: 9:30"), "9:30 without quotes"),
         (from_yaml("every: yes"), "not bool"),
         (from_yaml("at: 17:00"), "in quotes"),
         (from_yaml("at: 20270304"), "in quotes"),
