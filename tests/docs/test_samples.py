@@ -10,16 +10,16 @@ import re
 import socket
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from fastapi_cron import ScheduleModule
+from tests.docs.blocks import PRELUDES
 from tests.docs.pages import DOCS, PAGES, for_each, samples
 
-PRELUDES = Path(__file__).with_name("preludes")
+TUTORIAL = DOCS / "tutorial.md"  # Its blocks make several files, so test_tutorial.py runs them.
 NAMES_A_SERVER = re.compile(r"\b(store|coordinator)=")
 
 
@@ -69,7 +69,7 @@ async def start_and_stop(module):
         assert (await registry.health()).ok
 
 
-@for_each([page for page in PAGES if samples(page)])
+@for_each([page for page in PAGES if samples(page) and page != TUTORIAL])
 def test_samples_run_their_apps_start_and_their_tests_pass(page, execute):
     _, made = execute(page)
     for value in made:
