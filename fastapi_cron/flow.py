@@ -67,8 +67,8 @@ class _Calls:
         return Sleep(until + env.tuning.resolution, self._key)  # The present is rounded down, and no sleep ends early.
 
     def _wait(self, signal: Signal[Any], timeout: Duration | None) -> Call:
-        deadline = None if timeout is None else self._node.env.clock.now() + to_milliseconds(timeout)
-        return Wait(check_signal(signal), deadline, self._key)
+        now = self._node.env.clock.now()
+        return Wait(check_signal(signal), now, None if timeout is None else now + to_milliseconds(timeout), self._key)
 
 
 class Flow(_Calls, TakenByWorkflows, Ambient):

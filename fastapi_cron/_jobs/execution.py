@@ -123,6 +123,9 @@ class Execution(Cancellation, ABC):
     def set_waiting(self, run_id: str, waiting: bool) -> None:
         """Record that the job has begun, or stopped, waiting for another run."""
 
+    def set_idle(self, idle: bool) -> None:
+        """Record that a workflow has begun, or stopped, doing nothing but wait for steps that execute on its node."""
+
     def save_data(self) -> None:
         """Bring `saved` up to date, or raise `ValueError`."""
         if self.data is None:

@@ -167,3 +167,99 @@ async def test_a_branch_deep_in_nested_gathers_is_not_left_behind(world):
 
     await started(world, await world.start(workflow, step), workflow)
     assert step.calls == [1, 2]
+
+
+async def test_branches_of_different_depths_end_in_the_same_order_in_a_replay(world):
+    quick = recorded("quick", world, 1)
+    slow = recorded("slow", world, 5)
+    orders = set()
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        order = []
+
+        async def deep():
+            await asyncio.gather(asyncio.gather(flow.using(key=1).step(quick), flow.using(key=2).step(quick)))
+            order.append("deep")
+
+        async def shallow():
+            await flow.step(slow)
+            order.append("shallow")
+
+        await asyncio.gather(shallow(), deep())
+        orders.add(tuple(order))
+        await flow.sleep(1)
+
+    await started(world, await world.start(workflow, quick, slow), workflow)
+    await world.advance("1m")
+    assert orders == {("deep", "shallow")}
+
+
+async def test_a_sleep_does_not_inherit_that_of_a_branch_which_was_given_up(world):
+    quick = recorded("quick", world, 1)
+    failing = recorded("failing", world, 5)
+    failing.broken = {0}
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        async def deep():
+            await asyncio.gather(flow.using(key=1).step(quick), flow.using(key=2).step(quick))
+            await flow.sleep("30d")
+
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(deep())
+                group.create_task(flow.step(failing))
+        await flow.sleep("1m")
+
+    run = await started(world, await world.start(workflow, quick, failing), workflow)
+    await world.advance("1h")
+    assert await state_of(run) == "succeeded"
+
+
+async def test_a_branch_that_a_late_replay_gives_up_takes_no_signal(world):
+    @task
+    async def workflow(flow: Flow = INJECTED) -> int:
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(flow.wait(Go, timeout="1m"))
+                group.create_task(flow.wait(Number))
+        return await flow.wait(Number)
+
+    worker = await world.start(workflow)
+    run = await started(world, await world.start(workflow, work=False), workflow)
+    await world.stop(worker)
+    await world.advance("2m")
+    await run.signal(Number, 7)
+    await world.start(workflow)
+    await world.advance()
+    assert await result_of(run) == 7
+
+
+async def test_the_first_of_two_signals_can_be_waited_for(world):
+    @task
+    async def workflow(flow: Flow = INJECTED) -> list[int]:
+        waits = [asyncio.create_task(flow.wait(Go)), asyncio.create_task(flow.wait(Number))]
+        _, (other,) = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        other.cancel()
+        await flow.sleep(1)
+        return [waits.index(other), await flow.wait(Number)]
+
+    run = await started(world, await world.start(workflow), workflow)
+    await run.signal(Go)
+    await run.signal(Number, 7)
+    await world.advance(1)
+    assert await result_of(run) == [1, 7]
+
+
+async def test_a_step_keeps_the_slot_that_it_borrowed_when_its_workflow_fails(world):
+    slow = recorded("slow", world, 100)
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        await asyncio.gather(flow.step(slow), flow.wait(Go, timeout=1))
+
+    registry = await world.start(workflow, slow, concurrency=2)
+    await registry.enqueue_many(workflow, [{}] * 5)
+    await world.advance("1m")
+    assert len(slow.calls) == 2

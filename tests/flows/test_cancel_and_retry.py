@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fastapi_cron import INJECTED, Fail, Flow, RunStateError, StepFailedError, task
-from tests.engine.interference import late_reply, once
+from tests.engine.interference import late_reply, lose_reply, once
 from tests.flows.support import Go, held_up, listed, recorded, result_of, started, state_of
 from tests.support import eventually
 
@@ -277,3 +277,39 @@ async def test_a_workflow_that_was_cancelled_in_a_wait_waits_again_after_a_retry
     await run.signal(Go)
     await world.advance()
     assert await state_of(run) == "succeeded"
+
+
+async def test_a_cancel_that_is_passed_on_late_spares_the_steps_of_the_retry(world):
+    step = recorded("step", world, 10)
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        await flow.wait(Go)
+        await flow.step(step)
+
+    registry = await world.start(workflow, step)
+    run = await started(world, registry, workflow)
+    once(world.line(registry), "find", lose_reply, lambda query: query.labels)
+    await run.cancel()
+    await world.advance()
+    await run.retry()
+    await run.signal(Go)
+    await world.advance("1m")
+    assert await state_of(run) == "succeeded"
+
+
+async def test_a_cancel_reaches_what_a_failed_step_left_running(world):
+    slow = recorded("slow", world, 100)
+
+    @task
+    async def inner(flow: Flow = INJECTED):
+        await asyncio.gather(flow.step(slow), flow.wait(Go, timeout=0))
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        await asyncio.gather(flow.step(inner), flow.wait(Go), return_exceptions=True)
+
+    registry = await world.start(workflow, inner, slow)
+    await (await started(world, registry, workflow)).cancel()
+    await world.advance(1)
+    assert [each.state for each in await registry.runs(slow)] == ["cancelled"]

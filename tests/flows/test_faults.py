@@ -8,7 +8,7 @@ from fastapi import Depends
 
 from fastapi_cron import INJECTED, Flow, JobContext, StepFailedError, task
 from fastapi_cron.stores import Change, Record
-from tests.engine.interference import lose_reply, once
+from tests.engine.interference import late_reply, lose_reply, once
 from tests.flows.support import Number, held_up, recorded, result_of, started, state_of
 from tests.support import eventually
 
@@ -243,3 +243,24 @@ async def test_a_workflow_whose_journal_was_lost_fails_rather_than_repeats_its_s
     await world.advance("1h")
     assert "journal is damaged" in (await run.refresh()).error
     assert len(pay.calls) == 1
+
+
+async def test_a_wake_is_not_lost_while_the_reply_about_a_steps_retry_is_late(world):
+    @task(retries=1, backoff="1ms")
+    async def flaky(ctx: JobContext):
+        if ctx.attempt == 1:
+            await world.sleep(1)
+            raise ValueError
+
+    quick = recorded("quick")
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        await asyncio.gather(flow.step(flaky), flow.step(quick))
+
+    registry = await world.start(workflow, flaky, quick)
+    run = await started(world, registry, workflow)
+    await world.start(flaky)
+    once(world.line(registry), "update", late_reply(world, 0.5), lambda writes: writes[0][1].job == "flaky")
+    await world.advance("1m", every_chore=True)
+    assert await state_of(run) == "succeeded"

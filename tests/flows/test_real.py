@@ -1,14 +1,16 @@
 """Workflows in real time: on every store, across nodes, and in child processes."""
 
+import asyncio
 import os
 from datetime import date
 
 import pytest
 
-from fastapi_cron import RunFailedError, RunStateError
+from fastapi_cron import INJECTED, Flow, RunFailedError, RunStateError, task
 from fastapi_cron._engine.flows import replay
 from fastapi_cron.stores import MemoryStore
 from tests.flows import jobs
+from tests.flows.support import recorded
 from tests.servers import SHARED_STORES
 from tests.support import eventually, running
 
@@ -80,3 +82,25 @@ async def test_a_long_workflow_is_not_replayed_for_each_quick_step_on_another_no
     ):
         assert await (await near.enqueue(jobs.long_row, 20)).result(60) == 190
     assert jobs.long_row.executions <= 6
+
+
+async def test_a_call_that_a_real_timer_cancels_fails_the_run_before_it_takes_another_course():
+    fallback = recorded("fallback")
+
+    @task
+    async def stuck():
+        await asyncio.Event().wait()
+
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        try:
+            async with asyncio.timeout(None) as limit:
+                registry.once("execution:started", lambda _: limit.reschedule(asyncio.get_running_loop().time() + 0.05))
+                await flow.step(stuck)
+        except TimeoutError:
+            await flow.step(fallback)
+
+    async with running(workflow, stuck, fallback, shutdown_timeout=0) as registry:
+        with pytest.raises(RunFailedError, match=r"asyncio\.timeout"):
+            await (await registry.enqueue(workflow)).result(60)
+    assert fallback.calls == []

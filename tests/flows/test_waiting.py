@@ -332,11 +332,16 @@ async def test_waiting_workflows_take_no_memory_no_reads_and_no_backlog(world):
 
 
 async def test_the_time_limit_bounds_each_stretch_between_waits(world):
+    step = recorded("step", world, 90)
+
     @task(time_limit="1m")
     async def workflow(flow: Flow = INJECTED):
         await flow.sleep("1h")
-        await flow.sleep("1h")
+        await flow.step(step)
+        await world.sleep("2m")
 
-    run = await started(world, await world.start(workflow), workflow)
-    await world.advance("2h")
-    assert await state_of(run) == "succeeded"
+    run = await started(world, await world.start(workflow, step), workflow)
+    await world.advance("1h 149s")
+    assert await state_of(run) == "running"
+    await world.advance(2)
+    assert "time limit" in (await run.refresh()).error

@@ -12,6 +12,9 @@ from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ArgumentError
 
+BETWEEN_YIELDS = 250
+"""How many calls are replayed, or encoded for a map, in one turn of the loop."""
+
 
 class Call(ABC):
     """One call of a `Flow`'s method. It has *ended* once it is known what the call returns or raises."""
@@ -35,11 +38,6 @@ class Call(ABC):
         """When the call ends at the latest."""
         return self.entry.deadline if self.entry else None
 
-    @property
-    def is_routine(self) -> bool:
-        """Whether the call has ended in a way that cannot make the workflow give up another branch."""
-        return False
-
     @abstractmethod
     def recall(self, entry: Entry, now: int) -> None:
         """Take the call's stored entry, and set `ended` if the entry is enough to tell."""
@@ -47,6 +45,10 @@ class Call(ABC):
     @abstractmethod
     async def advance(self, launcher: Launcher, now: int) -> None:
         """Do whatever can be done for the call now, and set `ended` if it has ended."""
+
+    async def commit(self, launcher: Launcher, now: int) -> None:
+        """Store how the call has ended, as it is about to return. This may find that it has not ended after all."""
+        return
 
     @abstractmethod
     def outcome(self) -> Any:
@@ -92,33 +94,54 @@ class Sleep(Call):
 
 
 class Wait(Call):
-    """`flow.wait`."""
+    """`flow.wait`. It takes its signal only as it returns, because its branch may be given up before that."""
 
     kind = "wait"
     counted = True
 
-    def __init__(self, signal: Signal[Any], deadline: int | None, key: str | None) -> None:
+    def __init__(self, signal: Signal[Any], began: int, deadline: int | None, key: str | None) -> None:
         super().__init__(signal.name, key)
         self._signal = signal
+        self._began = began
         self._deadline = deadline
 
     def recall(self, entry: Entry, now: int) -> None:
         self.entry = entry
+        self._began = entry.began
+        self._deadline = entry.deadline
         if entry.result:
             self.ended = entry.result.ended
 
     async def advance(self, launcher: Launcher, now: int) -> None:
-        if (entry := self.entry) is None:
-            entry = self._add_entry()
-            entry.deadline = self._deadline
-        if arrival := await self.journal.take_signal(self.name, entry.deadline, now):
-            entry.signal = arrival.record
-            entry.result = Result(max(arrival.at, entry.began))
-        elif entry.deadline is not None and entry.deadline <= now:
-            entry.result = Result(entry.deadline)
-        if entry.result or not entry.version:
-            await self.journal.write(entry)
-        self.recall(entry, now)
+        await self._look(now)
+        if self.ended is None and self.entry is None:
+            await self.journal.write(self._new_entry())
+
+    async def commit(self, launcher: Launcher, now: int) -> None:
+        if self.entry and self.entry.result:
+            return
+        await launcher.confirm()
+        arrival = await self._look(now)  # Another wait may have taken the signal that this one had seen.
+        entry = self.entry or self._new_entry()
+        if self.ended is not None:
+            entry.result = Result(self.ended)
+            entry.signal = self.journal.take_signal(self.name) if arrival else None
+        await self.journal.write(entry)
+
+    async def _look(self, now: int) -> bool:
+        """Set `ended`, and say whether that is because of a signal."""
+        sent_at = await self.journal.next_signal_at(self.name, self._deadline, now)
+        if sent_at is not None and (self._deadline is None or sent_at <= self._deadline):
+            self.ended = max(sent_at, self._began)
+            return True
+        self.ended = self._deadline if self._deadline is not None and self._deadline <= now else None
+        return False
+
+    def _new_entry(self) -> Entry:
+        entry = self._add_entry()
+        entry.began = self._began
+        entry.deadline = self._deadline
+        return entry
 
     def outcome(self) -> Any:
         assert self.entry

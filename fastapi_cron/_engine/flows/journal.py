@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.flows.entries import (
@@ -28,13 +27,6 @@ class Outdated(Exception):
     """Someone else has written what this execution was about to write. The workflow is replayed, and reads it."""
 
 
-class Arrival(NamedTuple):
-    """A signal that a wait has taken."""
-
-    record: str
-    at: int
-
-
 class Journal:
     """Holds the entries and the signals of one run.
 
@@ -57,7 +49,7 @@ class Journal:
         self._untaken: dict[str, list[str]] = {}
         """The names of the records that no wait has taken, newest first, by their `signals_prefix`."""
         self._signals_as_of: int | None = None
-        self._choosing = asyncio.Lock()
+        self._reading = asyncio.Lock()
 
     async def load(self) -> None:
         """Read what earlier executions have stored."""
@@ -122,17 +114,19 @@ class Journal:
         """Record that signals may have been sent since they were last read."""
         self._signals_as_of = None
 
-    async def take_signal(self, signal: str, deadline: int | None, now: int) -> Arrival | None:
-        """The oldest signal of this name that no wait has taken, unless it was sent after the deadline."""
-        async with self._choosing:
+    async def next_signal_at(self, signal: str, deadline: int | None, now: int) -> int | None:
+        """When the oldest signal of this name was sent that no wait has taken."""
+        async with self._reading:
             as_of = self._signals_as_of
             # A wait times out only on the strength of a read that began after its deadline.
             if as_of is None or (deadline is not None and as_of < deadline <= now):
                 self._adopt_signals(await self._store.scan_all(signals_prefix(self.run.id)), now)
-            if not (names := self._untaken.get(signals_prefix(self.run.id, signal))):
-                return None
-            sent_at = created_at(self._signals[names[-1]].id)
-            return Arrival(names.pop(), sent_at) if deadline is None or sent_at <= deadline else None
+        names = self._untaken.get(signals_prefix(self.run.id, signal))
+        return created_at(self._signals[names[-1]].id) if names else None
+
+    def take_signal(self, signal: str) -> str:
+        """Take that signal, and return the name of its record."""
+        return self._untaken[signals_prefix(self.run.id, signal)].pop()
 
     def signal_value(self, record: str) -> str:
         """The value of a signal that a wait has taken, as JSON."""

@@ -93,7 +93,7 @@ class Launcher:
             self._borrower = run.id
         if run.origin:
             self.here.add(run.id)  # Before the run starts, which is before the keeper's call returns.
-        row = await keeper.enqueue_with(self._journal.change(entry).record, run, borrows_slot=borrows)
+        row = await keeper.enqueue_with(self._journal.change(entry).record, run, lender=workflow if borrows else None)
         if row is None:
             raise Outdated
         if row.state != "running":

@@ -24,7 +24,7 @@ from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.batching import batches
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import FINISHED, Query
+from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query
 
 LEISURE = 100
 """Milliseconds for which results are gathered into one batch, if their workflows have learnt them already."""
@@ -155,9 +155,20 @@ class Canceller(_Stage):
             self._relay.add(run, known_to)
 
     async def _handle(self, runs: Sequence[RunData]) -> None:
-        await self._keeper.cancel_matching(
-            [Query(["queued", "running"], labels=[parent_label(run.id)]) for run in runs]
-        )
+        workflows = {run.id: run for run in runs}
+
+        def is_due(step: RunData) -> bool:
+            """Its workflow may have been retried meanwhile, and have started it again."""
+            return step.origin is not None and step.origin.revivals <= workflows[step.origin.parent].revivals
+
+        while workflows:
+            labels = [[parent_label(run_id)] for run_id in workflows]
+            await self._keeper.cancel_matching([Query(["queued", "running"], labels=each) for each in labels], is_due)
+            # A step that is a workflow, and has failed, may have left steps of its own running.
+            failed = [
+                step for each in labels for step in await self._keeper.find(Query(["failed"], labels=each), MAX_BATCH)
+            ]
+            workflows = {step.id: step for step in failed if step.workflow}
         for run in runs:
             self._relay.add(run)
 

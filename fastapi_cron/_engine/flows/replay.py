@@ -8,11 +8,12 @@ import asyncio
 import heapq
 import sys
 from collections import Counter
+from collections.abc import Awaitable
 from typing import Any
 
 from pydantic import ValidationError
 
-from fastapi_cron._engine.flows.calls import Call
+from fastapi_cron._engine.flows.calls import BETWEEN_YIELDS, Call
 from fastapi_cron._engine.flows.entries import Result
 from fastapi_cron._engine.flows.journal import DAMAGED, Journal, Outdated
 from fastapi_cron._engine.flows.launcher import Launcher, Parts
@@ -32,15 +33,17 @@ UNRANKED = sys.maxsize
 QUIET_TURNS = 16
 MOST_QUIET_TURNS = 256
 """The branches are taken to be blocked once none has made a call for this many turns of the loop. Each level of
-`gather` takes up to three turns to pass a result on, so the number grows with the tasks that have made calls."""
-BETWEEN_YIELDS = 250
-"""How many calls are replayed in one turn of the loop."""
+`gather` takes two turns to pass a result on. Before a suspension, the number grows with the number of branches."""
+FOREIGN_CANCEL = (
+    "one of its calls was cancelled by something that a replay cannot repeat, such as asyncio.timeout or wait_for. "
+    "Use the timeout of flow.wait, or the time_limit of the step's task."
+)
 LONG_JOURNAL = 100
 MICROSECONDS_PER_ENTRY = 50
 """A workflow with a long journal lingers for about as long as a replay would take, before it is suspended. Otherwise
-a long row of quick steps on other nodes would cost the square of its length."""
+a long row of quick steps on other nodes, or of signals, would cost the square of its length."""
 LONGEST_POLL = 10
-"""The most milliseconds between two looks at its steps while a workflow lingers."""
+"""The most milliseconds between two looks at the store while a workflow lingers."""
 
 
 class Replay:
@@ -74,8 +77,11 @@ class Replay:
         self._branches: set[object] = set()
         """The tasks that have made calls, other than the workflow's own."""
         self._events = 0
-        self._may_give_up_branch = False
-        """Whether the function has been given something, such as a failure, and may still be reacting to it."""
+        self._is_reacting = False
+        """Whether a branch may still be reacting to the last call that returned, or on its way to its next call."""
+        self._is_resting = False
+        self._was_disturbed = False
+        """Whether a call was cancelled while the function had no reason of its own to do anything."""
         self._linger_until: int | None = None
         self._alarm: Timer | None = None
         if isinstance(execution, Attempt) and not execution.run.log:  # Its journal can hold nothing but signals.
@@ -89,6 +95,7 @@ class Replay:
         task = asyncio.current_task()
         if self._open or not (from_thread or task is self._execution.task):
             self._branches.add(task)
+            self._is_reacting = True
         self._events += 1
         if not (self._loaded and self._recall(call) and self._returns_at_once(call)):
             future = self._open[call] = self._env.loop.create_future()
@@ -98,6 +105,9 @@ class Replay:
             self._resume()
             try:
                 await future
+            except asyncio.CancelledError:
+                self._was_disturbed = self._was_disturbed or self._is_resting
+                raise
             finally:
                 self._events += 1
                 del self._open[call]
@@ -133,8 +143,9 @@ class Replay:
         self._launcher.here.discard(step.id)
         call = self._launcher.steps.get(step.id)
         taken = False
-        if isinstance(call, Step) and call.ended is None and (lost or step.state in FINISHED):
-            taken = not lost and call.accept(Result.of(step))
+        if isinstance(call, Step) and call.ended is None:
+            # Otherwise the step is read again, since wakes have passed it over while it was executing here.
+            taken = not lost and step.state in FINISHED and call.accept(Result.of(step))
             if call in self._waiting:
                 del self._waiting[call]
                 self._file(call, self._to_advance)
@@ -154,6 +165,9 @@ class Replay:
     def _identify(self, call: Call, identity: tuple[str, str, str | None]) -> None:
         if self._stopped:
             raise Suspended
+        if self._was_disturbed:
+            task = self._execution.task  # If that is still being cancelled, the loop is shutting down.
+            raise self._halt(Suspended() if task and task.cancelling() else Fail(FOREIGN_CANCEL))
         count = self._counts[identity]
         if identity in self._counting or (count and not call.counted):
             raise self._halt(Fail(_ambiguity(call)))
@@ -202,7 +216,9 @@ class Replay:
         return call in self._open and not self._open[call].done()
 
     def _set_busy(self) -> None:
-        self._clock.set_idle(self._execution.task, False)
+        if self._is_resting:
+            self._is_resting = False
+            self._execution.set_idle(False)
         if self._alarm:
             self._alarm.cancel()
             self._alarm = None
@@ -260,19 +276,21 @@ class Replay:
         """Do the most urgent thing, and say whether there may be more to do."""
         if self._woken:
             self._look_again()
-        if self._is_replaying and (known := [call for call in self._to_advance if call.id in self._journal.ranks]):
+        if self._is_reacting:
+            self._is_reacting = not await self._is_quiet(QUIET_TURNS)
+        elif self._is_replaying and (known := [call for call in self._to_advance if call.id in self._journal.ranks]):
             await self._advance(known)
-        elif self._ended and (not self._is_replaying or self._ended[0][0] <= self._next_rank):
-            return await self._return_next()
-        elif (self._is_replaying or self._may_give_up_branch) and not await self._is_quiet():
-            pass
-        elif self._ended:  # The code has changed, and the call that returned before this one is not made first.
-            return await self._return_next()
+        elif self._ended and self._ended[0][0] <= self._next_rank:
+            await self._return_next()
+        elif self._is_replaying and not await self._is_blocked():
+            pass  # The call that returned next may yet be made. It is not, if the code has changed.
         elif self._to_advance:
             await self._launcher.confirm()
-            if not self._ended:
+            if not self._is_reacting:
                 await self._advance(list(self._to_advance))
-        elif (self._launcher.here and not self._branches) or await self._is_quiet():
+        elif self._ended:
+            await self._return_next()
+        elif (self._launcher.here and not self._branches) or await self._is_blocked():
             self._rest()
             return False
         return True
@@ -294,7 +312,7 @@ class Replay:
         try:
             await call.advance(self._launcher, self._clock.now())
         except (ArgumentError, RunStateError) as refusal:
-            self._may_give_up_branch = bool(self._branches)
+            self._is_reacting = bool(self._branches)
             if self._is_open(call):
                 self._open[call].set_exception(refusal)
                 await asyncio.sleep(0)
@@ -302,32 +320,33 @@ class Replay:
             if self._is_open(call):
                 self._file(call, self._waiting)
 
-    async def _return_next(self) -> bool:
-        if self._may_give_up_branch and not await self._is_quiet():
-            return True
+    async def _return_next(self) -> None:
+        """Let one call return. The branches then get time to react, so that a replay interleaves them the same way."""
+        rank, _, _, call = heapq.heappop(self._ended)
+        if not self._is_open(call):
+            return
+        await call.commit(self._launcher, self._clock.now())
         if self._env.tuning.replay_often and self._journal.has_grown and _is_checkpoint(len(self._journal.entries)):
             self._halt(Suspended())
-            return False
-        self._linger_until = None
-        while self._ended:
-            rank, _, _, call = heapq.heappop(self._ended)
-            if self._is_open(call):
-                self._next_rank = max(self._next_rank, min(rank + 1, self._stored_ranks))
-                self._open[call].set_result(None)
-                self._may_give_up_branch = bool(self._branches) and not call.is_routine
-            if self._may_give_up_branch or (self._is_replaying and self._ended and self._ended[0][0] > self._next_rank):
-                break
-        await asyncio.sleep(0)
-        return True
+        elif call.ended is None:
+            self._waiting[call] = None
+        elif self._is_open(call):
+            self._linger_until = None
+            self._next_rank = max(self._next_rank, min(rank + 1, self._stored_ranks))
+            self._is_reacting = bool(self._branches)
+            self._open[call].set_result(None)
+            await asyncio.sleep(0)
 
-    async def _is_quiet(self) -> bool:
-        """Wait until the branches are blocked. Returns false as soon as anything happens instead."""
+    def _is_blocked(self) -> Awaitable[bool]:
+        return self._is_quiet(min(QUIET_TURNS + 3 * len(self._branches), MOST_QUIET_TURNS))
+
+    async def _is_quiet(self, turns: int) -> bool:
+        """Wait for some turns of the loop. Returns false as soon as anything happens."""
         events = self._events
-        for _ in range(min(QUIET_TURNS + 3 * len(self._branches), MOST_QUIET_TURNS)):
+        for _ in range(turns):
             await asyncio.sleep(0)
             if self._events != events or self._stopped:
                 return False
-        self._may_give_up_branch = False
         return True
 
     def _rest(self) -> None:
@@ -338,10 +357,9 @@ class Replay:
         patience = entries * MICROSECONDS_PER_ENTRY // 1000 * self._env.tuning.resolution
         if self._linger_until is None:
             self._linger_until = now + patience if entries >= LONG_JOURNAL else now
-        for_steps = any(isinstance(call, TaskCall) for call in self._waiting)
         if not self._launcher.here:
-            if now >= self._linger_until or not (for_steps or min(deadlines, default=UNRANKED) < self._linger_until):
-                if for_steps:
+            if now >= self._linger_until:
+                if any(isinstance(call, TaskCall) for call in self._waiting):
                     deadlines.append(now + max(RECHECK, (now - self._journal.run.created) // 4))
                 reason = listing(dict.fromkeys(call.describe() for call in self._waiting), 3)
                 self._halt(Suspended(reason, min(deadlines, default=None), entries))
@@ -349,7 +367,8 @@ class Replay:
             deadlines.append(now + min(1 + patience // 16, LONGEST_POLL))
         if deadlines:
             self._alarm = self._clock.call_at(min(deadlines), self.wake)
-        self._clock.set_idle(self._execution.task, True)
+        self._is_resting = True
+        self._execution.set_idle(True)
 
 
 def _is_checkpoint(entries: int) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fastapi_cron._engine.flows.calls import Call
+from fastapi_cron._engine.flows.calls import BETWEEN_YIELDS, Call
 from fastapi_cron._engine.flows.entries import Entry, Result
 from fastapi_cron._engine.flows.journal import Outdated
 from fastapi_cron._engine.flows.launcher import Launcher
@@ -23,8 +23,6 @@ from fastapi_cron.stores.base import FINISHED, MAX_BATCH
 
 RECHECK = DAY
 """The least time before a waiting workflow checks that its steps still exist. Their ends wake it sooner."""
-BETWEEN_YIELDS = 250
-"""How many of a map's arguments are encoded in one turn of the loop."""
 
 
 class TaskCall(Call):
@@ -84,10 +82,6 @@ class Start(_SingleCall):
 
     kind = "start"
 
-    @property
-    def is_routine(self) -> bool:
-        return True
-
     def recall(self, entry: Entry, now: int) -> None:
         self.entry = entry
         self.ended = entry.began
@@ -107,10 +101,6 @@ class Step(_SingleCall):
 
     kind = "step"
     _result: Result | None = None
-
-    @property
-    def is_routine(self) -> bool:
-        return self._result is not None and not self._result.error_type
 
     def recall(self, entry: Entry, now: int) -> None:
         self.entry = entry

@@ -20,6 +20,9 @@ class Observer(Protocol):
     def waits(self, attempt: "Attempt", run_id: str, waiting: bool) -> None:
         """The job has begun, or stopped, waiting for another run."""
 
+    def time(self, attempt: "Attempt", running: bool) -> None:
+        """Stop the attempt's time limit, or start it afresh."""
+
 
 class Attempt(Execution):
     """A run that this node is executing, from its start until its ending has been decided."""
@@ -27,6 +30,8 @@ class Attempt(Execution):
     begun = False
     """Whether any of the user's code may have been executed."""
     cancel_requested = False
+    borrower: "Attempt | None" = None
+    """The latest step that has begun in this workflow's slot."""
     misfit_since: int | None = None
     """The run's `misfit` before this attempt began."""
 
@@ -68,3 +73,8 @@ class Attempt(Execution):
 
     def set_waiting(self, run_id: str, waiting: bool) -> None:
         self._observer.waits(self, run_id, waiting)
+
+    def set_idle(self, idle: bool) -> None:
+        self._env.clock.set_idle(self.task, idle)
+        if self.job.policy.time_limit:
+            self._observer.time(self, not idle)

@@ -100,13 +100,13 @@ class Keeper(ABC):
         """Queue failed or cancelled steps again for their workflow, and say whether none had changed meanwhile."""
         return await self._retry(steps, revive=True) == len(steps)
 
-    async def cancel_matching(self, queries: Sequence[Query]) -> int:
-        """Cancel the unfinished runs that match any query when the call begins, and return how many."""
+    async def cancel_matching(self, queries: Sequence[Query], only: Callable[[RunData], bool] = bool) -> int:
+        """Cancel the unfinished runs that match any query when the call begins, and `only`. Returns how many."""
         count = 0
         # Newest first, because cancelling the holder of a key would start the run that waits for that key.
         matching = await self._ids_matching(queries)
         for ids in _in_batches(sorted(matching, reverse=True)):
-            while ids and (runs := await self._still_matching(ids, queries)):
+            while ids and (runs := list(filter(only, await self._still_matching(ids, queries)))):
                 # A step is cancelled through its workflow, which would otherwise take the cancel for a failure.
                 others = [run for run in runs if not (run.origin and run.origin.parent in matching)]
                 ids = [run.id for run in await self._cancel(others)]

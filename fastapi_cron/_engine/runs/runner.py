@@ -84,11 +84,13 @@ class Runner:
         """Begin to watch for the loop being shut down."""
         self._sentinel = asyncio.create_task(asyncio.Event().wait(), name="fastapi_cron")
 
-    def start(self, run: RunData, keeper: Keeper, *, borrows_slot: bool = False) -> None:
-        """Begin an attempt at a run that its keeper has marked as running on this node."""
+    def start(self, run: RunData, keeper: Keeper, *, lender: RunData | None = None) -> None:
+        """Begin an attempt at a run that its keeper has marked as running here. It uses the slot of any `lender`."""
         assert run.job, "a node claims only the runs of its own jobs"
         attempt = self._attempts[run] = Attempt(self._env, self, keeper, run, run.job)
-        if not borrows_slot and self._capacity.take(run, run.job):
+        if lender and (lending := self._attempts.get(lender)):
+            lending.borrower = attempt
+        elif self._capacity.take(run, run.job):
             self._holding_capacity.add(attempt)
         if self._starting < STARTS_PER_TURN:
             self._create_task(attempt)
@@ -128,6 +130,14 @@ class Runner:
             self._awaited[attempt].remove(run_id)
             if not self._awaited[attempt]:
                 self._stop_lending(attempt)
+
+    def time(self, attempt: Attempt, running: bool) -> None:
+        """See `Observer.time`."""
+        if timer := self._time_limits.pop(attempt, None):
+            timer.cancel()
+        if running and (limit := attempt.job.policy.time_limit):
+            cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
+            self._time_limits[attempt] = self._clock.call_later(limit + 1, partial(attempt.interrupt, cause))
 
     def expect_stop(self) -> None:
         """Record that the node has been asked to stop. If its loop ends from now on, no job is to blame."""
@@ -214,8 +224,8 @@ class Runner:
                 raise  # The job did not raise it. The loop has gone, and this coroutine is being collected.
             failure = error
         attempt.finish()
-        if self._time_limits and (timer := self._time_limits.pop(attempt, None)):
-            timer.cancel()
+        if self._time_limits:
+            self.time(attempt, False)
         self._give_back_capacity(attempt)
         try:
             ending = self._decide(attempt, failure, result, encoded)
@@ -260,14 +270,16 @@ class Runner:
         if attempt.run.expires_at or attempt.run.misfit:
             attempt.misfit_since = attempt.run.misfit
             attempt.run.expires_at = attempt.run.misfit = None
-        if limit := attempt.job.policy.time_limit:
-            cause = TimeoutError(f"The job ran past its time limit of {describe_duration(limit)}.")
-            self._time_limits[attempt] = self._clock.call_later(limit + 1, partial(attempt.interrupt, cause))
+        if attempt.job.policy.time_limit:
+            self.time(attempt, True)
 
     def _give_back_capacity(self, attempt: Attempt) -> None:
         """Call this before an outcome changes the run, since what a run takes depends on whether it is a suspect."""
         if self._awaited and attempt in self._awaited:
             self._stop_lending(attempt)
+        if (borrower := attempt.borrower) and self._attempts.get(borrower.run) is borrower:
+            self._capacity.take(borrower.run, borrower.job)
+            self._holding_capacity.add(borrower)
         if attempt in self._holding_capacity:
             self._holding_capacity.remove(attempt)
             self._capacity.give_back(attempt.run, attempt.job)

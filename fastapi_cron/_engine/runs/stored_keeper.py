@@ -128,7 +128,7 @@ class StoredKeeper(Keeper):
         """The row to insert for a new run. It is already claimed if the run can begin here at once."""
         return self._claimed_if_possible(run, self._intake.row_for(run), request)
 
-    def start(self, rows: Sequence[Row], *, recovered: bool = False, borrows_slot: bool = False) -> None:
+    def start(self, rows: Sequence[Row], *, recovered: bool = False, lender: RunData | None = None) -> None:
         """Execute runs that this node has just claimed."""
         for row in rows:
             run = self.load(row)
@@ -137,7 +137,7 @@ class StoredKeeper(Keeper):
             if earlier := self._claims.get(row.id):
                 self._writer.supersede(earlier, run)
             self._claims.hold(run)
-            self._runner.start(run, self, borrows_slot=borrows_slot)
+            self._runner.start(run, self, lender=lender)
         self.on_started(rows)
 
     async def start_unanswered(self) -> None:
@@ -183,10 +183,11 @@ class StoredKeeper(Keeper):
             return False
         return self._capacity.is_open_to(run.queue) and not self._writer.is_behind
 
-    async def enqueue_with(self, record: Record, run: RunData, *, borrows_slot: bool = False) -> Row | None:
+    async def enqueue_with(self, record: Record, run: RunData, *, lender: RunData | None = None) -> Row | None:
         """Store a new record and a new run together, and return the run's row; or nothing, if the record exists.
 
-        The calling task must not be cancelled meanwhile, as the run may be stored already claimed.
+        The run begins at once in the slot of any `lender`. The calling task must not be cancelled meanwhile, as the
+        run may be stored already claimed.
         """
         task = asyncio.current_task()
         assert task
@@ -194,11 +195,11 @@ class StoredKeeper(Keeper):
         try:
             with self.claiming() as request:
                 row = self._intake.row_for(run)
-                row = self._claimed(run, row, request) if borrows_slot else self._claimed_if_possible(run, row, request)
+                row = self._claimed(run, row, request) if lender else self._claimed_if_possible(run, row, request)
                 if await self._store.swap_one(Change("", record, row)) != "applied":
                     return None
                 if row.state == "running":
-                    self.start([row], borrows_slot=borrows_slot)
+                    self.start([row], lender=lender)
                 return row
         finally:
             self._enqueuing.discard(task)
