@@ -134,6 +134,22 @@ async def watch(registry: SchedulerRegistry, run_id: str, timeout: timedelta | N
 
 
 @_connected
+async def steps(registry: SchedulerRegistry, run_id: str) -> Output:
+    """List a workflow's calls."""
+    found = await (await registry.get_run(run_id)).steps()
+    return Output(found, views.steps(found))
+
+
+@_connected
+async def signal(registry: SchedulerRegistry, run_id: str, name: str, value: object, signal_id: str | None) -> Output:
+    """Send a signal to a workflow."""
+    run = await registry.get_run(run_id)
+    await run.signal(name, value, id=signal_id)
+    await _warn_if_unserved(registry, run.queue, "The workflow waits")
+    return Output(RunSummary.of(await run.refresh()), f"Sent {cell(name)} to run {run.id}.")
+
+
+@_connected
 async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) -> Output:
     """Start or stop schedules. Nothing changes unless all of them exist."""
     found = [await registry.get(name) for name in names]

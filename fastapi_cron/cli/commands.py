@@ -36,6 +36,13 @@ def _seconds_or_duration(text: str) -> timedelta:
     return _duration(f"{text} seconds" if text.strip().replace(".", "", 1).isdecimal() else text)
 
 
+def _json(text: str, remedy: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"{clip(text, 200)!r} is not JSON: {error}. {remedy}") from None
+
+
 def _arguments(_: click.Context, __: click.Parameter, words: Sequence[str]) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for word in words:
@@ -43,10 +50,7 @@ def _arguments(_: click.Context, __: click.Parameter, words: Sequence[str]) -> d
         name = key.removesuffix(":").strip()
         if not equals or name in arguments:
             raise click.BadParameter(f"{word!r}: write each argument once, as NAME=TEXT or NAME:=JSON.")
-        try:
-            arguments[name] = json.loads(text) if key.endswith(":") else text
-        except (ValueError, RecursionError) as error:
-            raise click.BadParameter(f"{clip(word, 200)!r} is not JSON: {error}. For text, write NAME=TEXT.") from None
+        arguments[name] = _json(text, "For text, write NAME=TEXT.") if key.endswith(":") else text
     return arguments
 
 
@@ -242,6 +246,31 @@ def watch(target: "Target", run_id: str, timeout: timedelta | None) -> Output:
     from fastapi_cron.cli import actions
 
     return actions.watch(target, run_id, timeout)
+
+
+@main.command()
+@_prints_output
+@_takes_app
+@click.argument("run_id")
+def steps(target: "Target", run_id: str) -> Output:
+    """List the calls that a workflow has made."""
+    from fastapi_cron.cli import actions
+
+    return actions.steps(target, run_id)
+
+
+@main.command(context_settings={"ignore_unknown_options": True})  # A value may be a negative number.
+@_prints_output
+@_takes_app
+@click.argument("run_id")
+@click.argument("name")
+@click.argument("value", default="null")
+@click.option("--id", "signal_id", help="A signal with an id that the run has seen is ignored.")
+def signal(target: "Target", run_id: str, name: str, value: str, signal_id: str | None) -> Output:
+    """Send a signal to a workflow. VALUE is JSON, such as '{"approved": true}'."""
+    from fastapi_cron.cli import actions
+
+    return actions.signal(target, run_id, name, _json(value, "For text, keep the quotes: '\"text\"'."), signal_id)
 
 
 @main.command()

@@ -6,7 +6,7 @@ from textwrap import indent
 from fastapi_cron._util.text import clip
 from fastapi_cron.admin.models import JobDetail, JobSummary, RunDetail, RunSummary
 from fastapi_cron.cli.output import cell, fields, lines, paragraphs, table
-from fastapi_cron.registry import Health, NodeInfo, QueueInfo
+from fastapi_cron.registry import Health, NodeInfo, QueueInfo, StepInfo
 
 
 def jobs(models: Sequence[JobSummary]) -> str:
@@ -49,6 +49,15 @@ def run(model: RunDetail) -> str:
     )
 
 
+def steps(found: Sequence[StepInfo]) -> str:
+    """A line for each of a workflow's calls."""
+    rows = (
+        (step.kind, step.name, step.key, step.state, step.created_at, step.finished_at, step.run_id, _step_note(step))
+        for step in found
+    )
+    return table(("call", "name", "key", "state", "made", "finished", "run", "note"), rows) or "No steps."
+
+
 def health(model: Health, problems: list[str], nodes: Sequence[NodeInfo], queues: Sequence[QueueInfo]) -> str:
     """The verdict, then the nodes and the queues."""
     node_rows = ((node.id, node.seen_at, node.running, _queues(node)) for node in nodes)
@@ -72,6 +81,12 @@ def _queues(node: NodeInfo) -> str | None:
 
 def _tags(run: RunSummary) -> str:
     return " ".join(f"{name}={value}" for name, value in (run.tags or {}).items())
+
+
+def _step_note(step: StepInfo) -> str:
+    if step.total is not None:
+        return f"{step.done:,} of {step.total:,}"
+    return f"until {cell(step.due_at)}" if step.state == "waiting" and step.due_at else clip(step.error or "", 60)
 
 
 def _took(run: RunSummary) -> str | None:

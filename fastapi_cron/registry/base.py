@@ -1,7 +1,11 @@
 """What the registry and its handles have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Any, ClassVar
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import core_schema
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._util.clock import to_datetime
@@ -40,3 +44,24 @@ class Listening(Bound):
     def off(self, event: str, listener: Listener) -> None:
         """Remove a listener."""
         self._owner.env.events.off(event, listener, self._hears)
+
+
+class Returnable:
+    """The base of the handles that a route may return. The response has the fields of `_shown`, a `TypedDict`."""
+
+    _shown: ClassVar[type]
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """FastAPI encodes the result of a route that has no annotation through this."""
+        for name in self._shown.__annotations__:
+            value = getattr(self, name)
+            yield name, value() if callable(value) else value
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        """Lets a route, or a field of its response model, be annotated with the class."""
+
+        def as_dict(value: object) -> object:
+            return dict(value) if isinstance(value, Returnable) else value
+
+        return core_schema.no_info_before_validator_function(as_dict, handler.generate_schema(cls._shown))

@@ -1,10 +1,12 @@
 """A handle on one job."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import Any, Literal
+
+from typing_extensions import TypedDict
 
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
@@ -17,7 +19,7 @@ from fastapi_cron._jobs.rule import Kind
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ConfigurationError
-from fastapi_cron.registry.base import Listening
+from fastapi_cron.registry.base import Listening, Returnable
 from fastapi_cron.registry.filters import check_limit
 from fastapi_cron.registry.history import find_runs
 from fastapi_cron.registry.run import Run, result_of
@@ -38,8 +40,20 @@ class Skip:
     reason: str
 
 
-class JobSnapshot(Listening):
+class JobOutline(TypedDict):
+    """What a route that returns a job shows."""
+
+    name: str
+    kind: JobKind
+    schedule: str | None
+    timezone: str | None
+    next_run: datetime | None
+
+
+class JobSnapshot(Listening, Returnable):
     """What can be said about a job without asking the store."""
+
+    _shown = JobOutline
 
     def __init__(self, node: Node, name: str, state: ScheduleState | None) -> None:
         self._owner = node
@@ -49,11 +63,6 @@ class JobSnapshot(Listening):
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}, {self.schedule or self.kind}>"
-
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        """What a route that returns it shows."""
-        yield from ((name, getattr(self, name)) for name in ("name", "kind", "schedule", "timezone"))
-        yield "next_run", self.next_run()
 
     @property
     def kind(self) -> JobKind:

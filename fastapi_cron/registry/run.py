@@ -1,6 +1,6 @@
 """A handle on one run."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, cast, overload
 from uuid import UUID
 
-from pydantic import GetCoreSchemaHandler, ValidationError
-from pydantic_core import core_schema
+from pydantic import ValidationError
 from typing_extensions import TypedDict
 
 from fastapi_cron._engine.flows.flows import not_a_workflow
@@ -24,7 +23,7 @@ from fastapi_cron._jobs.signal import Signal, encode_signal
 from fastapi_cron._util.clock import to_datetime
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ArgumentError, ResultError, RunCancelledError, RunFailedError
-from fastapi_cron.registry.base import Bound
+from fastapi_cron.registry.base import Bound, Returnable
 from fastapi_cron.registry.records import documented
 from fastapi_cron.registry.steps import StepInfo, list_steps
 from fastapi_cron.schedules import Duration, parse_duration
@@ -65,8 +64,10 @@ class RunStatus(TypedDict):
     finished_at: datetime | None
 
 
-class RunSnapshot(Bound):
+class RunSnapshot(Bound, Returnable):
     """A run as it was when it was read."""
+
+    _shown = RunStatus
 
     def __init__(self, node: Node, run: RunData | Row) -> None:
         self._owner = node
@@ -78,19 +79,6 @@ class RunSnapshot(Bound):
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job!r}, {self.state}>"
-
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        """FastAPI encodes the result of a route that has no annotation through this."""
-        return ((name, getattr(self, name)) for name in RunStatus.__annotations__)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        """Lets a route, or a field of its response model, be annotated with `Run`."""
-
-        def as_dict(value: object) -> object:
-            return dict(value) if isinstance(value, RunSnapshot) else value
-
-        return core_schema.no_info_before_validator_function(as_dict, handler.generate_schema(RunStatus))
 
     @cached_property
     def _run(self) -> RunData:

@@ -14,7 +14,17 @@ from fastapi_cron import schedules, stores, testing
 from fastapi_cron._jobs.options import JobOptions, ScheduleOptions
 from fastapi_cron._settings import _FROM_TEXT, PREFIX, ModuleOptions
 from fastapi_cron.cli.commands import main
-from fastapi_cron.registry import AttemptInfo, Histogram, JobTotals, NodeInfo, QueueInfo, RunInfo, Skip, StepInfo
+from fastapi_cron.registry import (
+    AttemptInfo,
+    Histogram,
+    JobTotals,
+    NodeInfo,
+    QueueInfo,
+    RunInfo,
+    SchedulePreview,
+    Skip,
+    StepInfo,
+)
 from fastapi_cron.stores.urls import MODULES
 from tests.docs.pages import DOCS, tokens
 
@@ -104,7 +114,7 @@ def test_every_member_of_a_class_is_listed(name):
 
 def test_every_field_of_a_record_is_listed():
     listed = {name: set(spans) - {"None"} for (name,), spans in tables()["Other records"]}
-    records = AttemptInfo, RunInfo, StepInfo, Skip, QueueInfo, NodeInfo, JobTotals, Histogram
+    records = AttemptInfo, RunInfo, StepInfo, SchedulePreview, Skip, QueueInfo, NodeInfo, JobTotals, Histogram
     assert listed == {record.__name__: {field.name for field in fields(record)} for record in records}
 
 

@@ -4,7 +4,7 @@ import pytest
 from fastapi import Depends, FastAPI
 from fastapi.testclient import TestClient
 
-from fastapi_cron import Run, ScheduleModule, SchedulerRegistry, task
+from fastapi_cron import JobHandle, Run, ScheduleModule, SchedulerRegistry, task
 
 SHOWN = {"id", "job", "state", "attempt", "progress", "message", "created_at", "started_at", "finished_at"}
 
@@ -25,3 +25,14 @@ def test_a_route_shows_how_far_a_run_is_and_nothing_else(model):
         assert client.post("/").json().keys() == SHOWN
     if model:
         assert app.openapi()["components"]["schemas"]["RunStatus"]["properties"].keys() == SHOWN
+
+
+def test_a_route_may_be_annotated_with_a_jobs_handle():
+    app = FastAPI(lifespan=ScheduleModule(services=[job], store="memory://"))
+
+    @app.get("/")
+    async def jobs(registry: SchedulerRegistry = Depends()) -> list[JobHandle]:
+        return await registry.jobs()
+
+    with TestClient(app) as client:
+        assert [each["kind"] for each in client.get("/").json()] == ["task"]
