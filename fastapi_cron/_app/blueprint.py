@@ -10,7 +10,7 @@ from fastapi_cron._injection.plan import Plans
 from fastapi_cron._jobs.catalog import Catalog
 from fastapi_cron._jobs.discovery import Discovery
 from fastapi_cron._settings import read_settings
-from fastapi_cron._util.clock import Clock
+from fastapi_cron._util.clock import DAY, Clock
 from fastapi_cron.stores.base import Store
 
 HARNESS = "fastapi_cron_harness"
@@ -22,6 +22,7 @@ VIRTUAL_TIME = Tuning(
     regular_heartbeat=False,
     start_on_enqueue=False,
     replay_often=True,
+    activity_interval=DAY,
 )
 
 

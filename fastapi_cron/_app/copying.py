@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import TypeVar
 
-from fastapi_cron._engine.fleet.members import INVENTORIES, NODES
+from fastapi_cron._engine.fleet.members import DEAD, INVENTORIES, NODES
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.retention import KEEP_FAILURES
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import EXPIRIES, GATES, IDENTITY, KEY_WAITERS, LEFTOVERS, ORDER_GATES
-from fastapi_cron._engine.upkeep import labeller
+from fastapi_cron._engine.upkeep import activity, labeller
 from fastapi_cron._util.text import digest, listing
 from fastapi_cron.errors import SchedulerError
 from fastapi_cron.stores.base import MAX_BATCH_TEXT, STATES, Change, Query, Record, Row
@@ -178,7 +178,9 @@ class _Copier:
 
 def _is_portable(record: Record) -> bool:
     """The other records describe the source store itself, or its nodes."""
-    return record.lane != IDENTITY and not record.name.startswith((NODES, INVENTORIES, PREFIX, labeller.NAME))
+    return record.lane != IDENTITY and not record.name.startswith(
+        (NODES, DEAD, INVENTORIES, activity.PREFIX, PREFIX, labeller.NAME)
+    )
 
 
 def _follows_runs(record: Record) -> bool:

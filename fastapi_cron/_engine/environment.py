@@ -38,6 +38,8 @@ class Tuning:
     """Whether a run that needs a queue slot may start at once, on the node that creates it."""
     replay_often: bool = False
     """Whether workflows are replayed after every call, which shows up those that are not repeatable."""
+    activity_interval: int = 5000
+    """Milliseconds for which a node gathers the counts of its runs before it writes them."""
 
 
 class Environment:

@@ -45,6 +45,7 @@ from fastapi_cron._engine.service import Service, stop_services
 from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import Heads
+from fastapi_cron._engine.upkeep.activity import Activity
 from fastapi_cron._engine.upkeep.clock_repair import ClockRepair
 from fastapi_cron._engine.upkeep.coverage import Coverage
 from fastapi_cron._engine.upkeep.labeller import Labeller
@@ -222,6 +223,10 @@ class Node:
         self.coverage = Coverage(env, store, self.members, self.timetable)
         self.poller.on_polled.add(self.coverage.hint)
         self.totals = TotalsCounter(env, store)
+        self.activity = Activity(env, store)
+        self.stored.on_ended.add(self.activity.ended)
+        self._rescuer.on_taken.add(self.activity.lost)
+        self._services.append(self.activity)
         stalls = Stalls(env, store, self.runner, self.runs, self._capacity, self._lanes, self.timetable)
         self.monitor = Monitor(env, stalls.check, self.coverage.missing_calendars, self._outside_problems)
         self._services += [self._rescuer, pruner, self._clock_repair, labeller, self.coverage, self.monitor]
@@ -344,6 +349,7 @@ class Node:
         if not self.availability.error:
             with suppress(StoreError):
                 await self.members.leave()
+                await self.activity.step()
         self.env.events.emit(EventInfo(Event.SCHEDULER_STOPPED))
         await self.env.events.close(BRIEFLY)
 

@@ -61,6 +61,11 @@ def decode_signal(signal: Signal[T], text: str) -> T:
     return value
 
 
+def value_parameter(name: str, workflow: Job | None) -> Parameter:
+    """The value of the signal with this name, as a parameter. Raises `ArgumentError` if there is no such signal."""
+    return _named(name, workflow)[0]._arguments.parameters["value"]
+
+
 def _named(name: str, job: Job | None) -> list[Signal[Any]]:
     """The declared signals that someone may mean by a name. Those in the workflow's own module hide any others."""
     declared = list(_declared)

@@ -24,6 +24,7 @@ class RunInfo:
     queue: str
     priority: int
     state: RunState
+    cancel_requested: bool
     tags: dict[str, str]
     parent_id: str | None
     waiting_for: str | None
@@ -54,7 +55,11 @@ async def find_runs(node: Node, queries: Sequence[Query], limit: int) -> list[Ru
 
 async def find_summaries(node: Node, queries: Sequence[Query], limit: int) -> list[RunInfo]:
     """Like `find_runs`, without reading arguments or results."""
-    runs = await find_runs(node, [replace(query, brief=True) for query in queries], limit)
+    return summarise(node, await find_runs(node, [replace(query, brief=True) for query in queries], limit))
+
+
+def summarise(node: Node, runs: Sequence[RunData]) -> list[RunInfo]:
+    """The summaries of runs, which may come from brief rows."""
     snapshots = (RunSnapshot(node, run) for run in runs)
     return [RunInfo(*[getattr(snapshot, name) for name in _INFO_FIELDS]) for snapshot in snapshots]
 

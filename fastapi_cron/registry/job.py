@@ -224,16 +224,23 @@ class JobHandle(JobSnapshot):
         is unfinished gives that run. A date stands for its whole day, and a duration is counted back from now.
         """
         node = self._node
+        if self._state:
+            await self._require_schedule()
+        state, past = self._past_fires(start, end)
+        runs = await node.backfills.submit(state, self._job(), past, node.control.keeper_for(state))
+        return [Run(node, run) for run in runs]
+
+    def _past_fires(
+        self, start: datetime | date | Duration, end: datetime | date | Duration
+    ) -> tuple[ScheduleState, list[int]]:
         subject = printable(self.name)
-        state = self._state and await self._require_schedule()
+        state = self._state
         if not (state and state.rule.schedule):
             raise ConfigurationError(f"{subject} has no repeating schedule, so it has no past fires. Use trigger().")
         try:
-            past = past_fires(state, start, end, node.env.clock.now())
+            return state, past_fires(state, start, end, self._owner.env.clock.now())
         except ValueError as error:
             raise ConfigurationError(f"{subject}: {error}") from None
-        runs = await node.backfills.submit(state, self._job(), past, node.control.keeper_for(state))
-        return [Run(node, run) for run in runs]
 
     async def _fresh(self) -> ScheduleState | None:
         """Look the schedule up again. An added one that has gone is marked as removed, so it shows no next fire."""

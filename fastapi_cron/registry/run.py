@@ -90,9 +90,20 @@ class RunSnapshot(Bound, Returnable):
         return self._run.priority
 
     @property
+    def cancel_requested(self) -> bool:
+        """Whether it is still running, although it has been told to stop."""
+        return self.state == "running" and self._run.token.cancel
+
+    @property
     def tags(self) -> dict[str, str]:
         """The tags that it was enqueued or scheduled with, as text."""
         return dict(self._run.tags or {})
+
+    @property
+    def is_workflow(self) -> bool:
+        """Whether its job takes a `Flow`, so that it has steps and accepts signals."""
+        run = self._run
+        return bool(run.workflow or (run.job and run.job.workflow))
 
     @property
     def parent_id(self) -> str | None:

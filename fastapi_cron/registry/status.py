@@ -57,6 +57,15 @@ class NodeInfo(Workplace):
     running: int
 
 
+@documented
+@dataclass(frozen=True, slots=True)
+class DeadNode(NodeInfo):
+    """A node that died, froze or was cut off, as of its last heartbeat."""
+
+    lost_runs: int
+    """How many runs other nodes have taken from it. The count stops at 200."""
+
+
 class RunCounts(TypedDict):
     """The number of stored runs in each state."""
 
@@ -120,10 +129,18 @@ async def health(node: Node) -> Health:
 
 async def nodes(node: Node) -> list[NodeInfo]:
     """The live nodes, most recently started first."""
-    return [
-        NodeInfo(m.id, m.host, m.pid, to_datetime(m.started), to_datetime(m.seen), m.work, m.queues, m.running)
-        for m in await node.members.live()
-    ]
+    return [NodeInfo(*_node_fields(member)) for member in await node.members.live()]
+
+
+async def dead_nodes(node: Node) -> list[DeadNode]:
+    """The nodes that fell silent without shutting down, the latest first."""
+    members = await node.members.dead()
+    lost = await node.activity.lost_by([member.id for member in members])
+    return [DeadNode(*_node_fields(member), len(ids)) for member, ids in zip(members, lost, strict=True)]
+
+
+def _node_fields(m: Member) -> tuple[str, str, int, datetime, datetime, bool, list[str] | None, int]:
+    return m.id, m.host, m.pid, to_datetime(m.started), to_datetime(m.seen), m.work, m.queues, m.running
 
 
 async def queues(node: Node) -> list[QueueInfo]:

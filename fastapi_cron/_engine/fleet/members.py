@@ -14,9 +14,10 @@ from fastapi_cron._engine.fleet.inventory import Inventory
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.client import StoreClient
+from fastapi_cron._engine.storage.lanes import LEFTOVERS
 from fastapi_cron._jobs.rule import KINDS
 from fastapi_cron._settings import Workplace
-from fastapi_cron._util.clock import MINUTE
+from fastapi_cron._util.clock import DAY, MINUTE, NEVER
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import digest, printable
 from fastapi_cron.errors import ConfigurationError
@@ -24,6 +25,10 @@ from fastapi_cron.stores.base import Change, Record
 
 NODES = "node/"
 INVENTORIES = "inventory/"
+DEAD = "dead/"
+"""The last heartbeats of nodes that fell silent. The names put the latest first."""
+KEEP_DEAD = 7 * DAY
+LISTED_DEAD = 20
 CACHED_INVENTORIES = 4
 PUBLISHED_PROBLEMS = 20
 
@@ -53,9 +58,26 @@ class Member(Workplace):
         """Whether its last heartbeat is recent enough."""
         return self.expires > now
 
+    def is_dead(self, now: int) -> bool:
+        """Whether it has fallen silent without leaving. A node that leaves says that it expires at once."""
+        return self.seen < self.expires <= now
+
 
 _MEMBER = TypeAdapter(Member)
 _INVENTORY = TypeAdapter(Inventory)
+
+
+def _members_in(records: Sequence[Record]) -> list[Member]:
+    members = []
+    for record in records:
+        with suppress(ValidationError):
+            members.append(_MEMBER.validate_json(record.value))
+    return members
+
+
+def _dead_record(member: Member) -> Record:
+    name = f"{DEAD}{NEVER - member.seen:015}/{member.id}"
+    return Record(name, member.id, LEFTOVERS, member.seen + KEEP_DEAD, _MEMBER.dump_json(member).decode())
 
 
 class Members(Service):
@@ -130,10 +152,7 @@ class Members(Service):
 
     async def read_all(self) -> list[Member]:
         """The nodes that are alive or were lately, most recently started first."""
-        members = []
-        for record in await self._store.scan_all(NODES):
-            with suppress(ValidationError):
-                members.append(_MEMBER.validate_json(record.value))
+        members = _members_in(await self._store.scan_all(NODES))
         return sorted(members, key=lambda member: (member.started, member.id), reverse=True)
 
     async def live(self) -> list[Member]:
@@ -141,6 +160,16 @@ class Members(Service):
         members = await self.read_all()
         now = self._clock.now()
         return [member for member in members if member.is_alive(now)]
+
+    async def dead(self) -> list[Member]:
+        """The latest nodes that have fallen silent without leaving, the latest first."""
+        members = await self.read_all()
+        earlier = _members_in(await self._store.scan(DEAD, "", LISTED_DEAD))
+        now = self._clock.now()
+        # A node that was only cut off may be back, so its present record counts rather than an earlier one.
+        latest = {member.id: member for member in (*reversed(earlier), *members)}
+        dead = [member for member in latest.values() if member.is_dead(now)]
+        return sorted(dead, key=lambda member: member.seen, reverse=True)[:LISTED_DEAD]
 
     async def delete(self, node_ids: Sequence[str]) -> None:
         """Delete the records of these nodes."""
@@ -184,7 +213,9 @@ class Members(Service):
             await follower(members)
         now = self._clock.now()
         if self._availability.is_steady(now):
-            await self.delete([member.id for member in members if member.expires + MINUTE < now])
+            gone = [member for member in members if member.expires + MINUTE < now]
+            await self._store.swap([Change("", _dead_record(member)) for member in gone if member.is_dead(now)])
+            await self.delete([member.id for member in gone])
 
     def _note_formats(self, members: Sequence[Member]) -> None:
         now = self._clock.now()

@@ -157,6 +157,7 @@ class MemoryKeeper(Keeper):
 
     async def _request_cancel(self, runs: Sequence[RunData]) -> list[RunData]:
         for run in runs:
+            run.token = run.token.with_cancel()
             self._runner.cancel(run)
         return []
 

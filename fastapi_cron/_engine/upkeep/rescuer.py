@@ -14,6 +14,7 @@ from fastapi_cron._engine.storage.availability import Availability
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._util.clock import SECOND
+from fastapi_cron._util.hooks import Hook
 from fastapi_cron.stores.base import MAX_BATCH, Query
 
 
@@ -26,6 +27,8 @@ class Rescuer(Service):
         self, env: Environment, store: StoreClient, availability: Availability, claims: Claims, keeper: StoredKeeper
     ) -> None:
         super().__init__(env)
+        self.on_taken = Hook[str, str]()
+        """Called with a node's id and a run's id, when the run has been taken from that node."""
         self._store = store
         self._availability = availability
         self._claims = claims
@@ -53,7 +56,10 @@ class Rescuer(Service):
         def rescue(run: RunData, now: int) -> outcomes.Ending:
             return outcomes.rescue(run, now, alone=casualties[run.token.node_id] <= 1)
 
+        owners = [(run.token.node_id, run.id) for run in runs]
         await self._keeper.conclude(runs, rescue)
+        for node_id, run_id in owners:
+            self.on_taken(node_id, run_id)
         if len(runs) == MAX_BATCH:
             self.wake()
 
