@@ -14,7 +14,7 @@ from fastapi import Depends, FastAPI
 
 from benchmarks.harness import Comparison, Figure
 from benchmarks.schedules import fill_history
-from fastapi_cron import ScheduleModule, task
+from fastapi_cron import INJECTED, Flow, ScheduleModule, Signal, task
 
 TIMES = 21
 BULK = 20
@@ -26,18 +26,36 @@ ROUTES = {
     "POST /job/start": {"params": {"name": "job-7"}},
     "POST /job/run": {"params": {"name": "job-7"}},
     "PUT /schedule": {"json": SCHEDULE},
+    "PATCH /schedule": {"json": {"schedule": "0 8 * * *"}},
     "DELETE /schedule": {},
+    "POST /schedule/preview": {"json": {"schedule": "0 8 * * *"}},
+    "GET /calendars": {},
+    "GET /job/parameters": {"params": {"name": "remind"}},
+    "GET /job/past-fires": {"params": {"name": "job-7", "start": "7d"}},
+    "POST /job/backfill": {"params": {"name": "job-8"}, "json": {"start": "1d"}},
     "GET /runs": {},
+    "GET /runs/count": {"params": {"job": "job-9"}},
+    "GET /runs/search": {"params": {"text": "order=7"}},
+    "GET /runs/find": {"params": {"job": "approve", "unique": "one"}},
+    "GET /failures": {},
     "GET /counts": {},
     "GET /runs/{id}": {},
     "POST /runs/{id}/cancel": {},
+    "GET /runs/{id}/watch": {},
     "POST /runs/{id}/retry": {},
+    "GET /runs/{workflow}/steps": {},
+    "GET /runs/{workflow}/signal": {"params": {"name": "approval"}},
+    "POST /runs/{workflow}/signal": {"json": {"name": "approval"}},
     "POST /runs/cancel": {},
     "POST /runs/retry": {},
+    "POST /runs/cancel-matching": {"json": {"job": "job-9"}},
+    "POST /runs/retry-matching": {"json": {"job": "job-9"}},
     "GET /queues": {},
     "POST /queue/pause": {"params": {"name": "default"}},
     "POST /queue/resume": {"params": {"name": "default"}},
     "GET /nodes": {},
+    "GET /nodes/dead": {},
+    "GET /nodes/lost-runs": {"params": {"node": "gone"}},
     "GET /health": {},
     "GET /timeline": {},
     "GET /throughput": {},
@@ -48,7 +66,15 @@ ROUTES = {
 async def remind(): ...
 
 
-module = ScheduleModule(services=[remind], queues=["default"])
+Approval = Signal("approval")
+
+
+@task(queue="idle")
+async def approve(flow: Flow = INJECTED):
+    await flow.wait(Approval)
+
+
+module = ScheduleModule(services=[remind, approve], queues=["default"])
 app = FastAPI(lifespan=module)
 app.include_router(module.router(dependencies=[Depends(lambda: None)]), prefix="/cron")
 
@@ -58,6 +84,7 @@ async def fill(jobs):
     await fill_history(jobs, 100)
     async with module.connect() as registry:
         await asyncio.gather(*(registry.add_cron(f"job-{n}", "0 9 * * *", remind) for n in range(jobs)))
+        await registry.using(unique="one").enqueue(approve)
         return [run.id for run in await registry.using(queue="idle").enqueue_many(remind, [{}] * TIMES * (BULK + 1))]
 
 
@@ -74,9 +101,10 @@ def routes(jobs):
     with served(jobs) as (url, ids), httpx.Client(base_url=url + "api", trust_env=False) as client:
         documented = client.get(url.replace("cron/", "openapi.json")).json()["paths"]
         assert sum(map(len, documented.values())) == len(ROUTES), "a route is not timed"
+        workflow = client.get("/runs/find", **ROUTES["GET /runs/find"]).json()["id"]
         spans = {route: [] for route in ROUTES}
         for n, route in itertools.product(range(TIMES), ROUTES):
-            method, path = route.format(id=ids[n]).split()
+            method, path = route.format(id=ids[n], workflow=workflow).split()
             options = dict(ROUTES[route])
             if path == "/schedule":
                 options["params"] = {"name": f"new-{n}"}

@@ -2,11 +2,11 @@
 
 from fastapi import Response
 
-from fastapi_cron.admin.guards import Public, Refusal, Registry
+from fastapi_cron.admin.guards import Inspection, Public, Refusal, Registry
 from fastapi_cron.admin.jobs import Name
-from fastapi_cron.admin.models import shown_health
+from fastapi_cron.admin.models import RunSummary, shown_health
 from fastapi_cron.admin.routing import new_router
-from fastapi_cron.registry import Health, NodeInfo, QueueInfo
+from fastapi_cron.registry import DeadNode, Health, NodeInfo, QueueInfo
 
 reads = new_router()
 writes = new_router()
@@ -34,6 +34,18 @@ async def resume_queue(name: Name, registry: Registry) -> None:
 async def list_nodes(registry: Registry) -> list[NodeInfo]:
     """The live nodes, most recently started first."""
     return await registry.nodes()
+
+
+@reads.get("/nodes/dead")
+async def list_dead_nodes(inspector: Inspection) -> list[DeadNode]:
+    """The latest 20 nodes that fell silent in the last week without shutting down, the latest first."""
+    return await inspector.dead_nodes()
+
+
+@reads.get("/nodes/lost-runs")
+async def list_lost_runs(node: str, inspector: Inspection, public: Public) -> list[RunSummary]:
+    """Up to 200 of the runs that were taken from a silent node, as they are now."""
+    return [RunSummary.of(run, public=public) for run in await inspector.lost_runs(node)]
 
 
 @reads.get("/health", responses={503: {"model": Health | Refusal}})

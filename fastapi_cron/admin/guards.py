@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from fastapi_cron import errors
 from fastapi_cron._util.text import clip
 from fastapi_cron.admin.models import STORE_DOWN
-from fastapi_cron.registry import SchedulerRegistry
+from fastapi_cron.registry import Inspector, SchedulerRegistry
 from fastapi_cron.schedules import ScheduleError
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -75,6 +75,19 @@ async def _is_public(request: Request) -> bool:
 
 Public = Annotated[bool, Depends(_is_public)]
 Registry = Annotated[SchedulerRegistry, Depends()]
+
+
+async def _inspector(registry: Registry) -> Inspector:
+    return Inspector(registry)
+
+
+Inspection = Annotated[Inspector, Depends(_inspector)]
+
+
+def refuse_if_public(public: bool, what: str) -> None:
+    """Answer 403 on a public router. Even a search by a hidden value would reveal which values exist."""
+    if public:
+        raise _refusal(403, f"A public view hides {what}, and cannot search by them.")
 
 
 async def refuse_other_origins(request: Request) -> None:

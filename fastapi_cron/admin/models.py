@@ -3,7 +3,7 @@
 With `public=True`, a model leaves out arguments, results, tags, text that may quote them, and the store's address.
 """
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
@@ -20,14 +20,13 @@ from fastapi_cron.registry import (
     JobHandle,
     JobKind,
     JobStatus,
+    OnHoliday,
     Run,
     RunInfo,
     RunState,
     SchedulerRegistry,
     Skip,
 )
-from fastapi_cron.schedules import describe_schedule
-from fastapi_cron.schedules.parser import parse_accepted_schedule
 
 T = TypeVar("T")
 Tags = dict[str, StrictStr | StrictInt | StrictFloat]
@@ -51,38 +50,23 @@ class Page(Model, Generic[T]):
     """Pass it as `after` for the next page. Under a filter, a page may be short or empty and not be the last."""
 
 
-class RunSummary(Model):
+@dataclass(frozen=True, config=Model.model_config)
+class RunSummary(RunInfo):
     """A run, without its arguments and attempts."""
 
-    id: str
-    job: str
-    queue: str
-    priority: int
-    state: RunState
-    tags: dict[str, str] | None
-    attempt: int
-    node: str | None
-    progress: float | None
-    message: str | None
-    error: str | None
-    created_at: datetime
-    scheduled_at: datetime
-    due_at: datetime | None
-    started_at: datetime | None
-    finished_at: datetime | None
+    tags: dict[str, str] | None  # type: ignore[assignment]  # A public router withholds them.
 
     @classmethod
     def of(cls, run: Run[Any] | RunInfo, *, public: bool = False) -> "RunSummary":
         """Summarise a run."""
-        summary = RunSummary.model_validate(run)
-        if public:
-            summary.tags = summary.message = summary.error = None
-        return summary
+        return RunSummary(**_summary_fields(run, public))
 
 
+@dataclass(frozen=True, kw_only=True, config=Model.model_config)
 class RunDetail(RunSummary):
     """Everything about a run."""
 
+    is_workflow: bool
     attempts: list[AttemptInfo]
     kwargs: dict[str, Any] | None = None
     data: dict[str, Any] | None = None
@@ -93,16 +77,15 @@ class RunDetail(RunSummary):
     @classmethod
     async def read(cls, run: Run[Any], *, public: bool = False) -> Self:
         """Describe a run in full."""
-        attempts = [replace(each, error=None, traceback=None) if public else each for each in run.attempts]
-        detail = cls(**dict(RunSummary.of(run, public=public)), attempts=attempts)
-        if not public:
-            detail.kwargs = _plain(run.kwargs)
-            detail.data = _plain(run.data)
-            try:
-                detail.result = _plain(await run.result()) if run.state == "succeeded" else None
-            except ResultError as error:
-                detail.result_error = run.result_error or str(error)
-        return detail
+        details = _summary_fields(run, public)
+        details["is_workflow"] = run.is_workflow
+        if public:
+            return cls(**details, attempts=[replace(each, error=None, traceback=None) for each in run.attempts])
+        try:
+            details["result"] = _plain(await run.result()) if run.state == "succeeded" else None
+        except ResultError as error:
+            details["result_error"] = run.result_error or str(error)
+        return cls(**details, attempts=run.attempts, kwargs=_plain(run.kwargs), data=_plain(run.data))
 
 
 class RecentRun(Model):
@@ -124,6 +107,8 @@ class JobSummary(Model):
     description: str | None
     """The schedule in words."""
     timezone: str | None
+    calendar: str | None
+    on_holiday: OnHoliday | None
     queue: str | None
     """Null if the node that answered does not have the job's code."""
     target: str
@@ -134,27 +119,18 @@ class JobSummary(Model):
     """If false, the job runs in every process, and only the runs of the process that answered are shown."""
     next_run: datetime | None
     recent: list[RecentRun]
-    """The newest finished runs, newest first."""
+    """The newest finished runs, newest first. A task's include those of the schedules that were added for it."""
 
     @classmethod
     async def read(cls, job: JobHandle, registry: SchedulerRegistry) -> "JobSummary":
         """The summary of a job, as the store has it now."""
         status = await job.status()  # This comes first because it refreshes the handle.
-        recent = await registry.summaries(job.name, FINISHED, RECENT_RUNS)
-        return JobSummary(
-            name=job.name,
-            kind=job.kind,
-            status=status,
-            schedule=job.schedule,
-            description=describe_job(job),
-            timezone=job.timezone,
-            queue=job.queue,
-            target=job.target,
-            added=job.added,
-            distributed=job.distributed,
-            next_run=job.next_run(),
-            recent=[RecentRun.model_validate(run) for run in recent],
-        )
+        if job.kind == "task":
+            recent = await registry.summaries(None, FINISHED, RECENT_RUNS, target=job.name)
+        else:
+            recent = await registry.summaries(job.name, FINISHED, RECENT_RUNS)
+        read: dict[str, Any] = {"status": status, "next_run": job.next_run(), "recent": recent}
+        return JobSummary(**read, **{name: getattr(job, name) for name in JobSummary.model_fields if name not in read})
 
 
 @dataclass(frozen=True, config=Model.model_config)
@@ -202,14 +178,9 @@ def shown_health(health: Health, *, public: bool) -> Health:
     return replace(health, error=health.error and STORE_DOWN, problems=[HIDDEN_PROBLEM] * len(health.problems))
 
 
-def describe_job(job: JobHandle) -> str | None:
-    """A job's schedule in words. A task has none."""
-    if job.schedule is None:
-        return None
-    if job.kind != "timeout":
-        return describe_schedule(parse_accepted_schedule(job.schedule))
-    delay = job.schedule.removeprefix("in ")
-    return f"Once: {delay}" if delay == job.schedule else f"Once, after {delay}"
+def _summary_fields(run: Run[Any] | RunInfo, public: bool) -> dict[str, Any]:
+    hidden = ("tags", "message", "error") if public else ()
+    return {each.name: None if each.name in hidden else getattr(run, each.name) for each in fields(RunInfo)}
 
 
 def _plain(value: Any) -> Any:

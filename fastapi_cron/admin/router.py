@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Depends, params
 
 from fastapi_cron._util.text import clip
-from fastapi_cron.admin import charts, fleet, jobs, pages, runs, streams
+from fastapi_cron.admin import charts, fleet, jobs, pages, runs, schedules, streams, workflows
 from fastapi_cron.admin.guards import Gate, SignIn, refusals, refuse_other_origins
 from fastapi_cron.errors import ConfigurationError
 
@@ -29,9 +29,9 @@ def build_router(
     sign_in = None if token_url is None else _check_sign_in(token_url, guards)
     gate = Gate(public=public, read_only=read_only or public, sign_in=sign_in)
     router = APIRouter(dependencies=[Depends(gate)], tags=["Scheduler"], responses=refusals(503))
-    for part in (jobs.reads, runs.reads, streams.reads, fleet.reads, charts.reads):
+    for part in (jobs.reads, runs.reads, streams.reads, workflows.reads, fleet.reads, charts.reads, schedules.reads):
         router.include_router(part, prefix="/api", dependencies=guards)
-    for part in () if gate.read_only else (jobs.writes, runs.writes, fleet.writes):
+    for part in () if gate.read_only else (jobs.writes, schedules.writes, runs.writes, workflows.writes, fleet.writes):
         router.include_router(
             part, prefix="/api", dependencies=[*guards, Depends(refuse_other_origins)], responses=refusals(400, 403)
         )

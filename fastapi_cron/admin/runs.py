@@ -2,24 +2,29 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, cast
+from dataclasses import asdict, replace
+from datetime import datetime
+from typing import Annotated, Any, cast, get_args
 
-from fastapi import Depends, HTTPException, Query
+from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
 
 from fastapi_cron._util.text import clip
-from fastapi_cron.admin.guards import PRIVATE, Public, Registry, refusals
+from fastapi_cron.admin.guards import Inspection, Public, Registry, refusals, refuse_if_public
 from fastapi_cron.admin.models import Model, Page, RunDetail, RunSummary, Tags
 from fastapi_cron.admin.paging import read_page
 from fastapi_cron.admin.routing import new_router
 from fastapi_cron.errors import ConfigurationError, RunNotFoundError, RunStateError
-from fastapi_cron.registry import RUN_ID, Run, RunCounts, RunFilters, RunState, SchedulerRegistry
+from fastapi_cron.registry import RUN_ID, Failures, Run, RunCounts, RunFilters, RunState, SchedulerRegistry
 
 reads = new_router()
 writes = new_router()
 
 MOST_RUNS = 200
+MOST_COUNTED = 10_000
+LAST_ID = "f" * 32
 _AT_ONCE = 10
+_COUNTED_AT_ONCE = 500
 
 
 class RunIds(Model):
@@ -61,6 +66,15 @@ class BulkCount(Model):
     count: int
 
 
+class MatchCount(BulkCount):
+    """How many runs pass some filters."""
+
+    more: bool
+    """Whether the count stopped at its limit."""
+    at: datetime
+    """When the count began. Give it to a bulk action as `until`, to spare the runs that come to match later."""
+
+
 def read_tags(words: Sequence[str]) -> dict[str, str]:
     """Read tags that are written as NAME=VALUE."""
     tags: dict[str, str] = {}
@@ -72,12 +86,6 @@ def read_tags(words: Sequence[str]) -> dict[str, str]:
     return tags
 
 
-def _refuse_if_public(public: bool, what: str) -> None:
-    """A search by a hidden value would reveal which values exist."""
-    if public:
-        raise HTTPException(403, f"A public view hides {what}, and cannot search by them.", PRIVATE)
-
-
 async def _named_run(run_id: str, registry: Registry) -> Run[Any]:
     return await registry.get_run(run_id)
 
@@ -85,35 +93,88 @@ async def _named_run(run_id: str, registry: Registry) -> Run[Any]:
 NamedRun = Annotated[Run[Any], Depends(_named_run)]
 
 
-@reads.get("/runs", responses=refusals(403))
-async def list_runs(
-    registry: Registry,
+async def _selection(
     public: Public,
     job: str | None = None,
-    state: RunState | None = None,
+    state: Annotated[list[RunState] | None, Query(description="Repeat it for runs in any of several states.")] = None,
     queue: str | None = None,
     target: Annotated[str | None, Query(description="The job whose code runs, under any schedule's name.")] = None,
     parent: str | None = None,
     tag: Annotated[list[str] | None, Query(description="NAME=VALUE. Repeat it for runs that have them all.")] = None,
     since: Annotated[str | None, Query(description="An instant, or a duration ago, such as 2h.")] = None,
     until: str | None = None,
+) -> dict[str, Any]:
+    if tag:
+        refuse_if_public(public, "tags")
+    filters = RunFilters(queue=queue, target=target, parent=parent, tags=read_tags(tag or ()), since=since, until=until)
+    return {"job": job, "state": state, **filters}
+
+
+Selection = Annotated[dict[str, Any], Depends(_selection)]
+
+
+@reads.get("/runs", responses=refusals(403))
+async def list_runs(
+    registry: Registry,
+    public: Public,
+    selection: Selection,
+    id_start: Annotated[
+        str | None, Query(alias="id", pattern="^[0-9a-fA-F]{12,32}$", description="A run's id, or its start.")
+    ] = None,
     limit: Annotated[int, Query(ge=1, le=MOST_RUNS)] = 50,
     after: Annotated[str | None, Query(pattern=f"^{RUN_ID.pattern}$")] = None,
 ) -> Page[RunSummary]:
     """Runs, newest first. `since` and `until` bound the time at which a run entered its state."""
-    if tag:
-        _refuse_if_public(public, "tags")
-    filters = RunFilters(queue=queue, target=target, parent=parent, tags=read_tags(tag or ()), since=since, until=until)
+    id_start = (id_start or "").lower()
+    if id_start:  # Runs are listed by falling id, so these come first on the page that follows the next id up.
+        after = min(after or LAST_ID, f"{min(int(id_start.ljust(32, 'f'), 16) + 1, int(LAST_ID, 16)):032x}")
     runs, following = await read_page(
-        lambda count: registry.summaries(job, state, count, after, **filters), lambda run: run.id, limit, None
+        lambda count: registry.summaries(limit=count, after=after, **selection), lambda run: run.id, limit, None
     )
-    return Page(items=[RunSummary.of(run, public=public) for run in runs], next=following)
+    items = [RunSummary.of(run, public=public) for run in runs if run.id.startswith(id_start)]
+    return Page(items=items, next=following if len(items) == len(runs) else None)
+
+
+@reads.get("/runs/count", responses=refusals(403))
+async def count_matching_runs(registry: Registry, selection: Selection) -> MatchCount:
+    """How many runs pass the filters. Under any filter but `state` and `queue`, the count stops at 10,000."""
+    now = registry.now()
+    if not any(value for name, value in selection.items() if name not in ("state", "queue")):
+        queues = [queue for queue in await registry.queues() if selection["queue"] in (None, queue.name)]
+        states = set(selection["state"] or get_args(RunState))
+        total = sum(count for queue in queues for state, count in asdict(queue)["counts"].items() if state in states)
+        return MatchCount(count=total, more=False, at=now)
+    count = 0
+    after = None
+    while count < MOST_COUNTED:
+        runs = await registry.summaries(limit=_COUNTED_AT_ONCE, after=after, **selection)
+        count += len(runs)
+        if len(runs) < _COUNTED_AT_ONCE:
+            return MatchCount(count=count, more=False, at=now)
+        after = runs[-1]
+    return MatchCount(count=count, more=True, at=now)
+
+
+@reads.get("/runs/search", responses=refusals(403))
+async def search_runs(
+    text: Annotated[str, Query(min_length=1, max_length=1000)], inspector: Inspection, public: Public
+) -> list[RunSummary]:
+    """The newest 50 runs that have `text` as a tag (`order=7`) or a tag's value, or hold it as their unique key."""
+    refuse_if_public(public, "tags and unique keys")
+    return [RunSummary.of(run) for run in await inspector.search_runs(text)]
+
+
+@reads.get("/failures")
+async def list_failures(inspector: Inspection, public: Public) -> Failures:
+    """The runs that have failed lately or wait for a retry, grouped by job and error, the latest failure first."""
+    failures = await inspector.failures()
+    return replace(failures, groups=[replace(group, error=None) for group in failures.groups]) if public else failures
 
 
 @reads.get("/runs/find", responses=refusals(403, 404))
 async def find_run(job: str, unique: str, registry: Registry, public: Public) -> RunDetail:
     """The run of a job that holds a unique key. The status is 404 if the key is free."""
-    _refuse_if_public(public, "unique keys")
+    refuse_if_public(public, "unique keys")
     return await RunDetail.read(await require_holder(registry, job, unique))
 
 
@@ -150,8 +211,8 @@ async def cancel_runs(body: RunIds, registry: Registry) -> BulkOutcome:
 
 @writes.post("/runs/retry")
 async def retry_runs(body: RunIds, registry: Registry) -> BulkOutcome:
-    """Retry several runs. One that is refused does not hold up the others."""
-    return await _in_bulk(registry, body.ids, Run.retry)
+    """Retry several runs. A queued run that has not failed is refused, so that it keeps its delay."""
+    return await _in_bulk(registry, body.ids, _retry_unless_waiting)
 
 
 @writes.post("/runs/cancel-matching")
@@ -177,6 +238,12 @@ async def cancel_unfinished(run: Run[Any]) -> None:
     """Cancel a run, or raise `RunStateError` if it has finished."""
     if not await run.cancel():
         raise RunStateError(f"Run {run.id} has finished, so there is nothing to cancel.")
+
+
+async def _retry_unless_waiting(run: Run[Any]) -> None:
+    if run.state == "queued" and (run.waiting_for or not run.error):
+        raise RunStateError(f"Run {run.id} is queued and has not failed, so it is left alone.")
+    await run.retry()
 
 
 async def _in_bulk(

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
 
 from fastapi_cron.admin.guards import PRIVATE, Public, refusals
 from fastapi_cron.admin.models import RunSummary
@@ -37,4 +38,4 @@ async def _events(summaries: AsyncIterator[RunSummary]) -> AsyncIterator[str]:
             upcoming.cancel()
         if (summary := upcoming.result()) is None:
             return
-        yield f"data: {summary.model_dump_json()}\n\n"
+        yield f"data: {to_json(summary).decode()}\n\n"

@@ -1,6 +1,7 @@
 """Jobs, runs and the fleet, laid out for people."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from textwrap import indent
 
 from fastapi_cron._util.text import clip
@@ -41,9 +42,10 @@ def runs(models: Sequence[RunSummary]) -> str:
 def run(model: RunDetail) -> str:
     """One run, with its attempts and its latest traceback."""
     attempts = [(each.number, each.outcome, each.started_at, each.node, each.error) for each in model.attempts]
+    unset = [name for name in ("cancel_requested", "is_workflow") if not getattr(model, name)]
     traceback = next((each.traceback for each in reversed(model.attempts) if each.traceback), "")
     return paragraphs(
-        fields(model.model_dump(exclude={"attempts"})),
+        fields(asdict(model) | dict.fromkeys(["attempts", *unset])),
         table(["attempt", "outcome", "started", "node", "error"], attempts),
         indent(lines(traceback.rstrip()), "  "),
     )

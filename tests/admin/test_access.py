@@ -6,16 +6,27 @@ from tests.admin.workshop import SERVICES
 
 SECRET = "hunter2"
 KEY = {"x-key": "open"}
+NOT_PUBLIC = [
+    "/runs/find?job=greet&unique=key",
+    "/runs/search?text=key",
+    "/job/parameters?name=greet",
+    "/runs/{run_id}/signal?name=vote",
+]
 READS = [
     "/jobs", "/job?name=mine", "/runs", "/counts", "/runs/{run_id}", "/queues", "/nodes", "/health", "/timeline",
-    "/throughput", "/runs/{run_id}/watch", "/runs/find?job=greet&unique=key",
+    "/throughput", "/runs/{run_id}/watch", "/runs/count", "/failures", "/nodes/dead", "/nodes/lost-runs?node=n",
+    "/calendars", "/job/past-fires?name=nightly&start=1d", "/runs/{run_id}/steps", *NOT_PUBLIC,
 ]  # fmt: skip
 WRITES = {
     "POST /job/stop?name=nightly": None,
     "POST /job/start?name=nightly": None,
     "POST /job/run?name=nightly": None,
     "PUT /schedule?name=new": {"job": "greet", "schedule": "@daily"},
+    "PATCH /schedule?name=mine": {"schedule": "@hourly"},
+    "POST /schedule/preview": {"schedule": "@hourly"},
     "DELETE /schedule?name=mine": None,
+    "POST /job/backfill?name=nightly": {"start": "1d"},
+    "POST /runs/{run_id}/signal": {"name": "vote", "value": 1},
     "POST /runs/{run_id}/cancel": None,
     "POST /runs/{run_id}/retry": None,
     "POST /runs/cancel": {"ids": ["0" * 32]},
@@ -26,6 +37,7 @@ WRITES = {
     "POST /queue/resume?name=mail": None,
 }
 API = [*(f"GET {path}" for path in READS), *WRITES]
+WITHOUT_STORE = ["GET /calendars", "POST /schedule/preview"]
 PAGES = ["GET http://shop.test/cron/", "GET http://shop.test/cron/assets/main.js"]
 
 
@@ -38,7 +50,8 @@ async def ask(api, route, headers=KEY):
     """Call a route, with a schedule and a queued run there for it to act on."""
     if not hasattr(api, "run"):
         await api.registry.add_cron("mine", "@daily", "greet")
-        api.run = await api.registry.using(delay="1h", unique="key").enqueue("greet")
+        api.run = await api.registry.using(delay="1h").enqueue("poll")
+        await api.registry.using(delay="1h", unique="key").enqueue("greet")
         api.ended = await api.registry.enqueue("greet")
         await api.ended.cancel()
     run = api.ended if route.endswith("/watch") else api.run  # A watch ends only with its run.
@@ -97,7 +110,7 @@ async def test_read_only_router_has_no_writes(serve, options):
     api = await serve(**options)
     assert all(route.startswith("GET") for route in operations(api))
     for route in API + PAGES:
-        read = 403 if "/runs/find" in route and "public" in options else 200
+        read = 403 if route.split()[1] in NOT_PUBLIC and "public" in options else 200
         assert (await ask(api, route)).status_code in ((404, 405) if route in WRITES else (read,)), route
 
 
@@ -119,7 +132,7 @@ async def test_public_router_quotes_no_argument_result_or_error(serve, world):
     await private.registry.add_cron("mine", "@daily", "greet", kwargs={"name": SECRET})
     runs = [await private.registry.enqueue(job, SECRET) for job in ("greet", "fail")]
     await world.advance("1h")
-    for path in ["/runs", "/job?name=mine", "/job?name=picky", *(f"/runs/{run.id}" for run in runs)]:
+    for path in ["/runs", "/failures", "/job?name=mine", "/job?name=picky", *(f"/runs/{run.id}" for run in runs)]:
         assert SECRET in (await private.get(path)).text, path
         assert SECRET not in (await public.get(path)).raise_for_status().text, path
     for path in ["/jobs", "/timeline", "/job?name=fail"]:
@@ -159,7 +172,7 @@ async def test_store_down_is_503_and_its_address_is_not_public(serve, world, pub
     await ask(api, "GET /jobs")
     world.line(api.registry).cut()
     for route in API:
-        if not (public and (route in WRITES or "/runs/find" in route)):
+        if not (public and (route in WRITES or route.split()[1] in NOT_PUBLIC)) and route not in WITHOUT_STORE:
             response = await ask(api, route)
             assert (response.status_code, str(world.store) in response.text) == (503, not public), route
     assert (await ask(api, PAGES[0])).status_code == 200

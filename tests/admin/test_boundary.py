@@ -7,7 +7,7 @@ import pytest
 
 import fastapi_cron
 from fastapi_cron._jobs.options import SCHEDULE_OPTIONS
-from fastapi_cron.admin.jobs import ScheduleRequest
+from fastapi_cron.admin.schedules import ScheduleRequest
 
 
 @pytest.mark.parametrize("package", ["admin", "cli", "telemetry"])

@@ -46,13 +46,13 @@ def test_keyboard_finds_a_job_and_keeps_its_place_across_polls(site, visit):
     expect(title(page)).to_have_text("Overview")
     page.keyboard.type("gj")
     expect(title(page)).to_have_text("Jobs")
-    page.keyboard.type("/nig")
+    page.keyboard.type("/IGH")
     expect(page.locator("tbody tr")).to_have_count(1)
-    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.get_by_label("Name contains")).to_be_focused()
     page.keyboard.press("Escape")
     page.keyboard.type("j")
-    for _ in range(2):
-        page.wait_for_event("requestfinished", lambda request: "/api/jobs" in request.url)
+    with page.expect_request_finished(lambda request: "/api/jobs" in request.url):
+        page.evaluate("() => document.dispatchEvent(new Event('visibilitychange'))")
     page.keyboard.press("Enter")
     expect(title(page)).to_have_text("nightly")
     page.keyboard.type("?")
@@ -74,13 +74,14 @@ def test_selected_runs_are_cancelled_together(site, visit):
     page.get_by_role("link", name="linger").click()
     page.get_by_label("Select all").check()
     page.get_by_role("button", name="Cancel 3").click()
+    page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
     expect(page.locator("tbody .badge")).to_have_text(["Cancelled"] * 3)
 
 
 def test_schedule_is_added_and_removed(site, visit):
     page = visit(f"{site.url}/cron/#/job?name=greet", refusals=True)
     page.get_by_role("button", name="Add a schedule").click()
-    page.get_by_label("Name").fill("../a/b?c#d")
+    page.get_by_label("Name", exact=True).fill("../a/b?c#d")
     page.get_by_label("Schedule", exact=True).fill("0 25 * * *")
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("hour 25 is outside 0-23")

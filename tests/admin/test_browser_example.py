@@ -47,7 +47,7 @@ def test_failure_shows_its_traceback_and_is_retried(shop, page):
     item = {"email": "ada@example.com", "product": "tea"}
     future_order = shop.post("/orders", json=item).json()["order"] + 1
     page.get_by_role("row").filter(has_text="send-receipt").get_by_role("button", name="Run…").click()
-    page.get_by_label("Arguments").fill(f'{{"order_id": {future_order}}}')
+    page.get_by_label("order_id").fill(str(future_order))
     page.get_by_role("dialog").get_by_role("button", name="Run now").click()
     expect(page.locator(".attempt pre")).to_contain_text("in send_receipt")
     expect(state(page)).to_have_text("Failed")

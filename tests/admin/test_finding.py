@@ -5,6 +5,7 @@ import pytest
 from fastapi import Depends, FastAPI
 
 from fastapi_cron import ScheduleModule, task
+from fastapi_cron.admin import runs
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.stores.base import Row
 from tests.admin.test_runs import ids
@@ -64,6 +65,8 @@ async def test_a_public_view_neither_shows_nor_searches_tags_and_keys(serve):
     assert (await api.get("/runs")).json()["items"][0]["tags"] is None
     assert (await api.get("/runs?tag=email=ada")).status_code == 403
     assert (await api.get("/runs/find?job=greet&unique=ada")).status_code == 403
+    assert (await api.get("/runs/count?tag=email=ada")).status_code == 403
+    assert (await api.get("/runs/search?text=ada")).status_code == 403
 
 
 @pytest.mark.parametrize("summarised", [True, False], ids=["format 2", "format 1"])
@@ -103,7 +106,38 @@ async def test_the_dashboard_does_not_read_large_arguments_or_results(kind, url_
         await registry.enqueue_many(echo, [{"text": "a" * LARGE, "size": LARGE}] * count)
         await eventually(all_have_ended, 60)
         line.intercept = measure
-        pages = [(await client.get(path)).json() for path in ("/runs", "/jobs", "/throughput", "/timeline")]
+        pages = [
+            (await client.get(path)).json() for path in ("/runs", "/jobs", "/throughput", "/timeline", "/failures")
+        ]
     assert pages[0]["items"][0]["attempt"] == 1
     assert sum(pages[2]["succeeded"]["counts"]) == count
     assert 0 < sum(read) <= (2_000_000 if count == 300 else LARGE)
+
+
+async def test_a_run_is_found_by_its_id_or_the_start_of_it(api):
+    _, run, _ = await api.registry.enqueue_many("greet", [{}] * 3)
+    assert await ids(api, id=run.id) == ([run.id], None)
+    assert await ids(api, id=run.id[:16].upper()) == ([run.id], None)
+    assert await ids(api, id="f" * 32) == ([], None)
+
+
+@pytest.mark.parametrize("text", ["order=A7", " Order : a7 ", "order #A7", "A7", "a7"])
+async def test_search_finds_an_old_run_by_a_tag_as_people_type_it(api, world, text):
+    run = await api.registry.using(tags={"order": "A7"}).enqueue("greet")
+    await api.registry.enqueue_many("greet", [{}] * 30)
+    await world.advance()
+    assert [each["id"] for each in (await api.get("/runs/search", params={"text": text})).json()] == [run.id]
+
+
+async def test_runs_that_match_are_counted_up_to_a_limit(api, monkeypatch):
+    monkeypatch.setattr(runs, "MOST_COUNTED", 500)
+    await api.registry.using(delay="1h").enqueue_many("greet", [{}] * 600)
+    await api.registry.using(delay="1h").enqueue("fail")
+    expected = {
+        "job=fail": (1, False),
+        "job=greet": (500, True),
+        "queue=mail&state=queued&state=running": (600, False),
+        "state=failed": (0, False),
+    }
+    answers = {query: (await api.get(f"/runs/count?{query}")).json() for query in expected}
+    assert {query: (each["count"], each["more"]) for query, each in answers.items()} == expected

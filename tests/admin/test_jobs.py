@@ -2,6 +2,7 @@ import pytest
 
 from fastapi_cron import interval, timeout
 from fastapi_cron.admin import paging
+from fastapi_cron.registry import search
 
 
 async def names(api, **params):
@@ -63,7 +64,7 @@ async def test_run_now_takes_arguments_in_their_json_form(api, world):
     assert (plain.status_code, results) == (202, ["swept", "Ada, Monday"])
 
 
-@pytest.mark.parametrize("name", ["a/b", "..", "/", "a.b/stop", "50% ?#&+=", " é\n", "<b>"])
+@pytest.mark.parametrize("name", ["a/b", "..", "/", "a.b/stop", "50% ?#&+=", "é\n é", "<b>"])
 async def test_schedule_with_any_name_is_added_steered_and_removed(api, name):
     params, body = {"name": name}, {"job": "greet", "schedule": "every monday at 9am", "kwargs": {"day": "2027-01-04"}}
     assert (await api.put("/schedule", params=params, json=body)).json()["description"] == "At 09:00 on Monday"
@@ -109,7 +110,7 @@ async def test_bad_request_names_its_cause(api, route, body, code, words):
 async def test_jobs_are_paged_and_filtered(api):
     await api.registry.add_cron("added", "@daily", "greet")
     assert await names(api, limit=4) == (["added", "fail", "greet", "hourly"], "hourly")
-    assert await names(api, limit=2, after="hourly") == (["linger", "nightly"], None)
+    assert await names(api, limit=3, after="hourly") == (["linger", "nightly", "poll"], None)
     assert await names(api, kind="cron") == (["added", "nightly"], None)
     assert await names(api, kind="cron", added=False) == (["nightly"], None)
     assert await names(api, added=True) == (["added"], None)
@@ -118,10 +119,32 @@ async def test_jobs_are_paged_and_filtered(api):
 async def test_rare_kind_is_found_in_bounded_steps(api, monkeypatch):
     monkeypatch.setattr(paging, "MOST_EXAMINED", 3)
     assert await names(api, kind="cron") == ([], "hourly")
-    assert await names(api, kind="cron", after="hourly") == (["nightly"], None)
+    assert await names(api, kind="cron", after="hourly") == (["nightly"], "poll")
 
 
 async def test_run_now_lays_its_arguments_over_the_schedules_own(api, world):
     await api.registry.add_cron("x", "@yearly", "greet", kwargs={"name": "Ada", "number": 5})
     run = (await api.post("/job/run?name=x", json={"kwargs": {"number": "2"}})).json()
     assert (run["job"], (await api.get(f"/runs/{run['id']}")).json()["kwargs"]) == ("x", {"name": "Ada", "number": 2})
+
+
+async def test_jobs_are_found_by_any_part_of_their_names_in_bounded_steps(api, monkeypatch):
+    monkeypatch.setattr(search, "MAX_BATCH", 2)
+    monkeypatch.setattr(search, "NAMES_EXAMINED", 2)
+    for name in ("a", "b", "for:NIGel", "x", "y:nig"):
+        await api.registry.add_cron(name, "@daily", "greet")
+    pages = [await names(api, contains="Nig")]
+    while after := pages[-1][1]:
+        pages.append(await names(api, contains="Nig", after=after))
+    assert [found for found, _ in pages] == [[], ["for:NIGel"], ["nightly"], ["y:nig"]]
+
+
+async def test_a_task_shows_the_runs_of_the_schedules_added_for_it(api, world):
+    await api.registry.add_timeout("once", "1m", "greet")
+    await world.advance("1m")
+    assert [run["state"] for run in (await api.get("/job?name=greet")).json()["recent"]] == ["succeeded"]
+
+
+async def test_parameters_leave_out_what_is_injected(api):
+    text = {"name": "text", "required": False, "default": "broken", "json_schema": {"type": "string"}}
+    assert (await api.get("/job/parameters?name=fail")).json() == [text]

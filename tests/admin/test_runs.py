@@ -1,3 +1,6 @@
+import asyncio
+from contextlib import suppress
+
 import pytest
 
 from fastapi_cron import interval, task
@@ -64,6 +67,29 @@ async def test_bulk_action_reports_on_each_run(api, world):
         await world.advance()
         assert (outcome["done"], set(outcome["refused"])) == (waiting, {done.id, "unknown"})
         assert (await api.registry.counts())[state] == total
+
+
+async def test_bulk_retry_leaves_a_delayed_run_alone(api):
+    run = await api.registry.using(delay="7d").enqueue("greet")
+    assert list((await api.post("/runs/retry", json={"ids": [run.id]})).json()["refused"]) == [run.id]
+    assert (await run.refresh()).due_at == run.due_at
+
+
+@pytest.mark.parametrize("distributed", [True, False])
+async def test_a_run_that_ignores_a_cancel_says_that_it_was_told_to_stop(serve, world, distributed):
+    @interval("1d", distributed=distributed)
+    async def stubborn():
+        with suppress(asyncio.CancelledError):
+            await world.sleep("1s")
+        await world.sleep("1s")
+
+    api = await serve([stubborn])
+    run = (await api.post("/job/run?name=stubborn")).json()
+    await world.advance()
+    await api.post(f"/runs/{run['id']}/cancel")
+    assert (await api.get("/runs?job=stubborn")).json()["items"][0]["cancel_requested"]
+    await world.advance("3s")
+    assert not (await api.get("/runs?job=stubborn")).json()["items"][0]["cancel_requested"]
 
 
 @pytest.mark.parametrize("public", [False, True])

@@ -8,7 +8,7 @@ from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse
 
-from fastapi_cron import INJECTED, JobContext, ScheduleModule, cron, interval, task
+from fastapi_cron import INJECTED, Flow, JobContext, ScheduleModule, Signal, cron, interval, task
 from fastapi_cron.stores import MemoryStore
 from fastapi_cron.telemetry.prometheus import metrics_endpoint
 from tests.support import Switchboard
@@ -41,7 +41,16 @@ async def linger():
     await asyncio.Event().wait()
 
 
-SERVICES = [nightly, hourly, greet, fail, linger]
+Vote = Signal("vote", int)
+
+
+@task
+async def poll(flow: Flow = INJECTED):
+    await flow.using(key="ada@example.com").step(greet)
+    return [await flow.wait(Vote), await flow.wait(Vote)]
+
+
+SERVICES = [nightly, hourly, greet, fail, linger, poll]
 
 
 class TroubledStore(MemoryStore):

@@ -1,7 +1,9 @@
 // Where the reader is. Pages and filters live in the address's fragment, so every view can be linked to.
 
+/** A parameter whose value is a list is repeated. One without a value is left out. */
 export function query(params = {}) {
-  const text = String(new URLSearchParams(Object.entries(params).filter(([, value]) => value != null && value !== "")));
+  const pairs = Object.entries(params).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  const text = String(new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")));
   return text && `?${text}`;
 }
 
@@ -26,5 +28,11 @@ export function go(page, params) {
 
 /** Change a filter without adding to the browser's history. */
 export function refine(changes) {
-  location.replace(hrefWith(changes));
+  history.replaceState(history.state, "", hrefWith(changes));
+  dispatchEvent(new Event("refine"));
+}
+
+/** Call `listener` whenever the address changes. */
+export function onMove(listener) {
+  for (const type of ["hashchange", "refine"]) addEventListener(type, listener);
 }

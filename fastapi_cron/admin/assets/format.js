@@ -38,6 +38,25 @@ export function took({ started_at, finished_at }) {
 }
 
 const DATE_TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+const WEEKDAY_TIME = new Intl.DateTimeFormat([], {
+  weekday: "short",
+  hour: "2-digit",
+  minute: "2-digit",
+  hourCycle: "h23",
+});
+const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
+const SECONDS = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
+const WALL_CLOCK = new Intl.DateTimeFormat([], {
+  weekday: "short",
+  year: "numeric",
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
+  timeZone: "UTC",
+});
 const TIME = new Intl.DateTimeFormat([], { timeStyle: "short", hourCycle: "h23" });
 
 export const zone = DATE_TIME.resolvedOptions().timeZone;
@@ -47,10 +66,27 @@ export function described({ description, timezone }) {
   return timezone !== zone && description.includes(":") ? `${description} (${timezone})` : description;
 }
 
-export function dateTime(instant) {
-  return DATE_TIME.format(new Date(instant));
+const formatter = (format) => (instant) => format.format(new Date(instant));
+
+export const dateTime = formatter(DATE_TIME);
+export const dayOfMonth = formatter(DAY);
+export const timeOfDay = formatter(TIME);
+export const timeWithSeconds = formatter(SECONDS);
+export const weekdayTime = formatter(WEEKDAY_TIME);
+
+/** An ISO instant on the clock of its own zone, not the reader's, with its weekday and its offset. */
+export function zonedTime(instant) {
+  const offset = instant.match(/[+-][\d:]+$/)?.[0] ?? "";
+  return `${WALL_CLOCK.format(new Date(`${instant.slice(0, 19)}Z`))} UTC${offset}`;
 }
 
-export function timeOfDay(instant) {
-  return TIME.format(new Date(instant));
+/** An instant as the value of a `datetime-local` field. It is empty if the instant is not valid. */
+export function inputTime(instant) {
+  const date = new Date(instant);
+  return new Date(date - date.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 16) ?? "";
+}
+
+/** The start of a run's id, which is enough to search for. */
+export function shortId(id) {
+  return id.slice(0, 16);
 }

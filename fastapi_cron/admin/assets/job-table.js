@@ -1,10 +1,13 @@
 // Jobs in a list, each with a strip of its latest outcomes.
 
-import { jobActions, writable } from "./actions.js";
 import { href } from "./address.js";
+import { get } from "./api.js";
+import { writable } from "./button.js";
 import { liveTime } from "./clock.js";
 import { h, svg } from "./dom.js";
+import { isPaused } from "./fleet.js";
 import { capital, dateTime, duration, plural, took } from "./format.js";
+import { jobActions } from "./job-actions.js";
 import { badge, empty, jobLink, search, table, tabs } from "./widgets.js";
 
 const SLOTS = 20;
@@ -36,7 +39,8 @@ export function strip({ recent }) {
   );
 }
 
-export function jobBadge({ status, schedule, next_run }) {
+export function jobBadge({ status, schedule, next_run, queue, distributed }) {
+  if (status === "idle" && distributed && isPaused(queue)) return badge("stopped", "Queue paused");
   return status === "idle" ? badge("idle", schedule && next_run ? "Scheduled" : "Idle") : badge(status);
 }
 
@@ -53,6 +57,14 @@ function lastRun({ recent: [run] }) {
   if (!run) return h("span.muted", "None stored");
   const link = h(`a.outcome.${run.state}`, { href: href("run", { id: run.id }) }, capital(run.state));
   return [link, h("div.sub", liveTime(run.finished_at), ` · ${duration(took(run))}`)];
+}
+
+/** A page of `GET /jobs`. One request searches only so many names, so this goes on until the page is full. */
+export async function findJobs(params) {
+  const { items, next } = await get("jobs", params);
+  if (!next || items.length === params.limit) return { items, next };
+  const rest = await findJobs({ ...params, after: next, limit: params.limit - items.length });
+  return { items: [...items, ...rest.items], next: rest.next };
 }
 
 export function jobTable(jobs) {
@@ -76,21 +88,13 @@ export function jobFilters() {
       ["false", "Declared"],
       ["true", "Added"],
     ]),
-    search("prefix", "Name starts with…"),
+    search("contains", "Name contains…"),
   );
 }
 
-export function noJobs({ prefix, added } = {}) {
-  if (prefix) return empty("No job matches", "The filter compares the start of a name, and case counts.");
-  if (added === "true") return empty("No added schedules", "Add one with ", h("code", "registry.add_cron(...)"), ".");
-  return empty(
-    "No jobs yet",
-    "Decorate a function with ",
-    h("code", "@cron"),
-    " or ",
-    h("code", "@task"),
-    ", and list it in ",
-    h("code", "ScheduleModule(services=...)"),
-    ".",
-  );
+export function noJobs({ prefix, contains, added } = {}) {
+  if (prefix || contains) return empty("No job has such a name");
+  if (added === "true")
+    return empty("No added schedules", "They are made while the app runs, by its code or from here.");
+  return empty("No jobs yet", "The node that answered found none in the app's code.");
 }

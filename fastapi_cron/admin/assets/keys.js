@@ -12,10 +12,18 @@ const KEYS = {
   j: ["Next row; Enter opens it", () => moveBy(1)],
   k: ["Previous row", () => moveBy(-1)],
   x: ["Select the run in this row", () => document.activeElement.closest("tr")?.querySelector("input")?.click()],
-  "/": ["Filter", () => document.querySelector("input[type=search]")?.focus()],
+  s: ["Search", () => searchBox().focus()],
+  "/": [
+    "Filter this list, or else search",
+    () => (document.querySelector("main [type=search]") ?? searchBox()).focus(),
+  ],
   d: ["Light or dark", toggleTheme],
   "?": ["This list", showKeys],
 };
+
+function searchBox() {
+  return document.querySelector("form.search input");
+}
 
 function moveBy(step) {
   const rows = [...document.querySelectorAll("tbody tr:has(a, button), .lane:has(a)")];

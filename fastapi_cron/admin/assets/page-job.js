@@ -1,13 +1,15 @@
 // One job: when it fires, how it has gone, and why a fire made no run.
 
-import { addSchedule, jobActions, removeSchedule } from "./actions.js";
 import { href } from "./address.js";
-import { get } from "./api.js";
+import { get, orNull } from "./api.js";
+import { backfill } from "./backfill-form.js";
 import { fullTime } from "./clock.js";
 import { h } from "./dom.js";
 import { capital, described } from "./format.js";
+import { jobActions, removeSchedule } from "./job-actions.js";
 import { jobBadge, strip } from "./job-table.js";
 import { runTable } from "./run-table.js";
+import { addSchedule, editSchedule } from "./schedule-form.js";
 import { loadThroughput, throughputCard } from "./throughput.js";
 import { badge, card, empty, facts, heading, jobLink, json, note, table } from "./widgets.js";
 
@@ -18,7 +20,7 @@ function definition(job) {
     "Definition",
     null,
     facts({
-      Kind: `${capital(job.kind)}${job.added ? ", added at run time" : ""}`,
+      Kind: `${capital(job.kind)}, ${job.added ? "added at run time" : "declared in the app's code or settings"}`,
       Schedule: job.schedule && h("code", job.schedule),
       "Time zone": job.timezone,
       Fires: job.schedule && (job.distributed ? "Once in the fleet" : "In every process"),
@@ -55,34 +57,62 @@ function skips(job) {
   return card("Skipped and missed fires", null, job.skips.length ? list : none);
 }
 
+/** A task's runs include those of the schedules that were added for it. */
+function runFilter(job) {
+  return job.kind === "task" ? { target: job.name } : { job: job.name };
+}
+
+function latestRuns(job, runs) {
+  return card(
+    "Latest runs",
+    h("a", { href: href("runs", runFilter(job)) }, "All its runs"),
+    runs.length ? runTable(runs) : empty("No run is stored", "It has not run yet, or its runs have been pruned."),
+    job.distributed === false &&
+      note("Each process keeps its own history of this job. This is that of the one that answered."),
+  );
+}
+
+const crumbs = () => h("a", { href: href("jobs") }, "Jobs");
+
+function gone(name, runs) {
+  const below = runs.length
+    ? "This schedule is gone: it was removed, or it was a one-off that has run."
+    : "No job has this name, and no run is stored under it.";
+  return [heading({ title: name, above: crumbs(), below }), runs.length > 0 && latestRuns({ name }, runs)];
+}
+
 export default {
   title: "Job",
   section: "jobs",
-  load: (params) =>
-    Promise.all([
-      get("job", { name: params.name }),
-      get("runs", { job: params.name, limit: 10 }),
-      loadThroughput(params, params.name),
-    ]),
-  view: ([job, runs, throughput]) => [
-    heading({
-      title: job.name,
-      above: h("a", { href: href("jobs") }, "Jobs"),
-      beside: jobBadge(job),
-      below: job.schedule ? described(job) : "A task: it runs when it is enqueued.",
-      actions: [job.added && removeSchedule(job), !job.schedule && addSchedule(job.name), jobActions(job, "primary")],
-    }),
-    h("div.columns", definition(job), job.schedule && upcoming(job)),
-    card(
-      "Latest runs",
-      h("a", { href: href("runs", { job: job.name }) }, "All its runs"),
-      runs.items.length
-        ? runTable(runs.items)
-        : empty("No run is stored", "It has not run yet, or its runs have been pruned."),
-      !job.distributed &&
-        note("Each process keeps its own history of this job. This is that of the one that answered."),
-    ),
-    job.schedule && skips(job),
-    throughputCard(throughput),
-  ],
+  async load(params) {
+    const { name } = params;
+    const job = await orNull(get("job", { name }));
+    // Throughput is counted by a job's code, and only for stored runs.
+    const counted = job?.target === name && job.distributed;
+    const runs = get("runs", { ...runFilter(job ?? { name }), limit: 10 });
+    return Promise.all([job, runs, counted && loadThroughput(params, name)]);
+  },
+  view([job, runs, throughput], { name }) {
+    if (!job) return gone(name, runs.items);
+    return [
+      heading({
+        title: job.name,
+        above: crumbs(),
+        beside: jobBadge(job),
+        below: job.schedule
+          ? described(job)
+          : "A task: it runs when it is enqueued, or when a schedule added for it fires.",
+        actions: [
+          job.added && [removeSchedule(job), job.distributed && editSchedule(job)],
+          ["cron", "interval"].includes(job.kind) && backfill(job),
+          !job.schedule && addSchedule(job.name),
+          jobActions(job, "primary"),
+        ],
+      }),
+      h("div.columns", definition(job), job.schedule && upcoming(job)),
+      latestRuns(job, runs.items),
+      job.schedule && skips(job),
+      throughput && throughputCard(throughput),
+    ];
+  },
 };

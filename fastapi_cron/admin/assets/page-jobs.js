@@ -1,14 +1,15 @@
 // Every job, a page at a time.
 
-import { addSchedule } from "./actions.js";
-import { get } from "./api.js";
 import { h } from "./dom.js";
-import { jobFilters, jobTable, noJobs } from "./job-table.js";
+import { findJobs, jobFilters, jobTable, noJobs } from "./job-table.js";
+import { addSchedule } from "./schedule-form.js";
 import { heading, pager } from "./widgets.js";
 
 export default {
   title: "Jobs",
-  load: ({ prefix, added, after }) => get("jobs", { prefix, added, after, limit: 25 }),
+  // A search reads the name of every schedule, so it is repeated less often.
+  pause: ({ contains }) => contains && 10_000,
+  load: ({ prefix, contains, added, after }) => findJobs({ prefix, contains, added, after, limit: 25 }),
   view: (page, params) => [
     heading({ title: "Jobs", actions: addSchedule() }),
     jobFilters(),

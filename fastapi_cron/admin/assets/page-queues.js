@@ -1,11 +1,13 @@
 // Queues, with their counts and how long work has waited.
 
-import { queueAction, writable } from "./actions.js";
 import { href } from "./address.js";
 import { get } from "./api.js";
+import { writable } from "./button.js";
 import { liveTime } from "./clock.js";
 import { h } from "./dom.js";
+import { queues } from "./fleet.js";
 import { capital, number } from "./format.js";
+import { queueAction } from "./job-actions.js";
 import { STATES, badge, empty, heading, table } from "./widgets.js";
 
 function countColumn(state) {
@@ -17,7 +19,7 @@ function countColumn(state) {
   };
 }
 
-function queueTable(queues, nodes) {
+function queueTable(nodes) {
   const workers = ({ name }) => nodes.filter((node) => node.work && (node.queues?.includes(name) ?? true)).length;
   const status = (queue) =>
     queue.paused
@@ -41,12 +43,12 @@ function queueTable(queues, nodes) {
 
 export default {
   title: "Queues",
-  load: () => Promise.all([get("queues"), get("nodes")]),
-  view: ([queues, nodes]) => [
+  load: () => get("nodes"),
+  view: (nodes) => [
     heading({ title: "Queues", below: "A paused queue still takes runs, and starts none." }),
     h(
       "section.card",
-      queues.length ? queueTable(queues, nodes) : empty("No queues yet", "A queue appears with its first job."),
+      queues.length ? queueTable(nodes) : empty("No queues yet", "A queue appears with its first job."),
     ),
   ],
 };

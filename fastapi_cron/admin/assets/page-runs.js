@@ -1,20 +1,26 @@
 // Runs, with filters, and actions on several at once.
 
-import { bulkActions, writable } from "./actions.js";
-import { hrefWith, refine } from "./address.js";
+import { hrefWith, onMove, refine } from "./address.js";
 import { access, get } from "./api.js";
+import { writable } from "./button.js";
 import { h } from "./dom.js";
+import { countRuns, queues } from "./fleet.js";
 import { capital, number } from "./format.js";
+import { findJobs } from "./job-table.js";
 import { refresh } from "./poll.js";
+import { matchingActions, selectionActions } from "./run-actions.js";
 import { runTable } from "./run-table.js";
-import { STATES, empty, heading, pager, search, tabs } from "./widgets.js";
+import { STATES, empty, heading, pager, search, select, tabs } from "./widgets.js";
 
 const WHOLE_TAG = /^[^=]*[^=\s]\s*=\s*\S/;
+
+const PERIODS = { "": "Any time", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days" };
+const CHIPS = { target: "Runs the code of", parent: "Steps of", until: "Until" };
 
 const selected = new Set();
 let loaded;
 
-addEventListener("hashchange", () => selected.clear());
+onMove(() => selected.clear());
 
 function checkbox(label, runs) {
   function onchange({ target }) {
@@ -38,56 +44,73 @@ function selectionBar(runs) {
   return h(
     "div.selection",
     h("span", h("strong", `${chosen.length} selected`), h("span.muted", " · the list is held still")),
-    h("div.actions", bulkActions(chosen, clear), h("button", { onclick: clear }, "Clear")),
+    h("div.actions", selectionActions(chosen, clear), h("button", { onclick: clear }, "Clear")),
   );
 }
 
-function filters(queues, { job, tag, queue = "" }) {
-  const counted = queues.filter(({ name }) => !queue || name === queue);
-  // The store counts by queue and state, not by job or tag.
-  const total = (state) => counted.reduce((sum, { counts }) => sum + counts[state], 0);
-  const count = (state) => !job && !tag && h("span.count", number(total(state)));
-  const option = (name) => h("option", { value: name, selected: name === queue }, name || "All queues");
-  const names = new Set(["", ...queues.map(({ name }) => name), queue]);
-  return h(
-    "div.filters",
-    tabs("state", [["", "All"], ...STATES.map((state) => [state, capital(state), count(state)])]),
-    search("job", "Job name"),
-    access !== "public" && search("tag", "Tag, as name=value"),
+/** A list that sets one filter. A choice is `[value, words]`. The present value is added if it is not among them. */
+function menu(name, label, choices, current = "") {
+  const all = choices.some(([value]) => value === current) ? choices : [...choices, [current, current]];
+  return select(all, current, { "aria-label": label, onchange: ({ target }) => refine({ [name]: target.value }) });
+}
+
+/** The filters that links set, and that have no field of their own. */
+function chips(params) {
+  const chip = ([name, label]) =>
+    params[name] &&
+    h("a.tag", { href: hrefWith({ [name]: null }), title: "Remove this filter" }, `${label} ${params[name]} ×`);
+  const all = Object.entries(CHIPS).map(chip);
+  return all.some(Boolean) && h("div.tags", all);
+}
+
+function filterBar({ state, queue, ...others }) {
+  // The store counts by queue and state only.
+  const count = (each) => !Object.values(others).some(Boolean) && h("span.count", number(countRuns(each, queue)));
+  return [
+    h("div.filters", tabs("state", [["", "All"], ...STATES.map((each) => [each, capital(each), count(each)])])),
     h(
-      "select",
-      { "aria-label": "Queue", onchange: ({ target }) => refine({ queue: target.value }) },
-      [...names].map(option),
+      "div.filters",
+      search("job", "Job name"),
+      access !== "public" && search("tag", "Tag, as name=value"),
+      menu("queue", "Queue", [["", "All queues"], ...queues.map(({ name }) => [name, name])], queue),
+      menu("since", "Period", Object.entries(PERIODS), others.since),
     ),
-  );
+  ];
 }
 
-function nothing({ similar }, { job, state, queue, tag }) {
-  if (tag && !WHOLE_TAG.test(tag)) return empty("Write the tag as name=value", "For example, order=7.");
+function filtersOf({ job, target, parent, state, queue, tag, since, until }) {
+  return { job, target, parent, state, queue, tag, since, until };
+}
+
+function isTyping({ tag }) {
+  return tag && !WHOLE_TAG.test(tag);
+}
+
+function nothing(similar, filters) {
+  if (isTyping(filters)) return empty("Write the tag as name=value", "For example, order=7.");
   if (similar.length) {
-    return empty(
-      "No job has exactly this name",
-      "Pick one: ",
-      similar.map(({ name }) => h("a.name.choice", { href: hrefWith({ job: name }) }, name)),
-    );
+    const choice = ({ name }) => h("a.name.choice", { href: hrefWith({ job: name }) }, name);
+    return empty("No job has exactly this name", "Pick one: ", similar.map(choice));
   }
-  if (job || state || queue || tag) return empty("No run matches", "Finished runs are pruned after a time.");
+  if (Object.values(filters).some(Boolean)) return empty("No run matches", "Finished runs are pruned after a time.");
   return empty("No runs yet", "A run appears when a schedule fires, or a task is enqueued.");
 }
 
 export default {
   title: "Runs",
-  async load({ job, state, queue, tag, after }) {
+  async load(params) {
     // Rows must not move while the reader is choosing among them.
     if (selected.size) return loaded;
-    const typing = tag && !WHOLE_TAG.test(tag);
-    const page = typing ? { items: [] } : get("runs", { job, state, queue, tag, after });
-    const [runs, queues] = await Promise.all([page, get("queues")]);
-    const jobs = job && !runs.items.length ? (await get("jobs", { prefix: job, limit: 5 })).items : [];
-    return { runs, queues, similar: jobs[0]?.name === job ? [] : jobs };
+    const { job, after } = params;
+    const runs = isTyping(params) ? { items: [] } : await get("runs", { ...filtersOf(params), after });
+    if (!job || runs.items.length) return { runs, similar: [] };
+    // Jobs are looked up once for each name, because that reads the name of every schedule.
+    const jobs = loaded?.job === job ? loaded.jobs : (await findJobs({ contains: job, limit: 5 })).items;
+    return { runs, job, jobs, similar: jobs.some(({ name }) => name === job) ? [] : jobs };
   },
   view(data, params) {
     loaded = data;
+    const filters = filtersOf(params);
     const { items } = data.runs;
     const choose = writable && {
       label: "",
@@ -96,9 +119,10 @@ export default {
       cell: (run) => checkbox("Select", [run]),
     };
     return [
-      heading({ title: "Runs" }),
-      filters(data.queues, params),
-      h("section.card", items.length ? runTable(items, choose) : nothing(data, params)),
+      heading({ title: "Runs", actions: items.length > 0 && !selected.size && matchingActions(filters) }),
+      filterBar(filters),
+      chips(params),
+      h("section.card", items.length ? runTable(items, choose) : nothing(data.similar, filters)),
       pager(data.runs),
       selected.size > 0 && selectionBar(items),
     ];

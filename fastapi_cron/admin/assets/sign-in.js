@@ -1,7 +1,7 @@
 // Signing in through the app's own OAuth2 password route, and signing out.
 
 import { request } from "./api.js";
-import { field, form } from "./dialog.js";
+import { field, form, textInput } from "./dialog.js";
 import { h } from "./dom.js";
 import { setToken, token, tokenScope, tokenUrl } from "./session.js";
 import { remembering } from "./storage.js";
@@ -34,11 +34,10 @@ export function signIn() {
     card.remove();
     resolve();
   }
-  const input = (name, more) => h("input", { name, required: true, autocapitalize: "off", ...more });
   const body = [
     h("p.muted", remembering(() => sessionStorage.getItem(REASON)) || "Use your account of this app."),
-    field("Username", input("username", { autocomplete: "username" })),
-    field("Password", input("password", { type: "password", autocomplete: "current-password" })),
+    field("Username", textInput("username", { autocomplete: "username" })),
+    field("Password", textInput("password", { type: "password", autocomplete: "current-password" })),
   ];
   const card = h("section.card.sign-in", form({ title: "Sign in to the scheduler", body, verb: "Sign in", submit }));
   document.body.append(card);

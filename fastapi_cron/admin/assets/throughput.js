@@ -1,25 +1,21 @@
-// The chart of successes and failures.
+// The chart of successes, retries and failures.
 
 import { get } from "./api.js";
 import { h, svg } from "./dom.js";
-import { dateTime, number, span, timeOfDay } from "./format.js";
+import { dateTime, dayOfMonth, number, span, timeOfDay } from "./format.js";
 import { card, note, tabs } from "./widgets.js";
 
 const WINDOWS = [
-  ["15", "15 min"],
-  ["60", "1 hour"],
-  ["1440", "24 hours"],
+  ["15", "15m"],
+  ["60", "1h"],
+  ["1440", "24h"],
+  ["43200", "30d"],
 ];
-const FRESH_FOR = 7000;
+/** The series from the bottom of a bar to its top, each with its colour. */
+const SERIES = Object.entries({ failed: "failed", retried: "warn", succeeded: "succeeded" });
 
-let last = {};
-
-/** The costliest request of any page, so it is made less often than the others. */
-export async function loadThroughput({ minutes = WINDOWS[0][0] }, job) {
-  if (last.minutes !== minutes || last.job !== job || performance.now() - last.at > FRESH_FOR) {
-    last = { minutes, job, chart: await get("throughput", { minutes, job }), at: performance.now() };
-  }
-  return last.chart;
+export function loadThroughput({ minutes = WINDOWS[0][0] }, job) {
+  return get("throughput", { minutes, job });
 }
 
 /** The top of the scale: a round number whose half is whole. */
@@ -28,43 +24,37 @@ function ceiling(most) {
   return [2, 4, 6, 8, 10].map((step) => step * power).find((top) => top >= most);
 }
 
-export function throughputCard({ start, bucket_seconds, succeeded, failed }) {
-  const count = succeeded.counts.length;
+export function throughputCard({ start, bucket_seconds, ...series }) {
+  const buckets = series.failed.counts.map((_, index) => SERIES.map(([name]) => series[name].counts[index]));
   const startOf = (index) => +new Date(start) + index * bucket_seconds * 1000;
-  const top = ceiling(Math.max(...succeeded.counts.map((good, index) => good + failed.counts[index])));
-  const height = (runs) => runs && Math.max(1.5, (100 * runs) / top);
-  const box = (left, width, bottom, tall) => ({
+  const sum = (values) => values.reduce((total, value) => total + value, 0);
+  const top = ceiling(Math.max(...buckets.map(sum)));
+  const width = 100 / buckets.length;
+  const box = (left, wide, bottom, tall) => ({
     x: `${left}%`,
-    width: `${width}%`,
+    width: `${wide}%`,
     y: `${100 - bottom - tall}%`,
     height: `${tall}%`,
   });
 
-  function column(good, index) {
-    const [bad, left, width] = [failed.counts[index], (100 * index) / count, 100 / count];
+  function column(counts, index) {
+    const heights = counts.map((runs) => runs && Math.max(1.5, (100 * runs) / top));
+    const words = SERIES.map(([name], layer) => `${number(counts[layer])} ${name}`);
+    const part = ([, tone], layer) =>
+      svg(`rect.${tone}`, box((index + 0.12) * width, width * 0.76, sum(heights.slice(0, layer)), heights[layer]));
     return svg(
       "g",
-      svg("title", `${dateTime(startOf(index))}: ${number(good)} succeeded, ${number(bad)} failed`),
-      svg("rect.hover", box(left, width, 0, 100)),
-      svg("rect.failed", box(left + width * 0.12, width * 0.76, 0, height(bad))),
-      svg("rect.succeeded", box(left + width * 0.12, width * 0.76, height(bad), height(good))),
+      svg("title", `${dateTime(startOf(index))}: ${words.join(", ")}`),
+      svg("rect.hover", box(index * width, width, 0, 100)),
+      SERIES.map(part),
     );
   }
 
-  const leftOut = ({ sampled_from }) =>
-    Math.max(0, new Date(sampled_from) - startOf(0)) / (startOf(count) - startOf(0));
-  const total = (series) => number(series.counts.reduce((sum, runs) => sum + runs)) + (leftOut(series) ? "+" : "");
-  const sampled = Object.entries({ successes: succeeded, failures: failed }).filter(
-    ([, series]) => series.sampled_from,
-  );
-  const shade = ([, series]) => svg("rect.unsampled", box(0, 100 * leftOut(series), 0, 100));
-  const summary = [
-    h("span.key.succeeded", `${total(succeeded)} succeeded`),
-    h("span.key.failed", `${total(failed)} failed`),
-  ];
+  const key = ([name, tone]) => h(`span.key.${tone}`, `${number(series[name].total)} ${name}`);
+  const label = bucket_seconds > 3600 ? dayOfMonth : timeOfDay;
   return card(
     "Throughput",
-    [h("div.legend", summary), tabs("minutes", WINDOWS)],
+    [h("div.legend", SERIES.toReversed().map(key)), tabs("minutes", WINDOWS)],
     h(
       "div.chart",
       h(
@@ -73,22 +63,15 @@ export function throughputCard({ start, bucket_seconds, succeeded, failed }) {
       ),
       svg(
         "svg.plot",
-        { role: "img", "aria-label": "Runs that succeeded and failed over time" },
-        sampled.map(shade),
+        { role: "img", "aria-label": "Runs that succeeded, were retried and failed over time" },
         ["0", "50%", "100%"].map((y) => svg("line.grid", { x1: 0, x2: "100%", y1: y, y2: y })),
-        succeeded.counts.map(column),
+        buckets.map(column),
       ),
       h(
         "div.axis",
-        [0, 1, 2, 3].map((third) => h("span", timeOfDay(startOf((count * third) / 3)))),
+        [0, 1, 2, 3].map((third) => h("span", label(startOf((buckets.length * third) / 3)))),
       ),
     ),
-    note(
-      `Each bar is ${span(bucket_seconds)} of stored runs. Pruned runs are not counted: a schedule keeps its newest 100 successes.`,
-      sampled.map(
-        ([words, { sampled_from }]) =>
-          ` Only the newest 2,000 ${words} are counted: those created since ${dateTime(sampled_from)}.`,
-      ),
-    ),
+    note(`Each bar is ${span(bucket_seconds)}. “Retried” counts failed attempts after which the run was queued again.`),
   );
 }

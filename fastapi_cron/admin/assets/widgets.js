@@ -72,7 +72,15 @@ export function tabs(param, choices) {
   return h("div.tabs", choices.map(tab));
 }
 
+/** A choice is `[value, words]`. */
+export function select(choices, current, attributes) {
+  const option = ([value, words]) => h("option", { value, selected: value === current }, words);
+  return h("select", attributes, choices.map(option));
+}
+
 let typing;
+
+addEventListener("hashchange", () => clearTimeout(typing));
 
 export function search(param, label) {
   function oninput({ target }) {
@@ -84,19 +92,14 @@ export function search(param, label) {
   return h("input", { type: "search", placeholder: label, "aria-label": label, value, autocapitalize: "off", oninput });
 }
 
-export function pager({ next }) {
+export function pager({ next }, first = "First page", following = "Next page") {
   const { after } = here().params;
   return (
     (after || next) &&
     h(
       "div.pager",
-      after && h("a.button", { href: hrefWith({}) }, "First page"),
-      next &&
-        h(
-          "a.button",
-          { "data-key": "next", href: hrefWith({ after: next }), onclick: () => scrollTo(0, 0) },
-          "Next page",
-        ),
+      after && h("a.button", { href: hrefWith({}) }, first),
+      next && h("a.button", { href: hrefWith({ after: next }) }, following),
     )
   );
 }
