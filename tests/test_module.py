@@ -21,13 +21,14 @@ from fastapi_cron import (
     NotRunningError,
     ScheduleModule,
     SchedulerRegistry,
+    StoreError,
     cron,
     interval,
     task,
     timeout,
 )
 from fastapi_cron.stores import MemoryStore
-from tests.support import eventually, running, wait_until
+from tests.support import eventually, free_port, running, wait_until
 
 
 @task
@@ -529,3 +530,10 @@ def test_a_lifespan_that_enters_the_module_is_left_to_call_on_event_handlers():
 
     with TestClient(FastAPI(lifespan=own, on_startup=[lambda: story.append("up")])):
         assert story == ["up"]
+
+
+async def test_connecting_to_a_store_that_is_down_raises_a_store_error():
+    with pytest.raises(StoreError, match="Check the store option") as raised:
+        async with ScheduleModule(store=f"redis://127.0.0.1:{free_port()}").connect():
+            pass
+    assert isinstance(raised.value, ConfigurationError)

@@ -21,6 +21,7 @@ def test_no_driver_is_imported_until_it_is_used():
     program = "import sys; from fastapi_cron import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert {"redis", "sqlalchemy", "pymongo", "prometheus_client", "sentry_sdk", "pytest"}.isdisjoint(loaded)
+    assert {"fastapi_cron.admin", "fastapi_cron.cli", "fastapi_cron._processes.executor"}.isdisjoint(loaded)
 
 
 def test_a_missing_driver_is_named_with_its_extra():

@@ -5,7 +5,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import params
 
@@ -20,9 +20,7 @@ from fastapi_cron._injection.lifespans import as_context
 from fastapi_cron._injection.plan import read_marker
 from fastapi_cron._injection.resolver import STATE_KEY, Injector
 from fastapi_cron._jobs.discovery import Discovery
-from fastapi_cron._processes.executor import Processes
 from fastapi_cron._processes.guard import refuse_in_child
-from fastapi_cron._processes.manifest import Manifest, Survey
 from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import listing, printable
 from fastapi_cron.coordinators import RunCoordinator
@@ -33,7 +31,14 @@ from fastapi_cron.stores.base import Store
 from fastapi_cron.stores.memory import MemoryStore
 from fastapi_cron.stores.urls import store_from_url
 
+if TYPE_CHECKING:
+    from fastapi_cron._processes.executor import Processes
+
 TWICE = "This app already has a ScheduleModule. Add one module, as the lifespan or with install(), and not both."
+
+
+class UnreachableStoreError(ConfigurationError, StoreError):
+    """The store cannot be opened. Its address may be wrong, or it may be down, and then a caller can try again."""
 
 
 class Runtime:
@@ -76,10 +81,9 @@ class Runtime:
                 for path, app in self.mounted
                 if not hasattr(app.router, STATE_KEY)
             ]
-            manifest = self._survey(injector)
-            audit = self._audit(injector, has_children=manifest is not None)
             env = self._environment(client=False)
-            processes = Processes(env, injector, manifest) if manifest else None
+            processes = self._processes(env, injector)
+            audit = self._audit(injector, has_children=processes is not None)
             node = await self._connect(stack, injector, env, processes)
             state[STATE_KEY] = injector
             setattr(blueprint.app.router, STATE_KEY, injector)
@@ -160,14 +164,17 @@ class Runtime:
         injector.shared.update(self.captured)
         return injector
 
-    def _survey(self, injector: Injector) -> Manifest | None:
-        """What children will be told, if there are to be any. Under a harness, background jobs run on threads."""
+    def _processes(self, env: Environment, injector: Injector) -> "Processes | None":
+        """The pool of children, if there are to be any. Under a harness, background jobs run on threads."""
         blueprint = self._blueprint
         if blueprint.harness or not any(job.policy.background for job in blueprint.catalog.jobs.values()):
             return None
+        from fastapi_cron._processes.executor import Processes
+        from fastapi_cron._processes.manifest import Survey
+
         survey = Survey(blueprint.settings, blueprint.catalog, injector)
         self._faults += survey.faults
-        return survey.manifest
+        return Processes(env, injector, survey.manifest)
 
     def _audit(self, injector: Injector, *, has_children: bool) -> Audit:
         """Check every dependency. What only background jobs need is left out of `lasting`, for children to build."""
@@ -196,7 +203,7 @@ class Runtime:
         stack: AsyncExitStack,
         injector: Injector,
         env: Environment,
-        processes: Processes | None,
+        processes: "Processes | None",
         *,
         create: bool = False,
     ) -> Node:
@@ -210,7 +217,10 @@ class Runtime:
         except ConfigurationError as error:
             self._faults += [f"store {store}: {fault}" if store else f"store: {fault}" for fault in error.faults]
         except StoreError as error:
-            self._faults.append(f"{str(error).removesuffix('.')}. Check the store option, or FASTAPI_CRON_STORE.")
+            fault = f"{str(error).removesuffix('.')}. Check the store option, or FASTAPI_CRON_STORE."
+            if not self._faults:
+                raise UnreachableStoreError(fault) from None
+            self._faults.append(fault)
         if self._faults or node is None:
             raise ConfigurationError(*dict.fromkeys(self._faults))
         injector.shared[Node] = node

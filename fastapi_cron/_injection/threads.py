@@ -52,8 +52,7 @@ class Threads:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._backend = get_async_backend("asyncio")
-        self._cancel_scope = CancelScope()
+        self._cancel_scope: CancelScope | None = None
         self._pending: deque[_Call] = deque()
         self._finished: deque[_Call] = deque()
         self._lock = threading.Lock()
@@ -70,6 +69,7 @@ class Threads:
 
         A thread cannot be stopped, so an interruption waits for it. Only the loop's own shutdown abandons it.
         """
+        self._cancel_scope = self._cancel_scope or CancelScope()  # Not sooner, as this imports much of AnyIO.
         inner = copy_context() if context is None else context
         before = inner.copy()
         call = _Call(function, inner, self._loop.create_future())
@@ -117,7 +117,7 @@ class Threads:
     def _serve(self) -> None:
         wake_up = threading.Lock()
         wake_up.acquire()
-        with claim_worker_thread(self._backend, self._loop):
+        with claim_worker_thread(get_async_backend("asyncio"), self._loop):
             threadlocals.current_cancel_scope = self._cancel_scope
             while True:
                 # Cleared first, so that a call which arrives after the last look wakes a thread.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from anyio import CapacityLimiter, to_thread
+import anyio
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.fleet.members import Members
@@ -134,7 +134,7 @@ class ThreadedHeartbeat(Heartbeat):
     async def end(self) -> None:
         self._ending = True
         self._call_on_thread(self._ended.set)
-        await to_thread.run_sync(self._thread.join, 2 * LAST_BEAT, limiter=CapacityLimiter(1))
+        await anyio.to_thread.run_sync(self._thread.join, 2 * LAST_BEAT, limiter=anyio.CapacityLimiter(1))
 
     def hurry(self) -> None:
         self._call_on_thread(self.wake)

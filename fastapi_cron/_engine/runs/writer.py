@@ -136,6 +136,9 @@ class Writer:
 
     async def _write_all(self) -> None:
         while self._unwritten:
+            # The claim for the slots that these runs have freed goes first. Their successors then execute during this
+            # write, and SQLite commits both together.
+            await asyncio.sleep(0)
             try:
                 await self._write(list(islice(self._unwritten, MAX_BATCH)))
                 self._failing = False
