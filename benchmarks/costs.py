@@ -75,11 +75,11 @@ def cpu_seconds(url):
 
 
 @asynccontextmanager
-async def far_away(url):
-    """The URL of the same store, through a proxy that adds `ROUND_TRIP` to every exchange."""
+async def far_away(url, round_trip=ROUND_TRIP):
+    """The URL of the same store, through a proxy that adds some seconds to every exchange."""
     address = make_url(url)
     program = f"import sys; sys.path[0] = {str(ROOT)!r}; from benchmarks.proxy import main; main()"
-    arguments = str(address.port), str(ROUND_TRIP / 2)
+    arguments = str(address.port), str(round_trip / 2)
     proxy = await asyncio.create_subprocess_exec(sys.executable, "-c", program, *arguments, stdout=-1)
     try:
         yield address.set(port=int(await proxy.stdout.readline())).render_as_string(hide_password=False)

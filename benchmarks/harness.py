@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -38,10 +38,13 @@ class Figure:
 
 @dataclass
 class Comparison:
-    """The first side is ours, and the others are compared with it. A side may be a `partial`."""
+    """The first side is ours, and the others are compared with it. A side may be a `partial`.
+
+    A single `Figure` stands for one like it for each name that the sides return.
+    """
 
     title: str
-    figures: Sequence[Figure]
+    figures: Sequence[Figure] | Figure
     sides: dict[str, Callable]
     settings: str = ""
     results: dict[str, list[dict[str, float]]] = field(default_factory=dict)
@@ -54,6 +57,8 @@ class Comparison:
             for name, side in self.sides.items():
                 self.results.setdefault(name, []).append(in_fresh_process(side))
         self.stolen = getattr(psutil.cpu_times_percent(), "steal", 0)
+        if isinstance(self.figures, Figure):
+            self.figures = [replace(self.figures, name=each) for each in self.results[name][0]]
 
     def median(self, side: str, figure: Figure) -> float | None:
         values = [result[figure.name] for result in self.results[side] if figure.name in result]

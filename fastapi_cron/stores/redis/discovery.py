@@ -16,6 +16,7 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.stores.addresses import Host, show_hosts
+from fastapi_cron.stores.redis.closing import disconnect
 from fastapi_cron.stores.redis.urls import LOGIN, Address
 
 HOST_TIMEOUT = 1.5
@@ -49,7 +50,7 @@ class Discovery(ABC):
                 failures[host] = error
                 self.ask_last(host)
             finally:
-                await connection.disconnect(nowait=True)
+                await disconnect(connection)
         reasons = "; ".join(f"{show_hosts([host])}: {describe_error(error)}" for host, error in failures.items())
         raise MasterNotFoundError(f"no host could say where the store is. {reasons}") from failures[host]
 

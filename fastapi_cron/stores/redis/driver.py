@@ -19,6 +19,7 @@ from redis.exceptions import (
 
 from fastapi_cron.stores.addresses import show_hosts
 from fastapi_cron.stores.cancelling import cancellable
+from fastapi_cron.stores.redis.closing import disconnect
 from fastapi_cron.stores.redis.discovery import ClusterDiscovery, Discovery, SentinelDiscovery
 from fastapi_cron.stores.redis.urls import Address
 
@@ -132,7 +133,7 @@ class DirectConnection(DriverConnection):
         connections = [*others, *self._idle]
         self._idle = []
         for connection in connections:
-            await connection.disconnect(nowait=True)
+            await disconnect(connection)
 
 
 class ClientConnection(DriverConnection):

@@ -10,6 +10,7 @@ from fastapi_cron._util.log import logger
 from fastapi_cron._util.text import describe_error
 from fastapi_cron.stores.base import Wake
 from fastapi_cron.stores.cancelling import end
+from fastapi_cron.stores.redis.closing import disconnect
 from fastapi_cron.stores.redis.encoding import read_numbers
 from fastapi_cron.stores.redis.script import Script
 
@@ -76,7 +77,7 @@ class Listener:
                 if not await self._receive(connection):
                     await self._confirm_subscription(connection)
         finally:
-            await connection.disconnect(nowait=True)
+            await disconnect(connection)
 
     async def _confirm_subscription(self, connection: Any) -> None:
         """Subscribe. Doing so again changes nothing, and shows that the server is still there."""
