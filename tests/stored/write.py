@@ -17,7 +17,7 @@ from fastapi_cron.schedules.milliseconds import to_milliseconds
 from fastapi_cron.stores import store_from_url
 from fastapi_cron.testing.clock import VirtualClock
 from tests.servers import shared_servers
-from tests.stored import jobs
+from tests.stored import features, jobs
 from tests.stored.contents import contents, totals
 from tests.stored.dumps import DATABASES
 from tests.stores.databases import ASYNC_DRIVERS, KINDS, with_driver
@@ -26,10 +26,10 @@ START = datetime(2026, 6, 1, 0, 0, 30, tzinfo=UTC)
 
 
 @asynccontextmanager
-async def node(url, namespace):
+async def node(url, namespace, make_app=jobs.make_app):
     """A registry, and the function that moves its clock."""
     clock = VirtualClock(to_instant(START))
-    app, module = jobs.make_app(url, namespace, shutdown_timeout=0)
+    app, module = make_app(url, namespace, shutdown_timeout=0)
     setattr(app.router, HARNESS, Harness(store_from_url(url), clock))
     app.state.sleep = lambda duration: clock.sleep(to_milliseconds(duration))
     async with module.run(app) as registry:
@@ -80,6 +80,8 @@ async def write(database):
     """The dump is taken while a node is executing a run, so to whoever loads it that node has died."""
     async with node(database.url, jobs.NEIGHBOUR) as (registry, _):
         await registry.using(delay=jobs.CENTURY, unique=7).enqueue(jobs.greet, name="neighbour")
+    async with node(database.url, features.NAMESPACE, features.make_app) as (registry, advance):
+        await features.fill(registry, advance)
     async with node(database.url, jobs.NAMESPACE) as (registry, advance):
         await fill(database.url, registry, advance)
         text = database.dump().replace(str(Path.cwd()), "/app")

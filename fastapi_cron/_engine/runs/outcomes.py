@@ -107,7 +107,7 @@ def suspend(run: RunData, now: int, wait: Suspended) -> Ending:
         run.wait_in(UNTIMED)
     if run.woken:
         make_due(run, now)
-    return Ending(Event.EXECUTION_WAITING, wait.reason)
+    return Ending(Event.EXECUTION_WAITING, wait.reason or "its replay")
 
 
 def make_due(run: RunData, now: int) -> None:
