@@ -68,7 +68,7 @@ class MySQL:
         server = self.parts.translate_connect_args(username="user")
         flag = pymysql.constants.CLIENT.MULTI_STATEMENTS
         with pymysql.connect(**server, client_flag=flag, autocommit=True) as connection, connection.cursor() as cursor:
-            cursor.execute(text)
+            cursor.execute(f"SET foreign_key_checks = 0; {text}")  # As in a dump that is not compact.
             while cursor.nextset():
                 pass
 

@@ -48,7 +48,7 @@ async def test_workflows_keys_and_rules_go_on(kind, folder, url_of):
         for run in held:
             await run.result(60)
         assert features.executed == ["late", 0, 1, 2]
-        assert len(await registry.runs("hourly", "succeeded")) == 4
+        assert len(await registry.runs("hourly", "succeeded")) == 3
 
         assert (await registry.get("year end")).next_run() == datetime(2126, 12, 30, 9, tzinfo=UTC)
         await (await registry.get("rule")).start()

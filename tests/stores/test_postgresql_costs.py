@@ -100,3 +100,16 @@ async def test_a_busy_node_holds_four_connections(url_of):
         await db.listen(lambda hints: None)
         await asyncio.gather(heartbeat.now(), *(db.insert([row(n)]) for n in range(50)))
         assert execute(url, OTHERS) == [(4,)]
+
+
+@pytest.mark.parametrize("operation", ["insert", "swap"])
+async def test_storing_labelled_runs_reads_none_of_the_earlier_ones(url_of, operation):
+    """The statements are planned once, while the tables are empty."""
+    url = new_database(url_of("postgresql"))
+    async with opened(url) as db:
+        for start in range(0, 1000, 100):
+            rows = [row(n, labels=("common",)) for n in range(start, start + 100)]
+            changes = [creation(journal_prefix(each.id) + "step")._replace(row=each) for each in rows]
+            await (db.insert(rows) if operation == "insert" else db.swap(changes))
+    await eventually(lambda: execute(url, OTHERS) == [(0,)])
+    assert execute(url, READS)[0][0] < 3000
