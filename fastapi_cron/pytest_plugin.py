@@ -67,15 +67,19 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     memory = MemoryStore()
     patch.setattr(store_choice, "store_from_url", lambda url: memory if url in replaced else store_from_url(url))
     patch.setattr(store_choice, "platform_variable", lambda: None)
-    start = Node.start
+    open_node = Node.open
 
-    async def guarded_start(node: Node) -> None:
+    async def guarded_open(node: Node, *, create: bool = False) -> None:
+        await open_node(node, create=create)
         if os.environ.get(_VARIABLE, "") in ("", DEFAULT_URL):  # Otherwise a test or a fixture has chosen the store.
-            await _refuse_outside_fleet(node, item.config.stash[_BEGAN])
-        await start(node)
+            try:
+                await _refuse_outside_fleet(node, item.config.stash[_BEGAN])
+            except BaseException:
+                await node.close()
+                raise
 
     if not item.get_closest_marker(_MARKER):
-        patch.setattr(Node, "start", guarded_start)
+        patch.setattr(Node, "open", guarded_open)
 
 
 async def _refuse_outside_fleet(node: "Node", began: float) -> None:
@@ -88,7 +92,7 @@ async def _refuse_outside_fleet(node: "Node", began: float) -> None:
         # In virtual time, a node of this very process can seem older than pytest.
         if member.pid != os.getpid() and age > time.monotonic() - began:
             raise ConfigurationError(
-                f"The store {node.store} has the live node {printable(member.id)}, which started before pytest did. "
-                "This test would take that fleet's runs. Give the tests a store or a namespace of their own, or mark "
-                f"the test with @pytest.mark.{_MARKER} if it is meant to join that fleet."
+                f"it has the live node {printable(member.id)}, which started before pytest did. This test would "
+                "change that fleet's runs. Give the tests a store or a namespace of their own, or mark the test with "
+                f"@pytest.mark.{_MARKER} if it is meant to join that fleet."
             )

@@ -76,7 +76,7 @@ def test_the_next_test_is_isolated_again():
 """
 
 BESIDE_A_FLEET = """
-import subprocess, sys
+import asyncio, subprocess, sys
 import pytest
 from fastapi_cron import ConfigurationError
 from shop import *
@@ -84,6 +84,14 @@ from shop import *
 def test_the_fleet_is_not_joined():
     with pytest.raises(ConfigurationError, match="fastapi_cron_real_store"):
         enqueue(store=os.environ["DATABASE_URL"])
+
+def test_a_client_does_not_enqueue_for_it():
+    async def script():
+        async with ScheduleModule(services=[job], store=os.environ["DATABASE_URL"]).connect() as registry:
+            await registry.enqueue(job)
+
+    with pytest.raises(ConfigurationError, match="fastapi_cron_real_store"):
+        asyncio.run(script())
 
 @pytest.mark.fastapi_cron_real_store
 def test_a_marked_test_joins_it():
