@@ -53,6 +53,44 @@ async def test_a_retry_that_reschedules_restores_its_timeout(world, failed_retri
     assert await registry.exists("chain")
 
 
+async def fail_locally(world, registry, job, name="chain"):
+    await registry.add_timeout(name, 1, job, kwargs={"user": 7}, distributed=False)
+    await world.advance(2)
+
+
+@pytest.mark.parametrize("failed_retries", [0, 1])
+async def test_a_retry_that_reschedules_restores_its_local_timeout(world, failed_retries):
+    fires, outage = [], [True]
+    job = self_renewing(fires, outage)
+    registry = await world.start(job)
+    await fail_locally(world, registry, job)
+    (failed,) = await registry.runs("chain", "failed")
+    for _ in range(failed_retries):
+        await failed.retry()
+        await world.advance(1)
+    assert not await registry.exists("chain")
+    outage.clear()
+    await failed.retry()
+    await world.advance("2h")
+    assert fires == [7] * 3
+
+
+async def test_a_process_remembers_only_its_latest_failed_local_timeouts(world):
+    job = self_renewing([], [True])
+    registry = await world.start(job)
+    for number in range(101):
+        await fail_locally(world, registry, job, f"chain/{number}")
+    assert [len(await registry.runs(f"chain/{number}")) for number in (0, 1, 100)] == [0, 1, 1]
+
+
+async def test_reusing_the_name_of_a_failed_local_timeout_forgets_its_run(world):
+    job = self_renewing([], [True])
+    registry = await world.start(job)
+    await fail_locally(world, registry, job)
+    await registry.add_timeout("chain", "1d", job, kwargs={"user": 8})
+    assert await registry.runs("chain") == []
+
+
 async def test_a_retry_does_not_replace_a_timeout_that_has_taken_the_name(world):
     fires, outage = [], []
     job = self_renewing(fires, outage)

@@ -47,13 +47,13 @@ class ScheduleConsequences:
         """Act on an ending that has been kept: move a local schedule, or start a stored schedule's waiting fire."""
         if ending.lost:
             return
-        schedule = self._timetable.get(run.name)
+        schedule = self._timetable.get(run.name) or (run.brief and self._timetable.restore(run))
         if schedule and schedule.local:
             if run.follows or ending.next_fire is not None:
                 if after := _after_ending(schedule.stored, run, ending.next_fire):
                     self._timetable.move_local(schedule, after.cursor)
                 else:
-                    self._timetable.discard(schedule)
+                    self._timetable.discard(schedule, None if run.state == "succeeded" else run)
             if schedule.cursor.waiting and run.state in FINISHED:
                 self._timetable.move_local(schedule, schedule.cursor._replace(look=self._env.clock.now()))
         elif run.name in self._may_be_waiting and run.state in FINISHED:

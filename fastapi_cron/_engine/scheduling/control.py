@@ -58,6 +58,7 @@ class Control:
         def define(old: StoredSchedule | None) -> StoredSchedule:
             return _define(name, old, definition.rule, now, replace)
 
+        timetable.forget_failed(name)
         # A name is taken whether a local or a stored schedule has it. Replacing one sort with the other removes it.
         local = timetable.get(name)
         if other := (None if local else await timetable.lookup(name)) if definition.local else local:

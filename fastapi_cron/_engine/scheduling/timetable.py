@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
+from fastapi_cron._engine.runs.memory_keeper import HISTORY, MemoryKeeper
+from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.scheduling import fires
 from fastapi_cron._engine.scheduling.fires import Cursor, Halt
 from fastapi_cron._engine.scheduling.notes import Notes
@@ -41,6 +42,8 @@ class Timetable:
         """The declared schedules whose record has a lane, and when that lane is due."""
         self._with_other_calendars: set[ScheduleState] = set()
         """The declared schedules whose calendar has been changed by another node's code."""
+        self._failed: dict[str, tuple[RunData, ScheduleState, Cursor]] = {}
+        """The latest local timeouts that were removed after a run that did not succeed, oldest first."""
         memory.count_schedules(sum(schedule.local for schedule in self))
         if env.client:  # Where the store has no cursor, a client shows the one that a node would begin with.
             for schedule in self:
@@ -102,13 +105,34 @@ class Timetable:
         schedule.cursor = cursor
         self.on_moved(schedule)
 
-    def discard(self, schedule: ScheduleState) -> None:
-        """Forget a schedule that was added to this process, together with its history."""
-        if self.get(schedule.name) is schedule and schedule.rule.added:
-            del self._schedules[schedule.name]
-            self.move_local(schedule, schedule.cursor._replace(halt="removed"))
-            self._memory.count_schedules(-1)
-            self._memory.end_retries(schedule.name, REMOVED, forget=True)
+    def discard(self, schedule: ScheduleState, failed: RunData | None = None) -> None:
+        """Remove a schedule that was added to this process. Its history goes too, unless it has a `failed` run."""
+        name = schedule.name
+        if self.get(name) is not schedule or not schedule.rule.added:
+            return
+        del self._schedules[name]
+        if failed:
+            self._failed[name] = failed, schedule, schedule.cursor
+        self.move_local(schedule, schedule.cursor._replace(halt="removed"))
+        self._memory.count_schedules(-1)
+        self._memory.end_retries(name, REMOVED, forget=not failed)
+        if len(self._failed) > HISTORY:
+            self.forget_failed(next(iter(self._failed)))
+
+    def restore(self, run: RunData) -> ScheduleState | None:
+        """Bring back the local timeout that was discarded when this run failed, if there is one."""
+        if run.name not in self._failed or self._failed[run.name][0] is not run:
+            return None
+        _, schedule, cursor = self._failed.pop(run.name)
+        schedule.cursor = cursor
+        self._schedules[run.name] = schedule
+        self._memory.count_schedules(1)
+        return schedule
+
+    def forget_failed(self, name: str) -> None:
+        """Forget the failed local timeout of this name and its runs, if there is one."""
+        if self._failed.pop(name, None):
+            self._memory.end_retries(name, REMOVED, forget=True)
 
     def hold(self, schedule: ScheduleState, stored: StoredSchedule, record: Record) -> None:
         """Copy a record's contents into a schedule. A local schedule takes only whether it is halted."""
