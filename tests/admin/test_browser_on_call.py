@@ -217,9 +217,10 @@ def test_one_box_finds_a_run_by_short_id_tag_or_key_and_a_job_by_part_of_its_nam
         expect(page.locator("tbody tr")).to_contain_text("office_hours" if text == "E_HOU" else f"order={batch}")
 
 
-def test_all_that_match_are_cancelled_but_not_those_that_came_after_the_count(site, show, batch):
+@pytest.mark.parametrize("period", ["", "&until=2100-01-01T00:00:00Z"], ids=["any time", "until a time to come"])
+def test_all_that_match_are_cancelled_but_not_those_that_came_after_the_count(site, show, batch, period):
     enqueue(site, "send_mail", [{"to": "ada"}] * 70, delay="7d", tags={"batch": batch})
-    page = show(f"runs?tag=batch={batch}")
+    page = show(f"runs?tag=batch={batch}{period}")
     button(page, "Cancel all…").click()
     expect(dialog(page)).to_contain_text("Cancel 70 unfinished runs?")
     (late,) = enqueue(site, "send_mail", [{"to": "ada"}], delay="7d", tags={"batch": batch})

@@ -108,7 +108,7 @@ export function matchingActions({ state, ...filters }) {
       const body = {
         ...rest,
         state: state || null,
-        until: until ?? at,
+        until: !until || new Date(until) > new Date(at) ? at : until,
         tags: tag && Object.fromEntries([splitTag(tag)]),
       };
       const work = async () => done(plural((await send("POST", `${path}-matching`, {}, body)).count, "run"));
