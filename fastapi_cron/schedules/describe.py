@@ -236,4 +236,4 @@ def _name(field: Field, value: int) -> str:
 
 
 def _ordinal(number: int) -> str:
-    return f"{number}{'th' if 11 <= number <= 13 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+    return f"{number}{'th' if 11 <= number % 100 <= 13 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"

@@ -21,7 +21,7 @@ _ABBREVIATIONS = "[ecmp][sd]?t|ces?t|ees?t|wes?t|bst|ist|jst|kst|sgt|hkt|msk|a[e
 _USE_CRON = 'Write a cron expression such as "30 3 * * MON", or a phrase such as "every monday at 3:30am".'
 _USE_IANA = 'Use an IANA name, as in "every day at 9am in America/New_York".'
 _FOREIGN = {
-    r"\$\{.*\}|^\$\(\w+\)$|\{\{.*\}\}|^\$\w+$|^%\w+%$": ("it names a variable that was not expanded. Write its value."),
+    r"\$\{.*\}|^\$\(\w+\)$|\{\{.*\}\}|^\$\w+$|^%\w+%$": "it names a variable that was not expanded. Write its value.",
     r"^(?:at ?\(|@once$|now$|today|tomorrow|next |in [0-9]|[0-9]{4}-[0-9]{2}-[0-9]{2})": (
         "it names a single instant, and a schedule repeats. Use @timeout(at=...) or add_timeout."
     ),

@@ -45,3 +45,8 @@ def test_named_schedules_that_read_alike_fire_alike():
         schedule = parse_schedule(expression)
         pattern = schedule.following(0), schedule.count(0, 10**11)
         assert fires.setdefault(describe_schedule(schedule), pattern) == pattern
+
+
+@pytest.mark.parametrize("day", ["101st", "111th", "212th", "313th", "323rd"])
+def test_a_day_of_the_year_has_its_english_ending(day):
+    assert f"the {day} day of every year" in describe_schedule(parse_schedule(f"FREQ=YEARLY;BYYEARDAY={day[:-2]}"))
