@@ -100,4 +100,4 @@ def _took(run: RunSummary) -> str | None:
 def _note(run: RunSummary) -> str:
     if run.state == "running" and run.progress is not None:
         return clip(f"{run.progress:.0f}% {run.message or ''}", 60)
-    return clip(run.error or "", 60)
+    return clip(f"waiting for {run.waiting_for}" if run.waiting_for else run.error or "", 60)

@@ -52,6 +52,10 @@ def test_steps_are_listed(run_id):
     assert "2 of 2" in cli("steps", APP, run_id).stdout
 
 
+def test_a_list_of_runs_says_what_a_workflow_waits_for(run_id):
+    assert "waiting for signal approval" in cli("runs", APP, "--job", "review").stdout
+
+
 def test_signals_are_sent(run_id):
     for _ in ("twice", "counts once"):
         cli("signal", APP, run_id, "approval", '{"approved": true, "boxes": [1]}', "--id", "a")
