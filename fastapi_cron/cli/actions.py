@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
@@ -22,6 +23,8 @@ from fastapi_cron.errors import ArgumentError, RunStateError
 from fastapi_cron.registry import JobKind, Run, RunState, SchedulerRegistry
 
 P = ParamSpec("P")
+
+PROGRESS_STEPS = 1000
 
 
 def _connected(
@@ -59,6 +62,27 @@ def migrate(target: Target, sql: bool) -> Output:
                 "Only a PostgreSQL or MySQL store has SQL to apply by hand. Leave out --sql.", Exit.USAGE
             )
     return Output({"sql": text.rstrip()}, text.rstrip())
+
+
+def copy(target: Target, url: str) -> Output:
+    """Copy the app's namespace into another store. A terminal shows the progress."""
+    bar = click.progressbar(length=PROGRESS_STEPS, label="Copying", file=sys.stderr, hidden=not sys.stderr.isatty())
+
+    def show(done: int, total: int) -> None:
+        bar.update(PROGRESS_STEPS * done // total - bar.pos)
+
+    with reporting(starting=True), bar:
+        report = asyncio.run(target.module.copy_to(url, target.app, progress=show))
+    text = (
+        f"Copied {_plural(report.runs, 'run')} and {_plural(report.records, 'other record')} "
+        f"from {cell(report.source)} to {cell(report.destination)}."
+    )
+    if report.conflicts:
+        text += (
+            f"\nThe destination kept its own version of {_plural(report.conflicts, 'item')}. "
+            "Check that the right schedules are stopped there."
+        )
+    return Output(report, text)
 
 
 @_connected
@@ -160,26 +184,18 @@ async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) ->
 
 
 @_connected
-async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Output:
-    """Cancel runs."""
-    return await _each(registry, run_ids, cancel_unfinished)
-
-
-@_connected
-async def retry(registry: SchedulerRegistry, run_ids: Sequence[str]) -> Output:
-    """Queue runs again."""
-    return await _each(registry, run_ids, Run.retry)
-
-
-@_connected
-async def cancel_matching(registry: SchedulerRegistry, filters: Mapping[str, Any]) -> Output:
-    """Cancel the runs that match."""
+async def cancel(registry: SchedulerRegistry, run_ids: Sequence[str], filters: Mapping[str, Any]) -> Output:
+    """Cancel the runs with these ids, or else those that match."""
+    if run_ids:
+        return await _each(registry, run_ids, cancel_unfinished)
     return await _counted(registry, "cancelled", await registry.cancel_runs(**_with_tags(filters)), filters)
 
 
 @_connected
-async def retry_matching(registry: SchedulerRegistry, filters: Mapping[str, Any]) -> Output:
-    """Queue the runs that match again."""
+async def retry(registry: SchedulerRegistry, run_ids: Sequence[str], filters: Mapping[str, Any]) -> Output:
+    """Queue the runs with these ids again, or else those that match."""
+    if run_ids:
+        return await _each(registry, run_ids, Run.retry)
     return await _counted(registry, "retried", await registry.retry_runs(**_with_tags(filters)), filters)
 
 
@@ -229,7 +245,11 @@ async def _counted(registry: SchedulerRegistry, verb: str, count: int, filters: 
     """Report how many runs a bulk action changed."""
     if not count:
         await _check_jobs(registry, filters)
-    return Output({verb: count}, f"{verb.capitalize()} {count:,} run{'' if count == 1 else 's'}.")
+    return Output({verb: count}, f"{verb.capitalize()} {_plural(count, 'run')}.")
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _with_tags(filters: Mapping[str, Any]) -> dict[str, Any]:
