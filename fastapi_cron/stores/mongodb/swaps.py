@@ -22,7 +22,7 @@ from pymongo import InsertOne, WriteConcern
 
 from fastapi_cron.stores.base import MAX_BATCH, Change, Record, Row, Verdict
 from fastapi_cron.stores.mongodb.driver import Document, Write, among, select, update_if, write_each
-from fastapi_cron.stores.mongodb.schema import Space
+from fastapi_cron.stores.mongodb.schema import ID_ONLY, Space
 
 HELD = "held"
 
@@ -117,7 +117,7 @@ class Swaps:
         # Another node may have completed one of these, and then changed its record again.
         if lost := {hold["_id"]: name for (name, hold), done in zip(holds.items(), moved, strict=True) if not done}:
             released = await select(
-                self._runs, {"_id": among(lost), "state": {"$ne": HELD}}, "_id_", projection=["_id"]
+                self._runs, {"_id": among(lost), "state": {"$ne": HELD}}, "_id_", projection=ID_ONLY
             )
             applied += [lost[document["_id"]] for document in released]
 

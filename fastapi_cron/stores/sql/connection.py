@@ -15,7 +15,6 @@ from fastapi_cron.stores.base import (
     Query,
     Record,
     Row,
-    State,
     Wake,
     check_schema_version,
     in_brief,
@@ -132,9 +131,6 @@ class SQLConnection(Connection):
 
     async def delete(self, queries: Sequence[Query]) -> list[int]:
         return [await self._delete_matching(query) if query.states else 0 for query in queries]
-
-    async def count(self) -> dict[tuple[str, State], int]:
-        return {(queue, state): int(total) for queue, state, total in await self._run(self._reads.count) if total}
 
     async def read(self, names: Sequence[str]) -> list[Record]:
         return await self._records(self._reads.read, names=list(names))

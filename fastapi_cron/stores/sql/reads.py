@@ -129,10 +129,6 @@ class Reads(ABC):
     def holders(self) -> Select[Any]:
         """Select the id and the key of each run that holds one of `:keys`."""
 
-    @abstractmethod
-    def count_state(self, state: State) -> Select[Any]:
-        """Select the queue, the state and the number of runs, for a state other than `running`."""
-
     @cached_property
     def fetch(self) -> Select[Any]:
         """Selects the runs in `:ids`."""
@@ -152,17 +148,6 @@ class Reads(ABC):
     def stored_and_holders(self) -> CompoundSelect[Any]:
         """Selects the same as `holders`, plus each of `:ids` that is stored, paired with an empty key."""
         return union_all(self.fetch.with_only_columns(runs.c.id, constant("")), self.holders())
-
-    @cached_property
-    def count(self) -> CompoundSelect[Any]:
-        """Selects the number of runs by queue and state."""
-        return union_all(
-            self.count_index("running", "running"), *(self.count_state(state) for state in STATES if state != "running")
-        )
-
-    def count_index(self, index: Index, state: State) -> Select[Any]:
-        """Select the same as `count_state`, by reading each of the state's entries in an index."""
-        return self._in_state(index, state, runs.c.queue, constant(state), func.count()).group_by(runs.c.queue)
 
     def in_brief(self, rows: Select[Any]) -> Select[Any]:
         """Make a query of whole runs leave out the arguments and most of the body."""
@@ -187,7 +172,7 @@ class Reads(ABC):
         indexed_id: ColumnElement[str] = literal_column(self.indexed_id)
         spared = []
         if shape.spare:
-            history = self._in_state("job", shape.states[0], runs.c.id).where(*shape.only("job")).correlate(None)
+            history = self._ids_in_state("job", shape.states[0]).where(*shape.only("job")).correlate(None)
             newest = history.order_by(indexed_id.desc()).limit(ONE).offset(bindparam("spare"))
             spared.append(indexed_id <= newest.scalar_subquery())
 
@@ -204,7 +189,7 @@ class Reads(ABC):
             return (ids.where(run_id >= bindparam("oldest")) if windowed else ids).limit(LIMIT)
         parts = []
         for state, index in plan.indexes:
-            part = self._in_state(index, state, runs.c.id).correlate(None)
+            part = self._ids_in_state(index, state).correlate(None)
             part = part.where(*map(text, shape.conditions), *spared, *further_conditions(runs.c.id))
             if windowed:
                 part = part.where(indexed_id >= bindparam("oldest"))
@@ -226,7 +211,7 @@ class Reads(ABC):
 
     def _entries(self, shape: Shape, state: State, index: Index) -> Select[Any]:
         order = runs.c[RANGES[index]] if index in RANGES else literal_column(self.indexed_id).desc()
-        entries = self._in_state(index, state, runs.c.id).where(*shape.only(*SERVED[index]))
+        entries = self._ids_in_state(index, state).where(*shape.only(*SERVED[index]))
         return self.read_in_order(index, state, entries.order_by(order).limit(LIMIT))
 
     def _holder(self) -> Select[Any]:
@@ -244,8 +229,8 @@ class Reads(ABC):
         entry = self.use_label_index(other, entry.where(other.c.id == run_id))
         return entry.correlate_except(other).scalar_subquery().is_not(None)
 
-    def _in_state(self, index: Index, state: State, *columns: ColumnElement[Any]) -> Select[Any]:
-        return self.use_index(index, select(*columns).where(in_namespace(runs), runs.c.state == constant(state)))
+    def _ids_in_state(self, index: Index, state: State) -> Select[Any]:
+        return self.use_index(index, select(runs.c.id).where(in_namespace(runs), runs.c.state == constant(state)))
 
 
 def _newest(parts: list[Select[Any]]) -> Select[Any]:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, FromClause, Select, bindparam, column, literal_column, select, table, text
 
-from fastapi_cron.stores.base import BRIEF, State
+from fastapi_cron.stores.base import BRIEF
 from fastapi_cron.stores.sql.plans import Index
 from fastapi_cron.stores.sql.reads import ROW, Reads, in_namespace, runs
 
@@ -46,6 +46,3 @@ class MySQLReads(Reads):
     def holders(self) -> Select[Any]:
         k = keys.alias("k")
         return select(k.c.id, k.c.run_key).where(in_namespace(k), self.is_in(k.c.run_key, "keys"), text(KEY_IS_HELD))
-
-    def count_state(self, state: State) -> Select[Any]:
-        return self.count_index("queue", state)

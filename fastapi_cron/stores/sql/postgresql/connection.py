@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from fastapi_cron.stores.base import CHANGEABLE, Change, Query, Record, Row, Verdict, Wake, in_turn, queued_heads
+from fastapi_cron.stores.base import CHANGEABLE, Change, Query, Record, Row, State, Verdict, Wake, in_turn, queued_heads
 from fastapi_cron.stores.cancelling import end
 from fastapi_cron.stores.common import READ_FORMAT, as_json, as_rows
 from fastapi_cron.stores.sql.commits import Heads
@@ -19,7 +19,7 @@ from fastapi_cron.stores.sql.pool import Pool
 from fastapi_cron.stores.sql.postgresql import opening, statements
 from fastapi_cron.stores.sql.postgresql.indexes import build_indexes, keep_building_indexes
 from fastapi_cron.stores.sql.postgresql.listener import Listener
-from fastapi_cron.stores.sql.postgresql.reads import PostgreSQLReads
+from fastapi_cron.stores.sql.postgresql.reads import COUNT, PostgreSQLReads
 from fastapi_cron.stores.sql.postgresql.schema import SCHEMA
 from fastapi_cron.stores.sql.sessions import Transaction
 
@@ -105,6 +105,9 @@ class PostgreSQLConnection(SQLConnection):
             self._next_compaction = time.monotonic() + COMPACTION_INTERVAL
             await self._run(statements.COMPACT_COUNTS)
         return counts
+
+    async def count(self) -> dict[tuple[str, State], int]:
+        return {(queue, state): int(total) for queue, state, total in await self._run(COUNT) if total}
 
     async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
         return await self._records(statements.DUE, lanes=list(set(lanes)), now=now, limit=limit)

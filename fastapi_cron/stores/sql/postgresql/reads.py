@@ -16,6 +16,7 @@ from sqlalchemy import (
     table,
     text,
     true,
+    union_all,
 )
 
 from fastapi_cron.stores.base import BRIEF, State
@@ -24,6 +25,16 @@ from fastapi_cron.stores.sql.postgresql.schema import CONDITIONS, INDEXED_ID
 from fastapi_cron.stores.sql.reads import ROW, Reads, constant, in_namespace, runs
 
 counts = table("fastapi_cron_counts", column("space"), column("queue"), column("state"), column("change"))
+
+COUNT = union_all(
+    select(runs.c.queue, constant("running"), func.count())
+    .where(in_namespace(runs), text(CONDITIONS["running"]))
+    .group_by(runs.c.queue),
+    select(counts.c.queue, counts.c.state, func.sum(counts.c.change))
+    .where(in_namespace(counts))
+    .group_by(counts.c.queue, counts.c.state),
+)
+"""Selects the number of runs by queue and state. The counts table leaves out the running runs."""
 
 
 class PostgreSQLReads(Reads):
@@ -57,8 +68,3 @@ class PostgreSQLReads(Reads):
     def holders(self) -> Select[Any]:
         key = runs.c.run_key
         return select(runs.c.id, key).where(in_namespace(runs), key != constant(""), self.is_in(key, "keys"))
-
-    def count_state(self, state: State) -> Select[Any]:
-        columns: list[ColumnElement[Any]] = [counts.c.queue, constant(state), func.sum(counts.c.change)]
-        changes = select(*columns)
-        return changes.where(in_namespace(counts), counts.c.state == constant(state)).group_by(counts.c.queue)
