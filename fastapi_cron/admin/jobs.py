@@ -4,25 +4,24 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import Depends, Query
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from fastapi_cron._util.text import MAX_NAME
 from fastapi_cron.admin.guards import Inspection, Public, Registry, refusals, refuse_if_public
-from fastapi_cron.admin.models import JobDetail, JobSummary, Model, Page, RunSummary
-from fastapi_cron.admin.paging import read_page
+from fastapi_cron.admin.models import JobDetail, JobSummary, Page, RequestBody, RunSummary
 from fastapi_cron.admin.routing import new_router
 from fastapi_cron.registry import Inspector, JobHandle, JobKind, ParameterInfo
 
 reads = new_router()
 writes = new_router(responses=refusals(404))
 
+MOST_EXAMINED = 1000
+
 Name = Annotated[str, Query(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00]*$")]
 
 
-class RunRequest(Model):
+class RunRequest(RequestBody):
     """Arguments for a run, in their JSON form."""
-
-    model_config = ConfigDict(extra="forbid")
 
     kwargs: dict[str, Any] = Field(default_factory=dict)
 
@@ -74,12 +73,12 @@ class JobSelection:
         # To fill a page of a rare kind, the registry would read every added schedule. So the kind is filtered here,
         # within a bound, unless no added schedule can match.
         direct = self._kind in (None, "task") or self._added is False
-        return await read_page(
-            lambda count: registry.jobs(self._kind if direct else None, self._prefix, count, after, added=self._added),
-            lambda job: job.name,
-            limit,
-            None if direct else self.accepts,
-        )
+        wanted = limit + 1 if direct else MOST_EXAMINED
+        found = await registry.jobs(self._kind if direct else None, self._prefix, wanted, after, added=self._added)
+        kept = list(filter(self.accepts, found))
+        if len(kept) > limit:
+            return kept[:limit], kept[limit - 1].name
+        return kept, found[-1].name if len(found) == wanted else None
 
 
 Jobs = Annotated[JobSelection, Depends()]

@@ -42,6 +42,12 @@ class Model(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
 
+class RequestBody(Model):
+    """The base of request bodies, in which a misspelt field is an error."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class Page(Model, Generic[T]):
     """Part of a list."""
 

@@ -7,12 +7,11 @@ from datetime import datetime
 from typing import Annotated, Any, cast, get_args
 
 from fastapi import Depends, Query
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from fastapi_cron._util.text import clip
 from fastapi_cron.admin.guards import Inspection, Public, Registry, refusals, refuse_if_public
-from fastapi_cron.admin.models import Model, Page, RunDetail, RunSummary, Tags
-from fastapi_cron.admin.paging import read_page
+from fastapi_cron.admin.models import Model, Page, RequestBody, RunDetail, RunSummary, Tags
 from fastapi_cron.admin.routing import new_router
 from fastapi_cron.errors import ConfigurationError, RunNotFoundError, RunStateError
 from fastapi_cron.registry import RUN_ID, Failures, Run, RunCounts, RunFilters, RunState, SchedulerRegistry
@@ -27,10 +26,8 @@ _AT_ONCE = 10
 _COUNTED_AT_ONCE = 500
 
 
-class RunIds(Model):
+class RunIds(RequestBody):
     """The runs to act on."""
-
-    model_config = ConfigDict(extra="forbid")
 
     ids: list[Annotated[str, Field(max_length=64)]] = Field(max_length=MOST_RUNS)
 
@@ -43,10 +40,8 @@ class BulkOutcome(Model):
     """Why each of the other runs was refused, by id."""
 
 
-class RunSelection(Model):
+class RunSelection(RequestBody):
     """The filters of a bulk action. At least one is needed, and a run must pass all that are given."""
-
-    model_config = ConfigDict(extra="forbid")
 
     job: str | None = None
     state: RunState | None = None
@@ -128,11 +123,9 @@ async def list_runs(
     id_start = (id_start or "").lower()
     if id_start:  # Runs are listed by falling id, so these come first on the page that follows the next id up.
         after = min(after or LAST_ID, f"{min(int(id_start.ljust(32, 'f'), 16) + 1, int(LAST_ID, 16)):032x}")
-    runs, following = await read_page(
-        lambda count: registry.summaries(limit=count, after=after, **selection), lambda run: run.id, limit, None
-    )
-    items = [RunSummary.of(run, public=public) for run in runs if run.id.startswith(id_start)]
-    return Page(items=items, next=following if len(items) == len(runs) else None)
+    found = await registry.summaries(limit=limit + 1, after=after, **selection)
+    items = [RunSummary.of(run, public=public) for run in found if run.id.startswith(id_start)]
+    return Page(items=items[:limit], next=items[limit - 1].id if len(items) > limit else None)
 
 
 @reads.get("/runs/count", responses=refusals(403))

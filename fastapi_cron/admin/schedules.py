@@ -6,13 +6,13 @@ from itertools import islice
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import Query
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from fastapi_cron._util.text import printable
 from fastapi_cron.admin.guards import Inspection, Registry, refusals
 from fastapi_cron.admin.jobs import JobName, NamedJob, RunRequest
-from fastapi_cron.admin.models import JobSummary, Model, Tags
+from fastapi_cron.admin.models import JobSummary, Model, RequestBody, Tags
 from fastapi_cron.admin.routing import new_router
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry import Inspector, JobHandle, OnHoliday, ScheduleKind, SchedulePreview, SchedulerRegistry
@@ -64,10 +64,8 @@ class Preview(SchedulePreview):
     """Whether it is a timeout whose instant has passed, which runs as soon as it is stored."""
 
 
-class Period(Model):
+class Period(RequestBody):
     """The past fires from `start` to `end`, both included."""
-
-    model_config = ConfigDict(extra="forbid")
 
     start: str = Field(examples=["7d"])
     """An instant in the schedule's zone; a date, for its whole day; or a duration that is counted back from now."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Query
-from pydantic import ConfigDict, StrictInt, StrictStr
+from pydantic import StrictInt, StrictStr
 
 from fastapi_cron.admin.guards import Inspection, Public, refusals, refuse_if_public
 from fastapi_cron.admin.jobs import Name
-from fastapi_cron.admin.models import Model, Page, RunSummary
+from fastapi_cron.admin.models import Page, RequestBody, RunSummary
 from fastapi_cron.admin.paging import Offset, page_at
 from fastapi_cron.admin.routing import new_router
 from fastapi_cron.admin.runs import MOST_RUNS, NamedRun
@@ -18,10 +18,8 @@ reads = new_router(responses=refusals(404))
 writes = new_router(responses=refusals(404))
 
 
-class SignalRequest(Model):
+class SignalRequest(RequestBody):
     """A signal for a workflow."""
-
-    model_config = ConfigDict(extra="forbid")
 
     name: str
     value: Any = None

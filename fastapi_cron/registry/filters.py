@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs.labels import parent_label, tag_labels, target_label
@@ -17,15 +17,22 @@ from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.schedules import parse_when
 from fastapi_cron.stores.base import RUN_STATES, Query, State
 
+T = TypeVar("T")
+
 MAX_LIMIT = 1_000_000
+
+
+def checked(name: str, check: Callable[[Any], T], value: object) -> T:
+    """Check an argument. If it is invalid, raise a `ConfigurationError` that names it."""
+    try:
+        return check(value)
+    except ValueError as error:
+        raise ConfigurationError(f"{name}: {error}") from None
 
 
 def check_limit(value: object, name: str = "limit") -> int:
     """Check how many items a caller asks for."""
-    try:
-        return options.whole(1, MAX_LIMIT)(value)
-    except ValueError as error:
-        raise ConfigurationError(f"{name}: {error}") from None
+    return checked(name, options.whole(1, MAX_LIMIT), value)
 
 
 def check_states(state: str | Sequence[str] | None, default: Sequence[State]) -> Sequence[State]:

@@ -43,9 +43,9 @@ class Inspector(Bound):
         rows = sorted(await node.store.fetch(ids, True), reverse=True)
         return summarise(node, [node.stored.load(row, brief=True) for row in rows])
 
-    async def search_runs(self, text: str, limit: int = 50) -> list[RunInfo]:
-        """The newest runs that have `text` as a tag (`order=7`) or a tag's value, or hold it as their unique key."""
-        return summarise(self._node, await search.search_runs(self._node, text.strip(), check_limit(limit)))
+    async def search_runs(self, text: str) -> list[RunInfo]:
+        """The newest 50 runs that have `text` as a tag (`order=7`) or a tag's value, or hold it as their unique key."""
+        return summarise(self._node, await search.search_runs(self._node, text.strip()))
 
     async def search_jobs(
         self, text: str, limit: int = 50, after: str | None = None, *, added: bool | None = None

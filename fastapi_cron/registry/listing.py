@@ -1,4 +1,4 @@
-"""Listing jobs: those that this node declares, merged with those added to the store."""
+"""Finding and listing jobs: those that this node declares, merged with those added to the store."""
 
 from typing import get_args
 
@@ -10,6 +10,12 @@ from fastapi_cron.registry.job import JobHandle, JobKind
 from fastapi_cron.stores.base import MAX_BATCH
 
 KINDS = get_args(JobKind)
+
+
+async def find_job(node: Node, name: str) -> JobHandle | None:
+    """The job with this name, if there is one."""
+    schedule = await node.timetable.lookup(name)
+    return JobHandle(node, name, schedule) if schedule or node.env.catalog.is_task(name) else None
 
 
 async def list_jobs(

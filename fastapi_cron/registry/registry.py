@@ -21,10 +21,10 @@ from fastapi_cron.registry import history, status
 from fastapi_cron.registry.base import Listening
 from fastapi_cron.registry.calls import JobRef
 from fastapi_cron.registry.enqueuer import Enqueuer, unique_key
-from fastapi_cron.registry.filters import MAX_LIMIT, check_limit, check_states, queries_for
+from fastapi_cron.registry.filters import MAX_LIMIT, check_limit, check_states, checked, queries_for
 from fastapi_cron.registry.history import RunInfo
 from fastapi_cron.registry.job import JobHandle, JobKind, JobSnapshot
-from fastapi_cron.registry.listing import list_jobs
+from fastapi_cron.registry.listing import find_job, list_jobs
 from fastapi_cron.registry.preview import PreviewOptions, SchedulePreview, preview
 from fastapi_cron.registry.run import Run, RunSnapshot
 from fastapi_cron.registry.totals import JobTotals, read_totals
@@ -96,10 +96,9 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """The job with this name or this function. Raises `JobNotFoundError`."""
         node = self._node
         name = self._name(name)
-        schedule = await node.timetable.lookup(name)
-        if schedule is None and not node.env.catalog.is_task(name):
-            raise node.env.catalog.missing(name)
-        return JobHandle(node, name, schedule)
+        if job := await find_job(node, name):
+            return job
+        raise node.env.catalog.missing(name)
 
     async def exists(self, name: Named) -> bool:
         """Whether a job has this name."""
@@ -200,11 +199,7 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         """The run that holds this `unique` key, which `enqueue` would return; or `None` if the key is free."""
         node = self._node
         name = self._name(job)
-        try:
-            key = unique_key(name, check_key(unique))
-        except ValueError as error:
-            raise ConfigurationError(f"unique: {error}") from None
-        if holder := await node.intake.holder_of(key):
+        if holder := await node.intake.holder_of(unique_key(name, checked("unique", check_key, unique))):
             return Run(node, holder)
         await self.get(name)  # A misspelt name must not look like a free key.
         return None
@@ -240,11 +235,11 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
 
     async def pause_queue(self, queue: str) -> None:
         """Start no more of this queue's runs until `resume_queue`, across restarts. Enqueuing still works."""
-        await self._node.pauses.set_paused(_check_queue(queue), True)
+        await self._node.pauses.set_paused(checked("queue", check_name, queue), True)
 
     async def resume_queue(self, queue: str) -> None:
         """Undo `pause_queue`."""
-        await self._node.pauses.set_paused(_check_queue(queue), False)
+        await self._node.pauses.set_paused(checked("queue", check_name, queue), False)
 
     async def queues(self) -> list[status.QueueInfo]:
         """The queues, with their counts."""
@@ -327,10 +322,3 @@ class SchedulerRegistry(Enqueuer, Listening, Ambient):
         if audit.faults:
             raise ConfigurationError(*audit.faults)
         return job
-
-
-def _check_queue(queue: object) -> str:
-    try:
-        return check_name(queue)
-    except ValueError as error:
-        raise ConfigurationError(f"queue: {error}") from None

@@ -11,26 +11,28 @@ from fastapi_cron._util.tasks import await_all
 from fastapi_cron._util.text import is_name
 from fastapi_cron.registry.enqueuer import unique_key
 from fastapi_cron.registry.job import JobHandle
+from fastapi_cron.registry.listing import find_job
 from fastapi_cron.stores.base import MAX_BATCH, RUN_STATES, Query
 
+MOST_RUNS = 50
 TAG_NAMES = 30
 """How many of the latest tag names a bare value is tried under."""
 NEWEST_RUNS = 20
-"""Tag names are noted when runs end. So many of the newest runs are read too, for names that are new."""
+"""A tag name is recorded only when a run ends, so this many of the newest runs are also read for their tag names."""
 QUERIES_AT_ONCE = 10
 NAMES_EXAMINED = 20 * MAX_BATCH
 
 
-async def search_runs(node: Node, text: str, limit: int) -> list[RunData]:
+async def search_runs(node: Node, text: str) -> list[RunData]:
     """The newest runs that have `text` as a tag or a tag's value, or that hold it as their unique key."""
     queries = [Query(RUN_STATES, labels=labels, brief=True) for labels in await _labels(node, text)]
     queries += [Query(RUN_STATES, key=unique_key(job, text), brief=True) for job in node.env.catalog.jobs]
     found: dict[str, RunData] = {}
     for start in range(0, len(queries), QUERIES_AT_ONCE):
         batch = queries[start : start + QUERIES_AT_ONCE]
-        for runs in await await_all(*(node.stored.find(query, limit) for query in batch)):
+        for runs in await await_all(*(node.stored.find(query, MOST_RUNS) for query in batch)):
             found.update((run.id, run) for run in runs)
-    return [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
+    return [found[run_id] for run_id in sorted(found, reverse=True)[:MOST_RUNS]]
 
 
 async def search_jobs(
@@ -46,13 +48,8 @@ async def search_jobs(
     names = sorted({*own, *stored})
     if len(names) > limit:
         position = names[limit - 1]
-    jobs = await await_all(*(_job_named(node, name) for name in names[:limit]))
+    jobs = await await_all(*(find_job(node, name) for name in names[:limit]))
     return [job for job in jobs if job and added in (None, job.added)], position
-
-
-async def _job_named(node: Node, name: str) -> JobHandle | None:
-    schedule = await node.timetable.lookup(name)
-    return JobHandle(node, name, schedule) if schedule or node.env.catalog.is_task(name) else None
 
 
 async def _scan_names(node: Node, wanted: str, limit: int, after: str) -> tuple[list[str], str | None]:

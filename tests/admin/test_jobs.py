@@ -1,7 +1,6 @@
 import pytest
 
 from fastapi_cron import interval, timeout
-from fastapi_cron.admin import paging
 from fastapi_cron.registry import search
 
 
@@ -117,7 +116,7 @@ async def test_jobs_are_paged_and_filtered(api):
 
 
 async def test_rare_kind_is_found_in_bounded_steps(api, monkeypatch):
-    monkeypatch.setattr(paging, "MOST_EXAMINED", 3)
+    monkeypatch.setattr("fastapi_cron.admin.jobs.MOST_EXAMINED", 3)
     assert await names(api, kind="cron") == ([], "hourly")
     assert await names(api, kind="cron", after="hourly") == (["nightly"], "poll")
 
