@@ -1,4 +1,4 @@
-"""Cutting lists into pages."""
+"""Paging through a list that is in memory."""
 
 from typing import Annotated, TypeVar
 

@@ -27,6 +27,7 @@ from fastapi_cron.stores.base import Row
 R = TypeVar("R")
 
 BETWEEN_YIELDS = 250
+"""`enqueue_many` lets other tasks run each time that it has encoded this many calls."""
 
 
 @dataclass(frozen=True, slots=True)

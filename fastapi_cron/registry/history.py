@@ -1,4 +1,4 @@
-"""Reading, retrying, cancelling and deleting the runs that queries select, whichever keeper has them."""
+"""Reading, retrying, cancelling and deleting the runs that queries select, whether they are stored or in memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace

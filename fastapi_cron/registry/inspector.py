@@ -1,4 +1,4 @@
-"""The questions that a dashboard asks."""
+"""The reads that the dashboard needs and the registry lacks."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""Blocking twins of the registry and its handles. Each call is made on the node's loop, by the async original."""
+"""Blocking wrappers of the registry and its handles. Each call runs the async method on the node's event loop."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
@@ -27,7 +27,7 @@ class _BlockingMethod(Protocol[P, T]):
     def __get__(self, instance: Any, owner: Any = None, /) -> Callable[P, T]: ...
 
 
-class _Twin(Bound):
+class _Wrapper(Bound):
     def __init__(self, original: Bound) -> None:
         self.__dict__.update(vars(original), _original=original)
 
@@ -43,32 +43,32 @@ class _Twin(Bound):
         return result
 
 
-def _twin(value: Any) -> Any:
+def _wrap(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_twin, value))
-    return _TWINS[type(value)](value) if type(value) in _TWINS else value
+        return list(map(_wrap, value))
+    return _WRAPPERS[type(value)](value) if type(value) in _WRAPPERS else value
 
 
-def _giving(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> _BlockingMethod[P, R]:
-    """A blocking form of `method`, whose handles are twins. `kind` only tells type checkers what it returns."""
+def _returning(kind: type[R], method: Callable[Concatenate[Any, P], Any]) -> _BlockingMethod[P, R]:
+    """A blocking form of `method`, which wraps the handles that it returns. `kind` is only for type checkers."""
 
     @wraps(method)
-    def call(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return _twin(self._call(method, *args, **kwargs))
+    def call(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return _wrap(self._call(method, *args, **kwargs))
 
     return call
 
 
 def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> _BlockingMethod[P, R]:
-    return _giving(cast("type[R]", object), method)
+    return _returning(cast("type[R]", object), method)
 
 
 def _direct(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], R]:
-    """A method that waits for nothing, and so is the same on a twin."""
+    """A method that waits for nothing, and so is the same on a wrapper."""
     return method
 
 
-class SyncRun(_Twin, RunSnapshot, Generic[T]):
+class SyncRun(_Wrapper, RunSnapshot, Generic[T]):
     """A `Run` whose calls block."""
 
     cancel = _blocking(Run.cancel)
@@ -110,7 +110,7 @@ class SyncRun(_Twin, RunSnapshot, Generic[T]):
         return SyncRun(self._call(Run.retry))
 
 
-class SyncJobHandle(_Twin, JobSnapshot):
+class SyncJobHandle(_Wrapper, JobSnapshot):
     """A `JobHandle` whose calls block."""
 
     status = _blocking(JobHandle.status)
@@ -118,8 +118,8 @@ class SyncJobHandle(_Twin, JobSnapshot):
     runs_left = _blocking(JobHandle.runs_left)
     stop = _blocking(JobHandle.stop)
     start = _blocking(JobHandle.start)
-    trigger = _giving(SyncRun[Any], JobHandle.trigger)
-    backfill = _giving(list[SyncRun[Any]], JobHandle.backfill)
+    trigger = _returning(SyncRun[Any], JobHandle.trigger)
+    backfill = _returning(list[SyncRun[Any]], JobHandle.backfill)
 
     def execute(self) -> Any:
         """See `JobHandle.execute`."""
@@ -131,19 +131,19 @@ class SyncJobHandle(_Twin, JobSnapshot):
         return run and SyncRun(run)
 
 
-def _using_twin(method: Callable[Concatenate[Any, P], Enqueuer]) -> "_BlockingMethod[P, SyncEnqueuer]":
+def _wrapping_using(method: Callable[Concatenate[Any, P], Enqueuer]) -> "_BlockingMethod[P, SyncEnqueuer]":
     @wraps(method)
-    def using(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> "SyncEnqueuer":
+    def using(self: _Wrapper, /, *args: P.args, **kwargs: P.kwargs) -> "SyncEnqueuer":
         return SyncEnqueuer(method(self, *args, **kwargs))
 
     return using
 
 
-class SyncEnqueuer(_Twin):
+class SyncEnqueuer(_Wrapper):
     """An `Enqueuer` whose calls block."""
 
     _using = Enqueuer._using
-    using = _using_twin(Enqueuer.using)
+    using = _wrapping_using(Enqueuer.using)
 
     @overload
     def enqueue(self, job: str, /, *args: Any, **kwargs: Any) -> SyncRun[Any]: ...
@@ -176,13 +176,13 @@ class SyncEnqueuer(_Twin):
 class SyncRegistry(SyncEnqueuer, Listening):
     """A `SchedulerRegistry` whose calls block."""
 
-    get = _giving(SyncJobHandle, SchedulerRegistry.get)
-    add_cron = _giving(SyncJobHandle, SchedulerRegistry.add_cron)
-    add_interval = _giving(SyncJobHandle, SchedulerRegistry.add_interval)
-    add_timeout = _giving(SyncJobHandle, SchedulerRegistry.add_timeout)
-    jobs = _giving(list[SyncJobHandle], SchedulerRegistry.jobs)
-    get_run = _giving(SyncRun[Any], SchedulerRegistry.get_run)
-    runs = _giving(list[SyncRun[Any]], SchedulerRegistry.runs)
+    get = _returning(SyncJobHandle, SchedulerRegistry.get)
+    add_cron = _returning(SyncJobHandle, SchedulerRegistry.add_cron)
+    add_interval = _returning(SyncJobHandle, SchedulerRegistry.add_interval)
+    add_timeout = _returning(SyncJobHandle, SchedulerRegistry.add_timeout)
+    jobs = _returning(list[SyncJobHandle], SchedulerRegistry.jobs)
+    get_run = _returning(SyncRun[Any], SchedulerRegistry.get_run)
+    runs = _returning(list[SyncRun[Any]], SchedulerRegistry.runs)
     summaries = _blocking(SchedulerRegistry.summaries)
     retry_runs = _blocking(SchedulerRegistry.retry_runs)
     cancel_runs = _blocking(SchedulerRegistry.cancel_runs)
@@ -206,4 +206,4 @@ class SyncRegistry(SyncEnqueuer, Listening):
         return run and SyncRun(run)
 
 
-_TWINS: dict[type, Callable[[Any], _Twin]] = {Run: SyncRun, JobHandle: SyncJobHandle}
+_WRAPPERS: dict[type, Callable[[Any], _Wrapper]] = {Run: SyncRun, JobHandle: SyncJobHandle}

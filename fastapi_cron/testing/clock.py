@@ -90,8 +90,8 @@ class VirtualClock(Clock):
     async def advance(self, milliseconds: int, *, stop: Callable[[], object] = bool) -> None:
         """Move on through each instant at which work is due, or until `stop()` is true at one of them.
 
-        Upkeep is done once at each stop. It has stops of its own only while a run is asleep, and so needs its
-        lease renewed.
+        Periodic upkeep is done once at each of those instants. The clock stops for upkeep alone only while a run is
+        asleep, because that run's lease must be renewed.
         """
         until = self._now + milliseconds
         while True:

@@ -29,11 +29,11 @@ from fastapi_cron.testing.store import StageStore
 from fastapi_cron.testing.waiting import VirtualWaiting
 from fastapi_cron.testing.watchdog import Watchdog
 
-LOOK_EVERY = 0.02
+WATCHDOG_INTERVAL = 0.02
 
 
 class Stage:
-    """Stands in front of the app, so that it can end and begin the lifespan without the client noticing."""
+    """Wraps the app like a middleware, so that it can restart the lifespan without the test client noticing."""
 
     _inner: ASGIApp
 
@@ -82,7 +82,7 @@ class Stage:
         self.collect()
 
     async def advance(self, until: datetime | Duration) -> None:
-        """Pass time on the test's behalf, as far as the first failure that it must see."""
+        """Advance the clock for the test. It stops early at the first failure that must be raised."""
         now = self.clock.now()
         if (milliseconds := resolve_when(until, to_datetime(now), "UTC") - now) < 0:
             raise ScheduleError(f"Time cannot go back to {until}: it is {to_datetime(now)} already.")
@@ -93,7 +93,7 @@ class Stage:
             self._advancing = False
 
     async def restart(self, down: int, crash: bool) -> None:
-        """End the lifespan, let time pass unseen, and begin another."""
+        """Shut the app down, move the clock on while nothing runs, and start the app again."""
         node = self.node
         if crash:
             self._store.cut_connections()
@@ -108,7 +108,7 @@ class Stage:
         await self._start()
 
     def collect(self) -> list[Run[Any]]:
-        """Hand over the runs that have finished; or raise the first of the failures."""
+        """Return the runs that have finished since the last call. If any has failed, raise the first failure."""
         finished, failures = self._finished, self._failures
         self._finished, self._failures = [], []
         for other in failures[1:]:
@@ -137,7 +137,7 @@ class Stage:
 
     async def _stop(self) -> None:
         node, self._node = self._node, None
-        # Shutdown waits in real time, in which a run that is asleep gets nowhere.
+        # Shutdown waits in real time, so a run that sleeps in virtual time would never finish.
         if node and any(attempt.task in self.clock.asleep for attempt in node.runner.attempts):
             node.runner.interrupt_all()
         await self._lifespan.aclose()
@@ -152,7 +152,7 @@ class Stage:
     def _record(self, node: Node, run: RunData, ending: Ending) -> None:
         if run.state not in FINISHED or ending.lost or self._crashed is node:
             return
-        # Between the test's calls to `advance`, whoever cancels or awaits a run has its ending already.
+        # Between the test's calls to `advance`, whoever cancels or awaits a run already knows its outcome.
         if not self._advancing and (run.state == "cancelled" or node.runs.is_awaited(run.id)):
             return
         snapshot = Run[Any](node, run.snapshot())
@@ -181,8 +181,8 @@ class Stage:
             moving = asyncio.create_task(self.clock.advance(milliseconds, stop=stop))
             try:
                 while not moving.done():
-                    await asyncio.wait([moving], timeout=LOOK_EVERY)
-                    watchdog.look()
+                    await asyncio.wait([moving], timeout=WATCHDOG_INTERVAL)
+                    watchdog.check()
                 moving.result()
             finally:
                 moving.cancel()

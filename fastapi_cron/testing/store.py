@@ -22,7 +22,7 @@ class StageStore(MemoryStore):
         return self._open[-1]
 
     def cut_connections(self) -> None:
-        """Hear nothing more from the connections that are open, as if their process had died."""
+        """Ignore any further calls on the open connections, as if their process had died."""
         while self._open:
             self._open.pop().cut()
 

@@ -14,7 +14,7 @@ PassTime = Callable[[asyncio.Future[Any], int], Awaitable[None]]
 """Lets so many milliseconds pass, or fewer if the future is done first."""
 
 MOST_ROUNDS = 200
-"""How often a wait with no timeout goes on to an hour past the run's next due time."""
+"""A wait with no timeout gives up after this many rounds. Each round ends an hour after the run is next due."""
 
 
 class VirtualWaiting:
@@ -28,7 +28,7 @@ class VirtualWaiting:
     async def __call__(self, run_id: str, future: asyncio.Future[Finished], seconds: float | None) -> Finished:
         await self._runs.check(run_id, future)
         if seconds is None:
-            await self._see_through(run_id, future)
+            await self._pass_time_until_done(run_id, future)
         elif not future.done():
             await self._pass_time(future, to_milliseconds(seconds))
         if not future.done():
@@ -37,10 +37,10 @@ class VirtualWaiting:
 
     async def await_change(self, run_id: str, changed: asyncio.Future[None]) -> None:
         """See `Runs.await_change`."""
-        await self._see_through(run_id, changed)
+        await self._pass_time_until_done(run_id, changed)
         changed.result()
 
-    async def _see_through(self, run_id: str, ended: asyncio.Future[Any]) -> None:
+    async def _pass_time_until_done(self, run_id: str, ended: asyncio.Future[Any]) -> None:
         for _ in range(MOST_ROUNDS):
             if ended.done():
                 return

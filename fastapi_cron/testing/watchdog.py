@@ -10,11 +10,11 @@ from fastapi_cron.testing.clock import VirtualClock
 GRACE = 1000
 """Milliseconds for a thread to act on being told to stop."""
 LONGEST_GAP = 100
-"""The most that counts between two looks. More means a stalled machine or a debugger, not a slow job."""
+"""The most milliseconds counted between two checks. A longer gap means a stalled machine or a debugger."""
 
 
 class Watchdog:
-    """Call `look` often while time is being advanced. `patience` is in real milliseconds."""
+    """Call `check` often while time is being advanced. `patience` is in real milliseconds."""
 
     def __init__(self, runner: Runner, clock: VirtualClock, patience: int) -> None:
         self._runner = runner
@@ -24,12 +24,12 @@ class Watchdog:
         self._instant = clock.now()
         self._reached = 0.0
         self._watched = 0.0
-        self._last_look = time.monotonic()
+        self._last_check = time.monotonic()
 
-    def look(self) -> None:
+    def check(self) -> None:
         """Hold each attempt to its time limit in real time. Raises `TimeoutError` if one instant's work never ends."""
-        before, self._last_look = self._last_look, time.monotonic()
-        now = self._watched = self._watched + min((self._last_look - before) * 1000, LONGEST_GAP)
+        before, self._last_check = self._last_check, time.monotonic()
+        now = self._watched = self._watched + min((self._last_check - before) * 1000, LONGEST_GAP)
         awake = (attempt for attempt in self._runner.attempts if attempt.task not in self._clock.asleep)
         self._began = {attempt: self._began.get(attempt, now) for attempt in awake}
         for attempt, began in self._began.items():
