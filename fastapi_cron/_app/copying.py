@@ -72,7 +72,7 @@ async def _identify(source: StoreClient, destination: StoreClient) -> str:
 
 async def _refuse_live_nodes(*clients: Node) -> None:
     for client in clients:
-        now = await client.store.now()
+        now = await client.store.now()  # The two clients share one clock, but their stores' clocks may differ.
         if live := [member.id for member in await client.members.read_all() if member.is_alive(now)]:
             raise SchedulerError(
                 f"The store {client.store} has live nodes: {listing(live)}. Stop them, and copy again. "
@@ -164,7 +164,7 @@ class _Copier:
         remaining = await self._source.records_by_name([receipt.value for receipt in receipts])
         gone = [receipt for receipt in receipts if receipt.value not in remaining]
         verdicts = await self._destination.swap([Change(each.version, Record(each.value, "")) for each in gone])
-        await self._destination.swap([Change(each.version, Record(each.name, "")) for each in gone])
+        await self._destination.delete_records(gone)
         self.report.records += verdicts.count("applied")
 
     async def _copied_versions(self, receipts: Sequence[str]) -> dict[str, str]:

@@ -126,7 +126,7 @@ class Node:
         self._worker = Worker(env, store, self._lanes, capacity, ledgers, self.stored, self._doorbell)
         self.claims.on_doubt.add(self._worker.wake)
         self._writer.on_caught_up.add(self._worker.resume)
-        self._key_waiters = KeyWaiters(env, store)
+        self._key_waiters = KeyWaiters(env, store, self.intake)
         self._order_keys = OrderKeys(env, store, self._doorbell)
         self.stored.on_ended.add(self._key_waiters.ended, self._order_keys.ended)
         self._expiry = Expiry(env, store, self.stored)

@@ -61,8 +61,11 @@ class Catalog:
 
         Each schedule is a job. A `@task` beside them lends them its options, and the plain name if they do not take it.
         """
-        base: Mapping[str, Any] = next((mark.options for mark in found.marks if not mark.kind), {})
-        stem, unnamed, jobs = base.get("name", found.name), 0, []
+        tasks = [mark for mark in found.marks if not mark.kind]
+        base = tasks[0].options if tasks else {}
+        stem = base.get("name", found.name)
+        unnamed = 0
+        jobs = []
         for mark in found.marks:
             if mark.kind:
                 unnamed += "name" not in mark.options
@@ -70,16 +73,15 @@ class Catalog:
                 jobs.append(self._declare(name, found.code, mark, base))
                 if base and mark.options.keys().isdisjoint(LIMITS):
                     jobs[-1].lender = stem
-        if task := next((mark for mark in found.marks if not mark.kind), None):
-            jobs.insert(
-                0, next((job for job in jobs if job.name == stem), None) or self._declare(stem, found.code, task, {})
-            )
-        if sum(not mark.kind for mark in found.marks) > 1:
+        if tasks:
+            named = next((job for job in jobs if job.name == stem), None)
+            jobs.insert(0, named or self._declare(stem, found.code, tasks[0], {}))
+        if len(tasks) > 1:
             self.faults.append(f"{label(stem)}: it has two @task decorators. Merge their options.")
         self._index(jobs[0])
 
     def add(self, name: str, code: Code, policy: Policy, *, primary: bool) -> None:
-        """Add a job that was checked in another process. Its function stands for it if it is `primary`."""
+        """Add a job that was checked in another process. If it is `primary`, `find` knows it by its function."""
         self.jobs[name] = Job(name, code, policy, self._arguments_of(code.plan))
         if primary:
             self._index(self.jobs[name])
@@ -176,7 +178,7 @@ class Catalog:
         return JobNotFoundError(f"There is no job named {name!r}.{suggest(name, [*self.jobs, *self.schedules][:2000])}")
 
     def removed(self, name: str) -> JobNotFoundError:
-        """The error for a schedule that was there."""
+        """The error for a schedule that has been removed."""
         remedy = "It is back at the next startup" if name in self.schedules else "Add it again"
         return JobNotFoundError(f"The job {name!r} has been removed. {remedy}.")
 

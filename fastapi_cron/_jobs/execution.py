@@ -3,8 +3,7 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -177,19 +176,6 @@ def refuse_in_workflow(action: str) -> None:
             f"{action} in a workflow's function would be repeated at every replay. Use flow.start for an independent "
             "run, or flow.step for a result; or do it in a step."
         )
-
-
-@contextmanager
-def waiting_for(run_id: str) -> Iterator[None]:
-    """Wrap a wait for a run in this. If the caller is a job, its node lends out the job's slot meanwhile."""
-    execution = current_execution()
-    if execution:
-        execution.set_waiting(run_id, True)
-    try:
-        yield
-    finally:
-        if execution:
-            execution.set_waiting(run_id, False)
 
 
 class ExecutionContext(JobContext):

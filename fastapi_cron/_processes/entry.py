@@ -43,7 +43,8 @@ def _adopt(descriptor: int) -> socket.socket:
 
 class _Server:
     def __init__(self, control: socket.socket) -> None:
-        self._control, self._pipe = control, BlockingPipe(control)
+        self._control = control
+        self._pipe = BlockingPipe(control)
         self._parent = os.getppid()
         self._children: set[int] = set()
 

@@ -38,7 +38,7 @@ START_LIMIT = 600.0
 """Seconds for a child to import the app and enter its lifespan, and again to build a job's singletons."""
 
 Operate = Callable[[str, Sequence[Any]], Awaitable[Any]]
-"""Makes a store operation for a child, given its name and its arguments."""
+"""Performs a store operation for a child, given its name and its arguments."""
 
 
 class JobChild(Child):
@@ -96,7 +96,7 @@ class JobChild(Child):
         try:
             self.tell(("store", number, await self._operate(operation, args), None))
         except Exception as error:
-            cause = error.__cause__ if isinstance(error, StoreError) else None  # The child words it for itself.
+            cause = error.__cause__ if isinstance(error, StoreError) else None  # The child wraps it in its own error.
             self.tell(("store", number, None, Failure.of(cause or error)))
 
 

@@ -4,7 +4,7 @@ from fastapi_cron.errors import ConfigurationError
 
 in_child = False
 refusal: ConfigurationError | None = None
-"""Kept, since a server that meets the error logs it and exits."""
+"""The error that `refuse_in_child` raised. The child reports it, because a server only logs it and exits."""
 
 
 def refuse_in_child() -> None:

@@ -31,7 +31,7 @@ HURRY = Stages(0.5, 0.8)
 class Child:
     """A child has three pipes: one that its event loop reads, one that a thread reads, and one that it sends on.
 
-    Were it to send on the second, each message that the parent took would wake that thread for nothing.
+    The third is separate because the thread would otherwise be woken whenever the parent read a message.
 
     It sends `("answer", value)` once for each `ask`, and obeys `("quit", cause)`. Other messages go to `hear`.
     """
@@ -70,7 +70,8 @@ class Child:
                 ours.callback(pipes[-1].close)
             self._process = await launcher.launch(ends)
             ours.pop_all()
-        self.pid, (self._to_loop, self._to_thread, self._back) = self._process.pid, pipes
+        self.pid = self._process.pid
+        self._to_loop, self._to_thread, self._back = pipes
         self._process.exited.add_done_callback(self._exited)
         self._back.ended.add_done_callback(lambda _: self.stop(RETIRE))
 
@@ -82,7 +83,14 @@ class Child:
     @property
     def fate(self) -> str:
         """How it ended, in words that follow the name of a process. Read this only once it has gone."""
-        return describe_exit(self._process.exited.result())
+        code = self._process.exited.result()
+        if code is None:
+            return "was killed, as its fork server had died"
+        if code >= 0:
+            return f"exited with code {code}"
+        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        meaning = "the signal that the out-of-memory killer sends" if name == "SIGKILL" else signal.strsignal(-code)
+        return f"was killed by {name} ({meaning})"
 
     @property
     def was_killed(self) -> bool:
@@ -104,7 +112,8 @@ class Child:
 
     def ask(self, message: Message, *, thread: bool = False) -> "asyncio.Future[Any]":
         """Its answer to a message; or `ChildProcessError` if it exits first. Ask one thing at a time."""
-        self.answer, self._asked = None, self._loop.create_future()
+        self.answer = None
+        self._asked = self._loop.create_future()
         if self.gone.done():
             self._fail()
         (self._to_thread if thread else self._to_loop).send(message)
@@ -146,14 +155,3 @@ class Child:
     def _fail(self) -> None:
         if self._asked and not self._asked.done():
             self._asked.set_exception(ChildProcessError(self.gone.result()))
-
-
-def describe_exit(code: int | None) -> str:
-    """What an exit status means, to follow the name of a process."""
-    if code is None:
-        return "was killed, as its fork server had died"
-    if code >= 0:
-        return f"exited with code {code}"
-    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
-    meaning = "the signal that the out-of-memory killer sends" if name == "SIGKILL" else signal.strsignal(-code)
-    return f"was killed by {name} ({meaning})"

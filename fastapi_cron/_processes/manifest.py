@@ -14,6 +14,7 @@ from fastapi_cron._injection.plan import Need, name_of
 from fastapi_cron._injection.resolver import Injector
 from fastapi_cron._jobs.catalog import Catalog
 from fastapi_cron._jobs.job import Job, Policy
+from fastapi_cron._processes.pickling import pickled
 from fastapi_cron._processes.references import Reference, References
 from fastapi_cron._settings import Settings
 from fastapi_cron._util.text import printable
@@ -38,7 +39,7 @@ class Listed(NamedTuple):
     location: Location | None
     parameters: bytes
     primary: bool
-    """Whether its function stands for it, and not for another job of the same function."""
+    """Whether passing its function to the registry means this job, and not another job of the same function."""
 
 
 class PortableSchedule(NamedTuple):
@@ -65,7 +66,7 @@ class Manifest:
     """The parts of a module that a child needs."""
 
     settings: Settings
-    """Only those that are data."""
+    """Only the settings that are plain data."""
     app: list[Reference]
     app_settings: dict[str, Any]
     """The app's title and other plain settings, for a child that cannot import the app."""
@@ -75,8 +76,8 @@ class Manifest:
     jobs: list[Listed]
     schedules: list[PortableSchedule]
     exclude: Reference | None
-    """The default one."""
-    calendars: dict[str, Reference | bytes | None]
+    """The module's default `exclude`."""
+    calendars: dict[str, Reference | bytes]
     """Where to import each calendar; or else its pickle, if it has one."""
 
 
@@ -117,7 +118,7 @@ class Survey:
                 for name, each in catalog.schedules.items()
             ],
             references.to(catalog.exclude) if catalog.exclude else None,
-            {name: references.to(dates) or _pickled(dates) for name, dates in settings.calendars.items()},
+            {name: references.to(dates) or pickled(dates) for name, dates in settings.calendars.items()},
         )
         for job in catalog.jobs.values() if not self.manifest.app else ():
             for dependency in _overridden(job, injector) if job.policy.background else ():
@@ -150,25 +151,19 @@ class Survey:
 _CODE_OPTIONS = ("backoff", "retry_on", "exclude", "coordinator")
 
 
-def _pickled(value: object) -> bytes | None:
-    try:
-        return pickle.dumps(value)
-    except Exception:
-        return None
-
-
 def _plain_settings(app: object) -> dict[str, Any]:
     return {name: value for name, value in vars(app).items() if name[0] != "_" and type(value) in (str, bool)}
 
 
 def overrides_for(job: Job, injector: Injector) -> list[Override]:
     """The overrides that are in force among a job's dependencies."""
-    pairs, references = [(each, injector.chosen(each)) for each in _overridden(job, injector)], References()
+    pairs = [(each, injector.chosen(each)) for each in _overridden(job, injector)]
+    references = References()
     return [Override(name_of(old), references.to(old), references.to(new), sketch(old, new)) for old, new in pairs]
 
 
 def sketch(*calls: object) -> object:
-    """Something that is equal in two processes for callables that come from the same lines."""
+    """The names and source lines of callables, by which a child recognises those that it cannot import."""
     codes = [getattr(each, "__code__", None) for each in calls]
     return *map(name_of, calls), *(code and (code.co_qualname, code.co_firstlineno) for code in codes)
 
@@ -200,10 +195,6 @@ def _problem(code: Code, location: Location | None) -> str:
 
 
 def _portable(parameter: Parameter) -> Parameter:
-    try:
-        pickle.dumps(parameter)
-    except Exception:
-        return parameter.replace(
-            annotation=Any, default=parameter.empty if parameter.default is parameter.empty else None
-        )
-    return parameter
+    if pickled(parameter):
+        return parameter
+    return parameter.replace(annotation=Any, default=parameter.empty if parameter.default is parameter.empty else None)

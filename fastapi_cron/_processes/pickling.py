@@ -27,18 +27,15 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         """Pack an exception."""
-        kind, text = type(error), _text(error)
+        kind = type(error)
+        text = _text(error)
         # Raised in the parent, these would stop its event loop.
         fatal = isinstance(error, KeyboardInterrupt | GeneratorExit)
         bases = [RuntimeError] if fatal else [base for base in kind.__mro__ if issubclass(base, BaseException)]
-        args = error.args if _pickled(error.args) else (text,)
-        state = {name: value for name, value in vars(error).items() if _pickled(value)}
-        forms = [_pickled(_Likeness(base, kind.__name__, text, args, state)) for base in bases]
-        if (
-            kind in bases
-            and (whole := _pickled(error))
-            and describe_error(pickle.loads(whole)) == describe_error(error)
-        ):
+        args = error.args if pickled(error.args) else (text,)
+        state = {name: value for name, value in vars(error).items() if pickled(value)}
+        forms = [pickled(_Likeness(base, kind.__name__, text, args, state)) for base in bases]
+        if kind in bases and (whole := pickled(error)) and describe_error(pickle.loads(whole)) == describe_error(error):
             forms.insert(0, whole)
         return cls([form for form in forms if form], clip("".join(traceback.format_exception(error)), 100_000))
 
@@ -83,7 +80,7 @@ def _text(error: BaseException) -> str:
         return ""
 
 
-def _pickled(value: object) -> bytes:
+def pickled(value: object) -> bytes:
     """A pickle that is known to load, or nothing."""
     try:
         pickle.loads(data := pickle.dumps(value))

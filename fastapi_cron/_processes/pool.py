@@ -22,7 +22,8 @@ FORKS = hasattr(os, "fork") and sys.platform != "darwin"
 """On macOS, system libraries may crash in a process that was forked."""
 IDLE = 300.0
 """Seconds between sweeps. A child that has done nothing from one to the next retires."""
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 30.0
 
 
 class Pool(ABC, Generic[C]):
@@ -30,7 +31,8 @@ class Pool(ABC, Generic[C]):
 
     def __init__(self, size: int, entry: str) -> None:
         """`entry` names the function, as `module:function`, that a child runs on its three sockets."""
-        self._size, self._entry = size, entry
+        self._size = size
+        self._entry = entry
         self._loop = asyncio.get_running_loop()
         self._launcher: ForkServer | Spawner | None = None
         self._children: set[C] = set()

@@ -40,15 +40,15 @@ class Replica(Catalog):
             self._load_job(listed)
         for name, job, rule, exclude, coordinated in manifest.schedules:
             self.schedules[name] = ScheduleDefinition(
-                name, self.jobs[job], load_rule(rule, self.calendars), coordinator=coordinated or None
+                name, self.jobs[job], load_rule(rule, self.calendars), _load_exclude(exclude), coordinated or None
             )
-            self.schedules[name].exclude = _load_exclude(exclude)
         self.exclude = _load_exclude(manifest.exclude)
         self._at_import = dict(self._overrides)
 
     def overriding(self, overrides: list[Override]) -> dict[Any, Any]:
         """A job's `dependency_overrides`: those that the parent has, and those that `child_lifespan` has set."""
-        chosen, own = {}, {sketch(*pair): pair for pair in self._at_import.items()}
+        chosen = {}
+        own = {sketch(*pair): pair for pair in self._at_import.items()}
         for each in overrides:
             if each.dependency and each.replacement:
                 chosen[_load(each.dependency)] = _load(each.replacement)

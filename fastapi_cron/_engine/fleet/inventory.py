@@ -27,7 +27,7 @@ class Inventory:
     """The names of the jobs that take a `Flow`."""
 
     @classmethod
-    def of(cls, catalog: Catalog, title: str = "") -> "Inventory":
+    def of(cls, catalog: Catalog, title: str) -> "Inventory":
         """The inventory of this node."""
         inventory = cls({}, {}, title=title)
         for name, job in catalog.jobs.items():

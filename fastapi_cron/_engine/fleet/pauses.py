@@ -15,18 +15,14 @@ class Pauses:
         self.on_edited = Hook[()]()
         self._store = store
         self._queues: set[str] = set()
-        self._edits = 0
+        self.edits = 0
+        """How many pauses and resumptions this node has made. Read it before a poll, and pass it to `follow`."""
 
     def __contains__(self, queue: object) -> bool:
         return queue in self._queues
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._queues))
-
-    @property
-    def edits(self) -> int:
-        """How many pauses and resumptions this node has made. Read it before a poll, and pass it to `follow`."""
-        return self._edits
 
     async def set_paused(self, queue: str, paused: bool) -> None:
         """Pause or resume a queue."""
@@ -36,11 +32,11 @@ class Pauses:
         )
         while await self._store.swap_one(change) != "applied":
             pass  # It shared a batch with another change to the same queue.
-        self._edits += 1
+        self.edits += 1
         (self._queues.add if paused else self._queues.discard)(queue)
         self.on_edited()
 
     def follow(self, heads: Heads, edits: int) -> None:
         """Take the pauses from a poll, unless this node has made a change that the poll may have missed."""
-        if edits == self._edits:
+        if edits == self.edits:
             self._queues = set(with_prefix(heads, PAUSED))

@@ -68,7 +68,7 @@ class Expiry(Service):
             ]:
                 if await self._keeper.conclude(runs, outcomes.expire) == len(runs):
                     break
-        await self._store.swap([Change(record.version, Record(record.name, "")) for record in records])
+        await self._store.delete_records(records)
         if len(records) == RECORDS_AT_ONCE:
             self.wake()
 

@@ -7,6 +7,7 @@ from fastapi_cron._engine.environment import Environment
 from fastapi_cron._engine.runs import outcomes
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
+from fastapi_cron._engine.storage.batching import batches
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import clip, printable
 from fastapi_cron.errors import RunNotFoundError, RunStateError
@@ -105,7 +106,7 @@ class Keeper(ABC):
         count = 0
         # Newest first, because cancelling the holder of a key would start the run that waits for that key.
         matching = await self._ids_matching(queries)
-        for ids in _in_batches(sorted(matching, reverse=True)):
+        for ids in batches(sorted(matching, reverse=True), most=RUNS_AT_ONCE):
             while ids and (runs := list(filter(only, await self._still_matching(ids, queries)))):
                 # A step is cancelled through its workflow, which would otherwise take the cancel for a failure.
                 others = [run for run in runs if not (run.origin and run.origin.parent in matching)]
@@ -117,7 +118,7 @@ class Keeper(ABC):
         """Queue the failed or cancelled runs that match any query when the call begins, and return how many."""
         count = 0
         # Oldest first, so that runs which share an order key keep their order.
-        for ids in _in_batches(sorted(await self._ids_matching(queries))):
+        for ids in batches(sorted(await self._ids_matching(queries)), most=RUNS_AT_ONCE):
             runs = await self._still_matching(ids, queries)
             runs = [run for run in runs if not (run.damaged or _obstacle_to_revival(run))]
             count += await self._retry(runs, revive=True)
@@ -186,7 +187,3 @@ def _obstacle_to_revival(run: RunData) -> str | None:
             "would contradict what it did. Enqueue a new run."
         )
     return None
-
-
-def _in_batches(ids: list[str]) -> list[list[str]]:
-    return [ids[start : start + RUNS_AT_ONCE] for start in range(0, len(ids), RUNS_AT_ONCE)]

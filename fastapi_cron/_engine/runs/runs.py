@@ -16,7 +16,7 @@ from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.run_keys import needs_of
 from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
 from fastapi_cron._engine.runs.tracker import Tracker
-from fastapi_cron._jobs.execution import current_execution, waiting_for
+from fastapi_cron._jobs.execution import current_execution
 from fastapi_cron.errors import NotRunningError, RunStateError, StoreError
 from fastapi_cron.stores.base import FINISHED, Row
 
@@ -222,8 +222,12 @@ class Runs:
             yield
             return
         needs = needs_of(run, keeper.local_to)
-        with waiting_for(run.id), self._deadlocks.checking(caller.describe(), run, needs, future):
-            yield
+        caller.set_waiting(run.id, True)
+        try:
+            with self._deadlocks.checking(caller.describe(), run, needs, future):
+                yield
+        finally:
+            caller.set_waiting(run.id, False)
 
     def _ended(self, run: RunData, ending: Ending) -> None:
         if not (self._waiters or self._watchers):

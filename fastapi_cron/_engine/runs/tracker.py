@@ -13,7 +13,7 @@ from fastapi_cron._util.clock import NEVER, Clock
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.tasks import SingleTask
 from fastapi_cron.errors import StoreError
-from fastapi_cron.stores.base import BRIEF, FINISHED, Row
+from fastapi_cron.stores.base import FINISHED, Row
 
 SHORTEST_PAUSE = 4
 COLUMNS_SIZE = 150
@@ -96,11 +96,7 @@ class Tracker(Service):
 
     async def read(self, run_ids: Sequence[str]) -> dict[str, Row]:
         """The rows that exist among these, in brief form. A finished run's row has its whole body."""
-        rows = await self._store.rows_by_id(run_ids, brief=True)
-        cut = [row.id for row in rows.values() if row.state in FINISHED and len(row.body) >= BRIEF]
-        for run_id in cut:
-            del rows[run_id]
-        return rows | await self._store.rows_by_id(cut)
+        return await self._store.bodies_by_id(run_ids, FINISHED)
 
     async def close(self) -> None:
         """Stop following runs."""

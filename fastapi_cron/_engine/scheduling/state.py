@@ -29,11 +29,6 @@ class StoredSchedule(NamedTuple):
     cursor: Cursor
 
     @classmethod
-    def read(cls, record: Record | None, calendars: Calendars) -> "StoredSchedule | None":
-        """The schedule in a record, unless there is no record or it cannot be read."""
-        return cls.parse(record.value, calendars) if record else None
-
-    @classmethod
     def parse(cls, value: str, calendars: Calendars) -> "StoredSchedule | None":
         """The schedule that has this `value`, unless that cannot be read."""
         cursor, _, rule = value.partition("\n")

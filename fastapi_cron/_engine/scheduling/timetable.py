@@ -58,7 +58,7 @@ class Timetable:
 
     def read(self, record: Record | None) -> StoredSchedule | None:
         """The schedule in a record, unless there is no record or it cannot be read."""
-        return StoredSchedule.read(record, self._env.catalog.calendars)
+        return StoredSchedule.parse(record.value, self._env.catalog.calendars) if record else None
 
     def halts(self) -> dict[str, Halt]:
         """Why each declared schedule is halted, among those that are."""

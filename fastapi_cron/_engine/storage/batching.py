@@ -13,10 +13,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def batches(items: Sequence[T], size_of: Callable[[T], int] | None = None) -> Iterator[Sequence[T]]:
+def batches(
+    items: Sequence[T], size_of: Callable[[T], int] | None = None, most: int = MAX_BATCH
+) -> Iterator[Sequence[T]]:
     """Split items into batches that a store accepts. `size_of` gives an item's length in characters."""
-    for start in range(0, len(items), MAX_BATCH):
-        batch = items[start : start + MAX_BATCH]
+    for start in range(0, len(items), most):
+        batch = items[start : start + most]
         if size_of and len(batch) > 1 and sum(map(size_of, batch)) > MAX_BATCH_TEXT:
             yield from batches(batch[: len(batch) // 2], size_of)
             yield from batches(batch[len(batch) // 2 :], size_of)

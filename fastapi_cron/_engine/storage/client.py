@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -19,6 +19,7 @@ from fastapi_cron.stores.base import (
     BRIEF,
     MAX_BATCH,
     MAX_BATCH_TEXT,
+    STATES,
     Change,
     Connection,
     Query,
@@ -36,6 +37,7 @@ TIMEOUT = 4.0
 CONNECT_TIMEOUT = 30.0
 """Connecting may include a migration."""
 LAST_CHANCE = 0.5
+"""Further seconds for reading an answer that arrived while the loop was blocked."""
 FIRST_PAGE = 100
 """How many rows are read before their size is known."""
 
@@ -108,6 +110,15 @@ async def _read_pages(
     return items
 
 
+def _lookups(read: Callable[[Sequence[str]], Awaitable[dict[str, R]]], clock: Clock) -> Batcher[str, R | None]:
+    """A batcher that answers each key with what `read` has found for it, or with `None`."""
+
+    async def send(keys: Sequence[str]) -> list[R | None]:
+        return list(map((await read(list(set(keys)))).get, keys))
+
+    return Batcher(send, clock)
+
+
 class StoreClient:
     """Has the operations of `Connection`, and a few built on them. Any failure is raised as `StoreError`."""
 
@@ -139,10 +150,10 @@ class StoreClient:
         self._availability = availability
         self._loop = asyncio.get_running_loop()
         self._inserts = Batcher(self.insert, clock)
-        self._fetches = Batcher(self._fetch_each, clock)
-        self._brief_fetches = Batcher(partial(self._fetch_each, brief=True), clock)
-        self._body_fetches = Batcher(self._fetch_bodies, clock)
-        self._reads = Batcher(self._read_each, clock)
+        self._fetches = _lookups(self.rows_by_id, clock)
+        self._brief_fetches = _lookups(partial(self.rows_by_id, brief=True), clock)
+        self._body_fetches = _lookups(self.bodies_by_id, clock)
+        self._reads = _lookups(self.records_by_name, clock)
         self._swaps = Batcher(self.swap_each, clock)
 
     def __str__(self) -> str:
@@ -210,13 +221,17 @@ class StoreClient:
 
         return await _read_pages(read, lambda record: len(record.value), sys.maxsize)
 
-    async def bodies_by_id(self, ids: Sequence[str]) -> dict[str, Row]:
-        """The rows that exist among these. They have their whole bodies, but may lack their arguments."""
+    async def bodies_by_id(self, ids: Sequence[str], states: Container[str] = STATES) -> dict[str, Row]:
+        """The rows that exist among these, perhaps without arguments. Those in `states` have their whole bodies."""
         rows = await self.rows_by_id(ids, brief=True)
-        cut = [row.id for row in rows.values() if len(row.body) >= BRIEF]
+        cut = [row.id for row in rows.values() if len(row.body) >= BRIEF and row.state in states]
         for run_id in cut:
             del rows[run_id]
         return rows | await self.rows_by_id(cut)
+
+    async def delete_records(self, records: Sequence[Record]) -> None:
+        """Delete these records, except any that have changed since they were read."""
+        await self.swap([Change(record.version, Record(record.name, "")) for record in records])
 
     async def swap_each(self, changes: Sequence[Change]) -> list[Verdict]:
         """Like `swap`, but several changes may name one record. The first is sent, and the others are `stale`."""
@@ -244,15 +259,6 @@ class StoreClient:
         """Make one change."""
         return self._swaps.submit(change)
 
-    async def _fetch_each(self, ids: Sequence[str], *, brief: bool = False) -> list[Row | None]:
-        return list(map((await self.rows_by_id(list(set(ids)), brief=brief)).get, ids))
-
-    async def _fetch_bodies(self, ids: Sequence[str]) -> list[Row | None]:
-        return list(map((await self.bodies_by_id(list(set(ids)))).get, ids))
-
-    async def _read_each(self, names: Sequence[str]) -> list[Record | None]:
-        return list(map((await self.records_by_name(list(set(names)))).get, names))
-
     async def _call(
         self, operation: Awaitable[R], *, writes: bool = False, seconds: float = TIMEOUT, own: bool = True
     ) -> R:
@@ -260,7 +266,6 @@ class StoreClient:
         loop = self._loop
         try:
             async with asyncio.timeout(None) as limit:
-                # In two steps, so that an answer which arrived while the loop was blocked still gets read.
                 timer = loop.call_later(seconds, lambda: limit.reschedule(loop.time() + LAST_CHANCE))
                 try:
                     result = await operation

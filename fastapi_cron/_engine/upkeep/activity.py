@@ -52,9 +52,11 @@ class Activity(TallyWriter):
         """Note the ending of an attempt. This is called for every run, so a success must cost next to nothing."""
         if run.tags:
             self._new[TAGS].latest.update(dict.fromkeys(run.tags, run.since))
-        if run.state == "succeeded" and not ending.lost:
+        if ending.lost:
+            return
+        if run.state == "succeeded":
             self._counts[run.since // FINEST, "succeeded", run.target] += 1
-        elif not ending.lost and run.state != "cancelled":
+        elif run.state != "cancelled":
             self._note_setback(run, ending)
 
     def lost(self, node_id: str, run_id: str) -> None:

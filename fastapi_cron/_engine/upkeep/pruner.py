@@ -17,11 +17,12 @@ from fastapi_cron._engine.runs.retention import (
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.availability import Availability
+from fastapi_cron._engine.storage.batching import batches
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import LEFTOVERS, Heads
 from fastapi_cron._util.clock import MINUTE, NEVER, SECOND
 from fastapi_cron._util.tasks import await_all
-from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Change, Query, Record, Row
+from fastapi_cron.stores.base import FINISHED, MAX_BATCH, Query, Row
 
 SCHEDULE_HISTORY = 100
 """How many successes, and how many skipped fires, a schedule keeps however old they are."""
@@ -80,13 +81,13 @@ class Pruner(Service):
         await self._delete(expired)
         while self._active and self._leftovers_due <= now:
             records = await self._store.due([LEFTOVERS], now, MAX_BATCH)
-            await self._store.swap([Change(record.version, Record(record.name, "")) for record in records])
+            await self._store.delete_records(records)
             if len(records) < MAX_BATCH:
                 self._leftovers_due = NEVER
         due = [history for history, instant in self._trim_at.items() if instant <= now]
-        for start in range(0, len(due), JOBS_AT_ONCE):
+        for batch in batches(due, most=JOBS_AT_ONCE):
             if self._active:
-                await await_all(*(self._trim(trim, name, now) for trim, name in due[start : start + JOBS_AT_ONCE]))
+                await await_all(*(self._trim(trim, name, now) for trim, name in batch))
 
     async def _trim(self, trim: Trim, name: str, now: int) -> None:
         del self._trim_at[trim, name]  # First, so that a run which ends during the trim is not forgotten.

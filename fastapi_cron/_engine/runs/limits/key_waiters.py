@@ -1,12 +1,12 @@
 """Handing a key on to the next run that is waiting for it."""
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs.intake import Intake
 from fastapi_cron._engine.runs.outcomes import Ending
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.service import RETRY_DELAY, Service
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import KEY_WAITERS, Heads, with_prefix
-from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._util.clock import NEVER
 
 
@@ -18,9 +18,10 @@ class KeyWaiters(Service):
 
     activity = "Handing on keys"
 
-    def __init__(self, env: Environment, store: StoreClient) -> None:
+    def __init__(self, env: Environment, store: StoreClient, intake: Intake) -> None:
         super().__init__(env)
         self._store = store
+        self._intake = intake
         self._awaited: dict[str, int] = {}
         """When a hint may next cause a try at each key. A refused try can wake other nodes, which then try too."""
         self._to_try: set[str] = set()
@@ -45,7 +46,7 @@ class KeyWaiters(Service):
                 run.wait_in("")
                 if run.order:
                     run.join_order(self._clock.now())
-                if not all(await self._store.update([(run.token.text, run.row(read_token(self._env.unique_id())))])):
+                if not await self._intake.rewrite(run):
                     self._awaited[key] = self._clock.now() + RETRY_DELAY
             elif key not in self._to_try:
                 self._awaited.pop(key, None)
