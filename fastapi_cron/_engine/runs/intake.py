@@ -10,6 +10,7 @@ from fastapi_cron._engine.storage.batching import Batcher
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import KEY_WAITERS
 from fastapi_cron._engine.storage.tokens import read_token
+from fastapi_cron._util.clock import NEVER
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import digest
 from fastapi_cron.errors import StoreError
@@ -28,6 +29,7 @@ class Intake:
         self._env = env
         self._store = store
         self._clock_readings = Batcher(self._read_clock, env.clock)
+        self._first_waiters = Batcher(self._read_first_waiters, env.clock)
 
     def row_for(self, run: RunData) -> Row:
         """The row to insert for a new run."""
@@ -74,7 +76,9 @@ class Intake:
         successor_key = digest("successor", run.unique)
         while True:
             # A successor is looked for first. Its key may just have been freed, and it must not follow a later call.
-            holder = await self.holder_of(successor_key)
+            holder = await self._first_waiters.submit(run.unique)
+            if holder and holder.key != successor_key:  # A copy from another store has put a run there.
+                holder = await self.holder_of(successor_key)
             if holder is None:
                 run.key = run.unique
                 run.wait_in("")
@@ -144,6 +148,12 @@ class Intake:
         if session is not None:
             return await self._store.insert_within(session, rows)
         return [await self._store.insert_one(rows[0])] if len(rows) == 1 else await self._store.insert(rows)
+
+    async def _read_first_waiters(self, keys: Sequence[str]) -> list[RunData | None]:
+        """The first run that waits for each key."""
+        lanes = [KEY_WAITERS + key for key in keys]
+        rows = {row.lane: row for row in await self._store.peek(list(set(lanes)), NEVER, 1, (), True)}
+        return [self._load(rows[lane]) if lane in rows else None for lane in lanes]
 
     async def _read_clock(self, callers: Sequence[None]) -> list[int]:
         """Nodes' own clocks may be a little apart, so a turn is a reading of the store's."""
