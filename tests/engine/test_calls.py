@@ -67,7 +67,7 @@ async def test_a_call_just_after_a_run_has_ended_is_not_followed_by_older_argume
     await debounced.enqueue(job, "b")
 
     async def keep_the_successor_waiting(operation, call):
-        if operation == "peek":
+        if operation == "peek" and len(call.args) == 3:  # The look of whoever hands the key on.
             raise ConnectionError
         return await call()
 

@@ -107,8 +107,7 @@ class MemoryKeeper(Keeper):
     def finish(self, run: RunData, ending: Ending) -> None:
         reason = self._last_attempts.pop(run, None) if self._last_attempts else None
         if run.state == "queued" and (reason or self._closed):
-            cancelled = outcomes.cancel(run, self._clock.now(), reason or STOPPING)
-            ending = cancelled._replace(next_fire=ending.next_fire, attempt=ending.attempt)
+            ending = outcomes.cancel_instead(run, self._clock.now(), ending, reason or STOPPING)
         if ending is not SUCCESS:
             log_ending(run, ending)
         if run.state == "queued":

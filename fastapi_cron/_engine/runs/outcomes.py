@@ -143,6 +143,11 @@ def cancel(run: RunData, now: int, reason: str | None = None) -> Ending:
     return Ending(Event.EXECUTION_CANCELLED, reason)
 
 
+def cancel_instead(run: RunData, now: int, ending: Ending, reason: str | None = None) -> Ending:
+    """Cancel a run whose attempt has just ended in another way."""
+    return cancel(run, now, reason)._replace(next_fire=ending.next_fire, attempt=ending.attempt)
+
+
 def expire(run: RunData, now: int) -> Ending:
     """The run did not begin in time."""
     run.error = f"it expired, as it had not begun {describe_duration(run.expires or 0)} after it was due"

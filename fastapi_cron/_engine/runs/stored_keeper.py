@@ -18,6 +18,7 @@ from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.runner import Runner
 from fastapi_cron._engine.runs.waiting_lanes import WaitingLanes
 from fastapi_cron._engine.runs.writer import Writer
+from fastapi_cron._engine.storage.batching import batches
 from fastapi_cron._engine.storage.client import FIRST_PAGE, StoreClient
 from fastapi_cron._engine.storage.lanes import KEY_WAITERS, RunLane
 from fastapi_cron._engine.storage.tokens import Token, read_token
@@ -215,8 +216,8 @@ class StoredKeeper(Keeper):
         # A long body of format 1 does not begin with a summary, so its brief form lacks the fields that lists show.
         cut = [row.id for row in rows if query.brief and len(row.body) >= BRIEF and not row.body.startswith(SUMMARY)]
         whole: dict[str, Row] = {}
-        for start in range(0, len(cut), FIRST_PAGE):
-            whole |= await self._store.rows_by_id(cut[start : start + FIRST_PAGE])
+        for batch in batches(cut, most=FIRST_PAGE):
+            whole |= await self._store.rows_by_id(batch)
         return [self.load(whole[row.id]) if row.id in whole else self.load(row, brief=query.brief) for row in rows]
 
     async def delete(self, query: Query) -> int:

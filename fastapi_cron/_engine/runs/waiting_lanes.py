@@ -41,6 +41,11 @@ class WaitingLane:
             return 0
         return min(self.due, *self.gates.values()) if self.gates else self.due
 
+    @property
+    def ready_at(self) -> int:
+        """When it is worth claiming from: something is due, and no limit of the whole job is known to be full."""
+        return max(self.first_due, self.blocked_until)
+
     def expect_gate(self, gates: GateLane, due: int) -> None:
         """Record that a gate is due by then. One that waits for its turn is always due."""
         self.known_gates.add(gates)
@@ -120,7 +125,7 @@ class WaitingLanes:
             wants_slot = not (lane.parts.bypass or demand.bypass) and lane.parts.queue == demand.queue
             # Runs that bypass the slots get a child before those that do not.
             wants_process = needs_process and lane.job.policy.background and (lane.parts.bypass or not demand.bypass)
-            if (wants_slot or wants_process) and max(lane.first_due, lane.blocked_until) <= now:
+            if (wants_slot or wants_process) and lane.ready_at <= now:
                 return True
         return False
 
@@ -128,7 +133,7 @@ class WaitingLanes:
         """Whether a run that bypasses the slots could have a child now. It goes before those that need a slot."""
         now = self._env.clock.now()
         return any(
-            max(lane.first_due, lane.blocked_until) <= now and capacity.room(lane.parts, lane.job)
+            lane.ready_at <= now and capacity.room(lane.parts, lane.job)
             for lane in self._lanes.values()
             if lane.parts.bypass and lane.job.policy.background
         )

@@ -185,7 +185,7 @@ class _Claimer(Service):
         """Record that there may be something new to claim from a lane."""
         if lane not in self._lanes:
             self._lanes[lane] = KeyLines(self._env, self._tools.store, lane)
-        due = max(lane.first_due, lane.blocked_until)
+        due = lane.ready_at
         self._due = min(self._due, due)
         if self._room(lane):
             self.wake(due)
@@ -218,7 +218,7 @@ class _Claimer(Service):
         rooms: dict[int, int] = {}
         self._due = NEVER
         for lane in self._lanes:
-            due = max(lane.first_due, lane.blocked_until)
+            due = lane.ready_at
             self._due = min(self._due, due)
             if (process_limit := self._process_limit(lane)) not in rooms:
                 rooms[process_limit] = self._room(lane)

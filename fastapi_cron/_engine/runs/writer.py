@@ -98,8 +98,7 @@ class Writer:
         if claim.ending is None:
             self._runner.cancel(run)
         elif run.state != "cancelled":
-            cancelled = outcomes.cancel(run, self._clock.now())
-            claim.ending = cancelled._replace(next_fire=claim.ending.next_fire, attempt=claim.ending.attempt)
+            claim.ending = outcomes.cancel_instead(run, self._clock.now(), claim.ending)
             log_ending(run, claim.ending)
 
     def supersede(self, claim: Claim, stored: RunData | None) -> None:

@@ -105,7 +105,7 @@ def _ready(condition: str = "", each: bool = False) -> str:
 INSERT = f"WITH inserted AS ({insert(RUNS)}) SELECT {_NOTIFY}"
 
 # `unlabelled` has the rows that were stored earlier without labels. Its lock makes a concurrent delete wait, so that
-# the delete's trigger finds the new labels. Adding 0 to `space` keeps the planner from scanning the labels' primary key.
+# the delete's trigger finds the new labels. Adding 0 to `space` keeps the planner off the labels' primary key.
 INSERT_LABELLED = f"""WITH inserted AS ({insert(RUNS)} RETURNING id), unlabelled AS (
         SELECT id FROM {_BATCH} AS run, LATERAL (
             SELECT id FROM {RUNS} WHERE {_IN_SPACE} AND id = {_RUN["id"]} FOR KEY SHARE) AS stored
