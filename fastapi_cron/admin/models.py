@@ -69,6 +69,19 @@ class RunSummary(RunInfo):
 
 
 @dataclass(frozen=True, kw_only=True, config=Model.model_config)
+class SignalledRun(RunSummary):
+    """A workflow that has been sent a signal."""
+
+    in_time: bool
+    """False if the workflow's latest wait for that signal has timed out."""
+
+    @classmethod
+    def after(cls, run: Run[Any], in_time: bool) -> "SignalledRun":
+        """Summarise a run that has just been sent a signal."""
+        return cls(**_summary_fields(run, False), in_time=in_time)
+
+
+@dataclass(frozen=True, kw_only=True, config=Model.model_config)
 class RunDetail(RunSummary):
     """Everything about a run."""
 

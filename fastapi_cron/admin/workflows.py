@@ -8,7 +8,7 @@ from pydantic import StrictInt, StrictStr
 
 from fastapi_cron.admin.guards import Inspection, Public, refusals, refuse_if_public
 from fastapi_cron.admin.jobs import Name
-from fastapi_cron.admin.models import Page, RequestBody, RunSummary
+from fastapi_cron.admin.models import Page, RequestBody, SignalledRun
 from fastapi_cron.admin.paging import Offset, page_at
 from fastapi_cron.admin.routing import new_router
 from fastapi_cron.admin.runs import MOST_RUNS, NamedRun
@@ -45,7 +45,7 @@ async def describe_signal(run: NamedRun, name: Name, inspector: Inspection, publ
 
 
 @writes.post("/runs/{run_id}/signal", status_code=202, responses=refusals(409))
-async def send_signal(run: NamedRun, body: SignalRequest) -> RunSummary:
+async def send_signal(run: NamedRun, body: SignalRequest) -> SignalledRun:
     """Send a signal to an unfinished workflow. It is kept until the workflow waits for it."""
-    await run.signal(body.name, body.value, id=body.id)
-    return RunSummary.of(await run.refresh())
+    in_time = await run.signal(body.name, body.value, id=body.id)
+    return SignalledRun.after(await run.refresh(), in_time)

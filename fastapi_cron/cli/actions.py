@@ -168,7 +168,8 @@ async def steps(registry: SchedulerRegistry, run_id: str) -> Output:
 async def signal(registry: SchedulerRegistry, run_id: str, name: str, value: object, signal_id: str | None) -> Output:
     """Send a signal to a workflow."""
     run = await registry.get_run(run_id)
-    await run.signal(name, value, id=signal_id)
+    if not await run.signal(name, value, id=signal_id):
+        _print_note("The workflow's wait for it has timed out. The signal is kept in case it waits again.")
     await _warn_if_unserved(registry, run.queue, "The workflow waits")
     return Output(RunSummary.of(await run.refresh()), f"Sent {cell(name)} to run {run.id}.")
 
@@ -261,6 +262,8 @@ async def _check_jobs(registry: SchedulerRegistry, filters: Mapping[str, Any]) -
     for kind in ("job", "target"):
         if (name := filters.get(kind)) is not None and not await registry.summaries(limit=1, **{kind: name}):
             await registry.get(name)
+            if kind == "job" and await registry.summaries(limit=1, target=name):
+                _print_note(f"Runs of its added schedules are listed under their names. Use --target {cell(name)}.")
 
 
 async def _warn_if_unserved(registry: SchedulerRegistry, queue: str, waiting: str) -> None:

@@ -239,15 +239,16 @@ class Run(RunSnapshot, Generic[R]):
         return await self.refresh()
 
     @overload
-    async def signal(self, signal: Signal[None] | str, /, *, id: SignalId = None) -> None: ...
+    async def signal(self, signal: Signal[None] | str, /, *, id: SignalId = None) -> bool: ...
     @overload
-    async def signal(self, signal: Signal[T], value: T, /, *, id: SignalId = None) -> None: ...
+    async def signal(self, signal: Signal[T], value: T, /, *, id: SignalId = None) -> bool: ...
     @overload
-    async def signal(self, signal: str, value: object, /, *, id: SignalId = None) -> None: ...
-    async def signal(self, signal: Signal[Any] | str, value: object = None, /, *, id: SignalId = None) -> None:
+    async def signal(self, signal: str, value: object, /, *, id: SignalId = None) -> bool: ...
+    async def signal(self, signal: Signal[Any] | str, value: object = None, /, *, id: SignalId = None) -> bool:
         """Send a signal to a workflow. It is kept until the workflow waits for it. A repeated `id` is ignored.
 
-        Given a signal's name, the value may be in its JSON form. Raises `RunStateError` if the run has finished.
+        Returns false if it is late: the workflow's latest wait for this signal has timed out. Raises `RunStateError`
+        if the run has finished. Given a signal's name, the value may be in its JSON form.
         """
         node = self._node
         refuse_in_workflow("A signal")
@@ -257,7 +258,11 @@ class Run(RunSnapshot, Generic[R]):
             raise ArgumentError(f"id: {error}") from None
         if not node.runs.keeper_of(self.id).shared:
             raise not_a_workflow(self._run)
-        await node.flows.signal(self.id, *encode_signal(signal, value, self._run.job), given_id)
+        name, text = encode_signal(signal, value, self._run.job)
+        if await node.flows.signal(self.id, name, text, given_id):
+            return True
+        waits = [step for step in await self.steps() if step.kind == "wait" and step.name == name]
+        return not waits or waits[-1].state != "timed_out" or any(wait.state == "waiting" for wait in waits)
 
     async def steps(self) -> list[StepInfo]:
         """The calls that a workflow has made so far, in order. Any other run has none."""

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from fastapi_cron._engine.flows.entries import Entry, Kind, Result, entry_name
+from fastapi_cron._engine.flows.entries import Entry, Kind, Result
+from fastapi_cron._engine.flows.journal import Journal
 from fastapi_cron._engine.node import Node
 from fastapi_cron._engine.runs.run import RunData
-from fastapi_cron._util.clock import to_datetime
+from fastapi_cron._util.clock import NEVER, to_datetime
 from fastapi_cron.registry.records import documented
 from fastapi_cron.stores.base import FINISHED, RunState
 
@@ -45,18 +46,21 @@ async def list_steps(node: Node, workflow: RunData) -> list[StepInfo]:
     """The calls in a run's journal, in the order in which they were made."""
     if not workflow.workflow:
         return []
-    entries = sorted(map(Entry.read, await node.store.scan_all(entry_name(workflow.id))), key=lambda each: each.number)
+    now = node.env.clock.now()
+    journal = Journal(node.env, node.store, workflow)
+    await journal.load()
+    entries = journal.entries.values()
     unrelayed = [each.run_id for each in entries if each.kind == "step" and not (each.result and each.result.ok)]
     runs = {row.id: node.stored.load(row) for row in (await node.store.bodies_by_id(unrelayed)).values()}
-    now = node.env.clock.now()
-    return [_info(entry, *_status(entry, runs.get(entry.run_id), workflow, now)) for entry in entries]
+    return [_info(entry, *_status(entry, runs.get(entry.run_id), journal, now)) for entry in entries]
 
 
 def _status(
-    entry: Entry, run: RunData | None, workflow: RunData, now: int
+    entry: Entry, run: RunData | None, journal: Journal, now: int
 ) -> tuple[StepState, int | None, int | None, str | None]:
     """A call's state, the instants at which it started and finished, and its error."""
     began = entry.began
+    workflow = journal.run
     if entry.kind == "step":
         if run and run.state not in FINISHED:
             started = run.log[0].started if run.log else run.since if run.state == "running" else None
@@ -76,8 +80,12 @@ def _status(
     if entry.result:
         return "succeeded" if entry.signal else "timed_out", began, entry.result.ended, None
     over = workflow.state in FINISHED
-    if entry.kind == "sleep" and entry.deadline is not None and entry.deadline <= (workflow.since if over else now):
-        return "succeeded", began, max(entry.deadline, began), None
+    if entry.deadline is not None and entry.deadline <= (workflow.since if over else now):
+        # It is decided, even if the workflow has yet to be replayed.
+        if entry.kind == "sleep":
+            return "succeeded", began, max(entry.deadline, began), None
+        if (journal.oldest_untaken(entry.name) or NEVER) > entry.deadline:
+            return "timed_out", began, entry.deadline, None
     return ("cancelled", began, workflow.since, None) if over else ("waiting", began, None, None)
 
 

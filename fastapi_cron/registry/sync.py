@@ -75,14 +75,15 @@ class SyncRun(_Wrapper, RunSnapshot, Generic[T]):
     steps = _blocking(Run.steps)
 
     @overload
-    def signal(self, signal: Signal[None] | str, /, *, id: SignalId = None) -> None: ...
+    def signal(self, signal: Signal[None] | str, /, *, id: SignalId = None) -> bool: ...
     @overload
-    def signal(self, signal: Signal[R], value: R, /, *, id: SignalId = None) -> None: ...
+    def signal(self, signal: Signal[R], value: R, /, *, id: SignalId = None) -> bool: ...
     @overload
-    def signal(self, signal: str, value: object, /, *, id: SignalId = None) -> None: ...
-    def signal(self, signal: Signal[Any] | str, value: object = None, /, *, id: SignalId = None) -> None:
+    def signal(self, signal: str, value: object, /, *, id: SignalId = None) -> bool: ...
+    def signal(self, signal: Signal[Any] | str, value: object = None, /, *, id: SignalId = None) -> bool:
         """See `Run.signal`."""
-        self._call(Run.signal, signal, value, id=id)
+        in_time: bool = self._call(Run.signal, signal, value, id=id)
+        return in_time
 
     def result(self, timeout: Duration | None = None) -> T:
         """See `Run.result`."""

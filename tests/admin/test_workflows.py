@@ -30,7 +30,8 @@ async def test_a_public_view_hides_the_keys_of_steps(api, serve):
 
 async def test_a_signal_with_a_repeated_id_is_taken_once(api, world):
     for value, signal_id in ((1, "a"), (1, "a"), ("2", "b")):
-        await api.post(f"{api.run}/signal", json={"name": "vote", "value": value, "id": signal_id})
+        sent = await api.post(f"{api.run}/signal", json={"name": "vote", "value": value, "id": signal_id})
+        assert sent.json()["in_time"]
         await world.advance()
     assert (await api.get(api.run)).json()["result"] == [1, 2]
 

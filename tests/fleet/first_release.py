@@ -43,14 +43,19 @@ main(pipe, folder, name, **config)
 """
 
 
-def check_out(folder):
-    """Put the release in a folder, with today's node program and jobs."""
-    command = ["git", "-C", ROOT, "archive", COMMIT, "fastapi_cron", "tests"]
+def extract(folder, *paths):
+    """Put some of the release's files in a folder."""
+    command = ["git", "-C", ROOT, "archive", COMMIT, *paths]
     archive = subprocess.run(command, capture_output=True, check=False) if shutil.which("git") else None
     if archive is None or archive.returncode:
         reason = f"this checkout lacks commit {COMMIT}, the first release: run `git fetch --unshallow`"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+
+def check_out(folder):
+    """Put the release in a folder, with today's node program and jobs."""
+    extract(folder, "fastapi_cron", "tests")
     shutil.copytree(ROOT / "tests/fleet", folder / "tests/fleet", dirs_exist_ok=True)
     return folder
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -345,3 +346,22 @@ async def test_the_time_limit_bounds_each_stretch_between_waits(world):
     assert await state_of(run) == "running"
     await world.advance(2)
     assert "time limit" in (await run.refresh()).error
+
+
+@pytest.mark.parametrize("worker_is_up", [True, False])
+@pytest.mark.parametrize(("sent_after", "in_time"), [("59m", True), ("61m", False)])
+async def test_the_sender_learns_whether_a_signal_came_too_late(world, worker_is_up, sent_after, in_time):
+    @task
+    async def workflow(flow: Flow = INJECTED):
+        with suppress(TimeoutError):
+            await flow.wait(Go, timeout="1h")
+        await flow.sleep("1d")
+
+    worker = await world.start(workflow)
+    run = await started(world, await world.start(workflow, work=False), workflow)
+    if not worker_is_up:
+        await world.stop(worker)
+    await world.advance(sent_after)
+    assert await run.signal(Go, id=1) is in_time
+    await world.advance("1h")
+    assert await run.signal(Go, id=1) is in_time

@@ -153,4 +153,9 @@ class Wait(Call):
             raise Misfit(f"the stored signal {printable(self.name)} does not fit its type: {error}") from None
 
     def describe(self) -> str:
-        return f"signal {self.name}"
+        return describe_wait(self.name)
+
+
+def describe_wait(signal: str) -> str:
+    """What `waiting_for` says of a wait for this signal."""
+    return f"signal {signal}"

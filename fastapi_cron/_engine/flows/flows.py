@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.flows.calls import describe_wait
 from fastapi_cron._engine.flows.entries import Sent
 from fastapi_cron._engine.flows.launcher import Parts
 from fastapi_cron._engine.flows.relay import Canceller, Relay, Sweeper
@@ -22,7 +23,7 @@ from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.stored_keeper import StoredKeeper
 from fastapi_cron._engine.service import RETRY_DELAY, stop_services
 from fastapi_cron._engine.storage.client import StoreClient
-from fastapi_cron._engine.storage.lanes import Heads, with_prefix
+from fastapi_cron._engine.storage.lanes import UNTIMED, Heads, with_prefix
 from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._jobs.execution import Execution
 from fastapi_cron._util.tasks import SingleTask
@@ -116,21 +117,24 @@ class Flows:
                 attempt.cancel()
             return
 
-    async def signal(self, run_id: str, signal: str, value: str, given_id: str | None) -> None:
-        """Store a signal for a workflow, and wake it."""
+    async def signal(self, run_id: str, signal: str, value: str, given_id: str | None) -> bool:
+        """Store a signal for a workflow, and wake it. Returns true if it was suspended for just that signal."""
         if (row := await self._store.fetch_body(run_id)) is None:
             raise not_found(run_id)
         run = self._keeper.load(row)
         subject = f"{printable(run.name)}: run {run_id}"
         if not (run.workflow or (run.job and run.job.workflow)):
             raise not_a_workflow(run)
-        change = Sent(new_id(self._env.clock.now()), value).creation(run_id, signal, given_id)
+        now = self._env.clock.now()
+        change = Sent(new_id(now), value).creation(run_id, signal, given_id)
         if run.state not in FINISHED:
             # In a task of its own, because a caller that is cancelled must not leave the signal stored and unnoticed.
             if error := await asyncio.shield(self._env.clock.spawn(self._send(change, row))):
                 raise error
         elif not await self._store.read_one(change.record.name):
             raise RunStateError(f"{subject} has finished ({run.state}), so it cannot take the signal {signal!r}.")
+        is_waiting = run.state == "queued" and (run.waits_in == UNTIMED or now < run.due)
+        return is_waiting and run.waiting_for == describe_wait(signal)
 
     async def cancel_linked(self, query: Query) -> int:
         """Cancel the matching steps and begun workflows, and return how many. Deleting them would strand others."""

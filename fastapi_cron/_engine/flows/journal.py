@@ -57,8 +57,6 @@ class Journal:
         records = await self._store.scan_all(log_prefix(self.run.id))
         calls = entry_name(self.run.id)
         entries = [Entry.read(record) for record in records if record.name.startswith(calls)]
-        if len(entries) < self.run.entries:
-            raise Fail(DAMAGED)
         for entry in sorted(entries, key=lambda entry: entry.number):
             self.entries[entry.id] = entry
             self._rank(entry.after)
@@ -121,6 +119,10 @@ class Journal:
             # A wait times out only on the strength of a read that began after its deadline.
             if as_of is None or (deadline is not None and as_of < deadline <= now):
                 self._adopt_signals(await self._store.scan_all(signals_prefix(self.run.id)), now)
+        return self.oldest_untaken(signal)
+
+    def oldest_untaken(self, signal: str) -> int | None:
+        """Like `next_signal_at`, from what has been read already."""
         names = self._untaken.get(signals_prefix(self.run.id, signal))
         return created_at(self._signals[names[-1]].id) if names else None
 

@@ -258,12 +258,14 @@ class Replay:
                 raise Outdated
         self._attach(run)
         await self._journal.load()
+        if len(self._journal.entries) < run.entries:
+            raise Fail(DAMAGED)
         known = self._env.catalog.jobs
         entries = self._journal.entries.values()
         if gone := {entry.name for entry in entries if entry.run_id and entry.name not in known}:
             raise Misfit(
-                f"its journal has steps of {listing(sorted(gone))}, which this code lacks. If a task was renamed, give "
-                "it its old name with @task(name=...), so that the step is not executed twice."
+                f"its journal has steps of {listing(sorted(gone))}, which this code lacks. That is normal during a "
+                "deploy that adds a step. If instead a task was renamed, keep its old name with @task(name=...)."
             )
         self._stored_ranks = len(self._journal.ranks)
         self._loaded = True

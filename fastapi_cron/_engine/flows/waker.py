@@ -58,10 +58,10 @@ class Waker:
         if row.state == "running":
             return row._replace(token=token.with_wake().text) if wakes and not token.cancel else None
         run = RunData.load(row, {})
-        has_advanced = news.progress is not None and int(news.progress[0]) != int(run.progress or 0)
+        has_advanced = news.progress is not None and int(news.progress[0]) > int(run.progress or 0)
         if not run.waiting_for or not (wakes or has_advanced):
             return None  # If it is queued for another reason, it reads its journal when it starts.
-        if news.progress:
+        if news.progress and has_advanced:  # Another relay may have told it of later progress.
             run.progress, run.message = news.progress
         if wakes:
             outcomes.make_due(run, self._env.clock.now())

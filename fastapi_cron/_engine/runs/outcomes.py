@@ -233,7 +233,7 @@ def _postpone(run: RunData, now: int, reason: str) -> Ending | None:
     if waited >= MISFIT_PATIENCE:
         return None
     run.error = reason
-    _requeue(run, now, now + min(max(waited // 4, SECOND), MINUTE))
+    _requeue(run, now, now + min(max(waited // 30, SECOND), MINUTE))
     return Ending(Event.EXECUTION_RETRYING, f"{reason} It is handed back, for up to an hour")
 
 

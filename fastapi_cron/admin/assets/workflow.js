@@ -87,8 +87,9 @@ async function openSignalForm(workflow, name) {
   // With one id for the form, sending it again after a lost answer does not deliver the signal twice.
   const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
   async function submit() {
-    await send("POST", path, {}, { name, value: read(), id });
-    toast("good", `Sent ${name}.`);
+    const { in_time } = await send("POST", path, {}, { name, value: read(), id });
+    if (in_time) toast("good", `Sent ${name}.`);
+    else toast("warn", `Sent ${name}, but the wait for it has timed out.`);
     refresh();
   }
   openDialog({ title: `Send the signal ${name}`, body: fields, verb: "Send", submit });
