@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, InstanceOf, TypeAdapter
+from pydantic_core import from_json, to_json
 
 from fastapi_cron._jobs import options
 from fastapi_cron._util.clock import SECOND, to_datetime, to_instant
@@ -76,6 +77,11 @@ class Rule:
     """The calendar of that name, if this node has it."""
     start: int | None = field(default=None, compare=False)
     """The instant from which a recurrence rule without `DTSTART` counts. See `registered`."""
+    chosen_by: tuple[int, str] | None = field(default=None, compare=False)
+    """Under `overlap="allow"`, the end and the id of the latest run that called `ctx.reschedule`.
+
+    It is kept here because the stored cursor cannot gain a field.
+    """
     text: str | None = None
     """Only in the stored form: the schedule's text, if `expression` has been replaced for release 0.1.0."""
 
@@ -169,13 +175,22 @@ class Rule:
         return schedule, start, self.on_holiday != "skip" and (self.calendar, self.on_holiday)
 
     def registered(self, now: int, previous: "Rule | None" = None) -> "Rule":
-        """This rule with its `start`, if it needs one. It keeps the rhythm of the `previous` rule where it can."""
+        """This rule with its `start`, if it needs one. It keeps the `previous` rule's rhythm and `chosen_by`."""
+        if previous and previous.chosen_by and previous.chosen_by != self.chosen_by:
+            return self.with_chosen_by(previous.chosen_by).registered(now, previous)
         series = self.series
         if not (self.guarded and isinstance(series, FloatingRecurrence) and (self.starts_at or series.needs_start)):
             return self
         if previous and previous.start is not None and self._rhythm() == previous._rhythm():
             return replace(self, start=previous.start)
         return replace(self, start=self.instant(self.starts_at, now) if self.starts_at else now)
+
+    def with_chosen_by(self, chosen_by: tuple[int, str]) -> "Rule":
+        """This rule with another `chosen_by`. Its stored form keeps any fields of a later release."""
+        rule = copy(self)
+        rule.chosen_by = chosen_by
+        rule.json = to_json({**from_json(self.json), "chosen_by": chosen_by}).decode()
+        return rule
 
     def _rhythm(self) -> object:
         """What must stay the same for a changed recurrence rule to go on counting from the same start."""

@@ -137,3 +137,49 @@ async def test_two_endings_in_one_batch_may_move_the_same_schedule(world):
     await world.advance(2)
     assert [(await run.refresh()).state for run in runs] == ["succeeded", "succeeded"]
     assert (await registry.get("poll")).next_run() == world.now + timedelta(seconds=79)
+
+
+@pytest.mark.parametrize("last_write", ["update", "swap"], ids=["ending saved", "schedule moved"])
+@pytest.mark.parametrize("redefined", [False, True])
+async def test_a_rescued_ending_leaves_the_choice_of_a_later_overlapping_run(world, last_write, redefined):
+    began = world.now
+
+    def define(**options):
+        async def poll(ctx: JobContext, seconds: int = 0):
+            await world.sleep(1)
+            ctx.reschedule(began + timedelta(seconds=seconds))
+
+        return interval("1h", name="poll", overlap="allow", **options)(poll)
+
+    async def cut_after_the_write(operation, call):
+        answer = await call()
+        if operation == last_write and (operation == "update" or call.args[0][0].record.name.endswith("poll")):
+            world.line(first).cut()
+        return answer
+
+    first = await world.start(define())
+    await (await first.get("poll")).trigger(seconds=500)
+    await world.advance()
+    world.line(first).intercept = cut_after_the_write
+    second = await world.start(define())
+    await world.advance(2)
+    await (await second.get("poll")).trigger(seconds=800)
+    await world.advance(2)
+    if redefined:
+        await world.start(define(missed="skip"))
+    await world.advance(30, every_chore=True)
+    assert [await outcomes(run) for run in await second.runs("poll")] == [["succeeded"]] * 2
+    assert (await second.get("poll")).next_run() == began + timedelta(seconds=800)
+
+
+async def test_a_choice_from_before_the_clock_was_set_back_does_not_block_later_ones(world):
+    @interval("1h", overlap="allow")
+    async def poll(ctx: JobContext):
+        ctx.reschedule(50)
+
+    registry = await world.start(poll)
+    await (await registry.get("poll")).execute()
+    world.clock.jump(-600_000)
+    await world.advance(1)
+    await (await registry.get("poll")).execute()
+    assert (await registry.get("poll")).next_run() == world.now + timedelta(seconds=50)

@@ -82,16 +82,27 @@ class ScheduleConsequences:
         if base is None or (own and own.local):
             return None
         after = _after_ending(base, run, next_fire)
+        if after and next_fire is not None and base.rule.overlap == "allow":
+            after = self._keep_latest_choice(base, after, run)
         if after is None and run.state != "succeeded":
             run.spent_schedule = base.value
         elif run.spent_schedule and record:
             run.spent_schedule = None
         if after and (after.cursor.waiting or next_fire is not None):
             self._may_be_waiting.add(run.name)
-        if after == before:
+        if (after and after.value) == (before and before.value):
             return None
         change = self._timetable.change(run.name, record, after)
         return Consequence(claim, change, partial(self._timetable.changed, run.name, change))
+
+    def _keep_latest_choice(self, before: StoredSchedule, after: StoredSchedule, run: RunData) -> StoredSchedule:
+        """Of overlapping runs that reschedule, the last to end wins, in whatever order their endings are written."""
+        this = run.since, run.id
+        latest = before.rule.chosen_by
+        # An end that lies in the future was recorded before the clock was set back, and does not count.
+        if latest and this < latest and latest[0] <= self._env.clock.now():
+            return before
+        return after._replace(rule=after.rule.with_chosen_by(this))
 
     def _end_if_removed(self, claim: Claim, stored: StoredSchedule | None) -> None:
         """If the schedule was removed during the attempt, the run is not retried, and not kept as its history."""
