@@ -152,7 +152,10 @@ class Node:
         firing = Firing(env, store, self.stored, self._writer, timetable, notes, self.backfills)
         self._added_ticker = AddedTicker(env, store, timetable, firing)
         local_ticker = LocalTicker(env, timetable, self.memory, self._coordination, notes)
-        self._services[:0] = [local_ticker, DeclaredTicker(env, timetable, firing), self._added_ticker]
+        self._stored_tickers = DeclaredTicker(env, timetable, firing), self._added_ticker
+        for ticker in self._stored_tickers:
+            ticker.on_backlog.add(self.members.set_busy)
+        self._services[:0] = [local_ticker, *self._stored_tickers]
 
     def _wire_fleet(self) -> None:
         env = self.env
@@ -257,11 +260,13 @@ class Node:
 
     async def start(self) -> None:
         """Join the fleet and begin to work. This does not wait for any run."""
-        await self.members.join()
+        has_peers = await self.members.join()
         await self._registrar.register_at_boot()
         if self.env.settings.work:  # Otherwise only stops and starts concern it, and polls are soon enough for those.
             await self.store.listen(self.poller.hear)
         await self.poller.step()
+        # Read again, because a backlog may have begun while this node was registering its schedules.
+        members = await self.members.read_all() if has_peers else []
         await self._heartbeat.begin()
         self.running = True
         self.timetable.start()
@@ -269,6 +274,8 @@ class Node:
         self._capacity.set_open(True)
         self.env.loop.call_soon(self.env.events.emit, EventInfo(Event.SCHEDULER_STARTED))
         self._clock_repair.check_schedules()
+        for ticker in self._stored_tickers:
+            ticker.inherit_backlog(members)
         for service in self._services:
             service.start()
         for service in (self._rescuer, self.monitor):

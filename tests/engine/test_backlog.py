@@ -1,5 +1,6 @@
 """A fire that waits behind this node's other fires is late, but not missed."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -68,3 +69,55 @@ async def test_a_fire_is_still_missed_when_the_node_was_not_busy_firing(world, c
         world.jump(60)
     await world.advance(5)
     assert await registry.runs("strict") == []
+
+
+async def start_on_a_backlog(world, kind, seconds=3):
+    """A node that is these seconds into 2,500 fires, each of which is skipped if it is missed. A batch takes 2 s."""
+    names = [f"crowd/{number}" for number in range(2500)]
+    declared = [timeout(at="in 1 minute", name=name, missed="skip", queue="held")(lambda: None) for name in names]
+    jobs = declared if kind == "declared" else [crowd]
+    registry = await world.start(*jobs)
+    await registry.pause_queue("held")
+    for name in names if kind == "added" else ():
+        await registry.add_timeout(name, 60, crowd, missed="skip")
+
+    async def slow(operation, call):
+        if operation == "swap" and len(call.args[0]) > 100:
+            await world.sleep(2)
+        return await call()
+
+    world.line(registry).intercept = slow
+    await world.advance(60 + seconds)
+    return registry, jobs
+
+
+@pytest.mark.parametrize("kind", ["added", "declared"])
+@pytest.mark.parametrize("first_node", ["stays", "goes"])
+async def test_a_node_that_joins_during_a_backlog_misses_none_of_it(world, kind, first_node):
+    first, jobs = await start_on_a_backlog(world, kind, seconds=1.5)
+    second = await world.start(*jobs)
+    if first_node == "goes":
+        world.line(first).cut()
+    await world.advance(60)
+    assert (await second.counts())["queued"] == 2500
+
+
+@pytest.mark.parametrize(("gap", "is_missed"), [(0, False), (5, True)])
+async def test_a_backlog_that_a_node_leaves_is_missed_only_if_no_node_follows_in_time(world, gap, is_missed):
+    first, jobs = await start_on_a_backlog(world, "added")
+    stopping = asyncio.create_task(world.stop(first))
+    await world.advance(1)
+    await stopping
+    await world.advance(gap)
+    second = await world.start(*jobs)
+    await world.advance(5)
+    assert (await second.counts())["queued"] == (500 if is_missed else 2500)
+
+
+async def test_the_backlog_of_a_node_that_died_is_missed(world):
+    first, jobs = await start_on_a_backlog(world, "added")
+    world.line(first).cut()
+    await world.advance(30)
+    second = await world.start(*jobs)
+    await world.advance(5)
+    assert (await second.counts())["queued"] <= 500

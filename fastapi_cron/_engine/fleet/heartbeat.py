@@ -45,6 +45,7 @@ class Heartbeat(Service):
         self._clock_read = 0
         self._skew = 0
         claims.on_odd_lease.add(self.hurry)
+        members.on_news.add(self.hurry)
 
     async def begin(self) -> None:
         """Start beating."""
@@ -69,7 +70,7 @@ class Heartbeat(Service):
         now = self._clock.now()
         await self._claims.renew(self._store, slow_after=pace)
         silence = abs(now - self._announced)
-        if self._availability.error or silence >= lease // 3 - pace // 2:
+        if self._availability.error or self._members.has_news or silence >= lease // 3 - pace // 2:
             # After a long silence, the other nodes may have deleted this node's records.
             await self._members.announce(self._store, introduce=silence > lease)
             self._announced = now

@@ -53,6 +53,13 @@ class Member(Workplace):
     problems: list[str] = field(default_factory=list)
     format: int = 1
     """The store format in which it writes runs. A node of format 1 does not have this field."""
+    busy: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    """For each ticker that has had a backlog, the start and the end of its latest busy stretches."""
+
+    def busy_stretches(self, ticker: str, now: int) -> list[tuple[int, int]]:
+        """When a ticker was busy. A stretch without an end lasts until `now`, or until a lost node was last seen."""
+        limit = now if self.is_alive(now) else min(self.seen, now)
+        return [(start, min(end, limit)) for start, end in self.busy.get(ticker, ())]
 
     def is_alive(self, now: int) -> bool:
         """Whether its last heartbeat is recent enough."""
@@ -97,20 +104,37 @@ class Members(Service):
         self.interval = env.settings.lease // 2
         self.on_format_1_joined = Hook[()]()
         """Called when a node of format 1 is found alive, and the previous reading found none."""
+        self.on_news = Hook[()]()
+        """Called when this node has something to announce that should not wait for the next regular heartbeat."""
         self._store = store
         self._availability = availability
         self._count_running = count_running
         self._title = title
         self._followers: list[Callable[[Sequence[Member]], Awaitable[None]]] = []
         self._started = 0
+        self._busy: dict[str, list[tuple[int, int]]] = {}
+        self._announced_busy = self._busy
         self._inventories: dict[str, Inventory] = {}
 
     def subscribe(self, follower: Callable[[Sequence[Member]], Awaitable[None]]) -> None:
         """Have a function awaited with the members, each time that they are read periodically."""
         self._followers.append(follower)
 
-    async def join(self) -> None:
-        """Announce this node. Raises `ConfigurationError` if the store is in use by what looks like another app."""
+    @property
+    def has_news(self) -> bool:
+        """Whether a backlog has begun or ended since this node was last announced."""
+        return self._busy is not self._announced_busy
+
+    def set_busy(self, ticker: str, stretches: list[tuple[int, int]]) -> None:
+        """Have a ticker's busy stretches announced."""
+        self._busy = {**self._busy, ticker: stretches}  # A new dict, as the heartbeat's thread may be reading the old.
+        self.on_news()
+
+    async def join(self) -> bool:
+        """Announce this node, and say whether there are others.
+
+        Raises `ConfigurationError` if the store is in use by what looks like another app.
+        """
         members = await self.read_all()
         self._note_formats(members)
         self._started = max([self._clock.now(), *(member.started + 1 for member in members)])
@@ -119,6 +143,7 @@ class Members(Service):
         if not self._env.settings.namespace_named and (fault := await self._find_other_app()):
             await self.delete([self._env.node_id])
             raise ConfigurationError(fault)
+        return bool(members)
 
     async def leave(self) -> None:
         """Say that this node is gone. Its record stays for a minute, so that the others notice that it was here."""
@@ -143,12 +168,14 @@ class Members(Service):
             off=[kind for kind in KINDS if not settings.fires(kind)],
             problems=env.problems.current()[:PUBLISHED_PROBLEMS],
             format=2,
+            busy=self._busy,
         )
         values = {INVENTORIES: self._inventory_text} if introduce else {}
         values[NODES] = _MEMBER.dump_json(member).decode()
         # The version never changes, so these writes always apply.
         records = [Record(prefix + env.node_id, env.node_id, value=value) for prefix, value in values.items()]
         await store.swap([Change("", record) for record in records])
+        self._announced_busy = member.busy
 
     async def read_all(self) -> list[Member]:
         """The nodes that are alive or were lately, most recently started first."""

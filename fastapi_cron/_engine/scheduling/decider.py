@@ -1,15 +1,17 @@
 """Deciding about many fires in a row, without blaming a fire for the time that it spent behind the others."""
 
 from collections import deque
+from collections.abc import Iterable
 
 from fastapi_cron._engine.scheduling import fires
 from fastapi_cron._engine.scheduling.fires import LEAST_GRACE, Cursor, Decision
 from fastapi_cron._engine.scheduling.state import ScheduleState
 from fastapi_cron._jobs.rule import Rule
-from fastapi_cron._util.clock import MINUTE
+from fastapi_cron._util.clock import MINUTE, NEVER
 
 LONGEST_BACKLOG = 10 * MINUTE
 """A ticker that is further behind than this is overloaded, and would never catch up unless fires counted as missed."""
+PUBLISHED_STRETCHES = 8
 
 
 class Backlog:
@@ -35,6 +37,19 @@ class Backlog:
     def discard(self) -> None:
         """Forget the current stretch, because the store was failing during it."""
         self._since = None
+
+    def latest(self) -> list[tuple[int, int]]:
+        """The start and the end of the latest busy stretches. The current stretch ends at `NEVER`."""
+        current = [] if self._since is None else [(self._since, NEVER)]
+        return [*self._earlier, *current][-PUBLISHED_STRETCHES:]
+
+    def inherit(self, stretches: Iterable[tuple[int, int]]) -> None:
+        """Before the first fire, take over the stretches in which other nodes were busy. They may overlap."""
+        for start, end in sorted(stretches):
+            if self._earlier and start <= self._earlier[-1][1]:
+                self._earlier[-1] = self._earlier[-1][0], max(end, self._earlier[-1][1])
+            elif start < end:
+                self._earlier.append((start, end))
 
     def as_of(self, due: int, now: int) -> int:
         """When the ticker would have come to a fire, had it not been busy with others."""

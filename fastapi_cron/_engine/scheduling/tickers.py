@@ -2,8 +2,10 @@
 
 import asyncio
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.fleet.members import Member
 from fastapi_cron._engine.runs.memory_keeper import MemoryKeeper
 from fastapi_cron._engine.runs.runner import STARTS_PER_TURN
 from fastapi_cron._engine.scheduling import fires
@@ -17,21 +19,40 @@ from fastapi_cron._engine.scheduling.timetable import Timetable
 from fastapi_cron._engine.service import Service
 from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import Heads, read_added_lane
-from fastapi_cron._util.clock import HOUR, MINUTE, NEVER
+from fastapi_cron._util.clock import HOUR, MINUTE, NEVER, Timer
 from fastapi_cron._util.hooks import Hook
 from fastapi_cron._util.text import printable
 from fastapi_cron.stores.base import MAX_BATCH, Change, Query, Record
 
 ADDED_BATCH = 250
+LASTING_BACKLOG = 250
+"""Milliseconds for which a ticker must be busy before other nodes are told."""
 
 
 class _Ticker(Service):
     """A service that keeps track of how long it has been busy."""
 
+    shared_as = ""
+    """The name under which its backlog is published, if other nodes fire the same schedules."""
+
     def __init__(self, env: Environment, timetable: Timetable) -> None:
         super().__init__(env)
+        self.on_backlog = Hook[str, list[tuple[int, int]]]()
+        """Called with `shared_as` and the latest busy stretches, when a backlog has lasted and when it is over."""
         self._timetable = timetable
         self._backlog = Backlog()
+        self._lasting: Timer | None = None
+        self._has_lasted = False
+
+    def inherit_backlog(self, members: Sequence[Member]) -> None:
+        """Count the time in which these nodes were busy as this ticker's own. Call this before `start`."""
+        now = self._clock.now()
+        self._backlog.inherit(each for member in members for each in member.busy_stretches(self.shared_as, now))
+
+    def stop(self) -> "asyncio.Task[None] | None":
+        if not (step := super().stop()):
+            self._end_backlog(self._clock.now())
+        return step
 
     @abstractmethod
     async def _fire_due(self, now: int) -> int:
@@ -40,14 +61,30 @@ class _Ticker(Service):
     async def step(self) -> None:
         now = self._clock.now()
         self._backlog.begin(now)
+        if self.shared_as and not self._lasting:
+            self._lasting = self._clock.call_later(LASTING_BACKLOG, self._publish_backlog)
         try:
             due = await self._fire_due(now)
         except Exception:
             self._backlog.discard()
+            self._end_backlog(now)
             raise
-        if due > (now := self._clock.now()):
-            self._backlog.end(now)
+        if due > (now := self._clock.now()) or not self._active:
+            self._end_backlog(now)
         self.wake(due)
+
+    def _publish_backlog(self) -> None:
+        self._has_lasted = True
+        self.on_backlog(self.shared_as, self._backlog.latest())
+
+    def _end_backlog(self, now: int) -> None:
+        self._backlog.end(now)
+        if self._lasting:
+            self._lasting.cancel()
+            self._lasting = None
+        if self._has_lasted:
+            self._has_lasted = False
+            self.on_backlog(self.shared_as, self._backlog.latest())
 
 
 class _AgendaTicker(_Ticker):
@@ -118,6 +155,7 @@ class DeclaredTicker(_AgendaTicker):
     """Fires the stored schedules that are declared in this node's code or settings."""
 
     activity = "Firing declared schedules"
+    shared_as = "declared"
     local = False
 
     def __init__(self, env: Environment, timetable: Timetable, firing: Firing) -> None:
@@ -139,6 +177,7 @@ class AddedTicker(_Ticker):
     """Fires the schedules that were added to the store. They are read only when they are due."""
 
     activity = "Firing added schedules"
+    shared_as = "added"
 
     def __init__(self, env: Environment, store: StoreClient, timetable: Timetable, firing: Firing) -> None:
         super().__init__(env, timetable)
