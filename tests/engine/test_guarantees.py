@@ -8,9 +8,17 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
 
-from hypothesis import HealthCheck, settings
+import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from fastapi_cron import Event, JobContext, RunStateError, StoreError, interval, task
 from tests.engine.interference import lose_reply, once, real_timers
@@ -228,14 +236,7 @@ class FleetThatStartsOnEnqueue(Fleet):
     start_on_enqueue = True
 
 
-TestFleet = Fleet.TestCase
-TestFleetThatStartsOnEnqueue = FleetThatStartsOnEnqueue.TestCase
-TestFleet.settings = TestFleetThatStartsOnEnqueue.settings = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=EXAMPLES,
-    stateful_step_count=30,
-    # The plugin's check of fixtures fails on a state machine, if any fixture that it overrides has parameters.
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
-)
+@pytest.mark.parametrize("machine", [Fleet, FleetThatStartsOnEnqueue])
+def test_the_guarantees_hold_whatever_happens(machine):
+    options = settings(derandomize=True, deadline=None, database=None, max_examples=EXAMPLES, stateful_step_count=30)
+    run_state_machine_as_test(machine, settings=options)
