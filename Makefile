@@ -14,14 +14,15 @@ run: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
-SLOW_FILES := test_drain.py or test_healthy.py or test_upgrade.py or test_query_costs.py or test_guarantees.py
+SLOW_FILES := test_drain.py or test_healthy.py or test_query_costs.py or test_guarantees.py
+FIRST_RELEASE := test_upgrade.py or test_upgrade_rules.py or test_first_release.py
 SLOW_MONGODB := (mongodb and (full_batch or random_operations or not (test_conformance.py or test_mongodb.py)))
 
 # Python 3.11, with the lowest version that pyproject.toml allows of each dependency. The test tools stay current.
-# It leaves out slow tests that say little about those versions.
+# It leaves out slow tests that say little about those versions, and the code of 0.1.0, which needs later ones.
 test-oldest: $(OLDEST)/.dev
 	$(OLDEST)/bin/pytest -n 4 --dist worksteal --ignore tests/chaos --ignore tests/typing \
-		-k 'not (browser or four_workers or $(SLOW_FILES) or $(SLOW_MONGODB))' $(ARGS)
+		-k 'not (browser or four_workers or $(SLOW_FILES) or $(FIRST_RELEASE) or $(SLOW_MONGODB))' $(ARGS)
 
 # MySQL itself, where the other targets use MariaDB. One process, as the server is slow to start when it is emulated.
 test-mysql: $(VENV)/.dev

@@ -33,6 +33,7 @@ class Arguments:
         self._rest = next((each for each in parameters.values() if each.kind is Parameter.VAR_KEYWORD), None)
         self.parameters = {name: each for name, each in parameters.items() if each is not self._rest}
         self.required = frozenset(name for name, each in self.parameters.items() if each.default is Parameter.empty)
+        self._positional = [name for name, each in self.parameters.items() if each.kind is not Parameter.KEYWORD_ONLY]
         types = {name: each.annotation for name, each in self.parameters.items()}
         self._not_json = frozenset(name for name in types if not _fits_json(types[name]))
         self._types = {name: types[name] for name in types if name not in self._not_json}
@@ -44,7 +45,7 @@ class Arguments:
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Give names to positional arguments."""
-        names = [name for name, each in self.parameters.items() if each.kind is not Parameter.KEYWORD_ONLY]
+        names = self._positional
         if len(args) > len(names):
             raise ArgumentError(f"it takes {len(names)} positional arguments, but {len(args)} were given.")
         if twice := kwargs.keys() & names[: len(args)]:

@@ -57,7 +57,7 @@ class Replay:
         self._env = parts.env
         self._clock = parts.env.clock
         self._execution = execution
-        self._driver = SingleTask(self._drive, self._clock)
+        self._driver: SingleTask | None = SingleTask(self._drive, self._clock)
         self._loaded = False
         self._stopped = False
         self._woken = False
@@ -155,6 +155,7 @@ class Replay:
     def stop(self) -> None:
         """End the open calls as if they were cancelled, and refuse any more."""
         self._stopped = True
+        self._driver = None  # It refers back to this replay, which would leave both to the garbage collector.
         self._set_busy()
         for future in self._open.values():
             future.cancel()
@@ -225,7 +226,7 @@ class Replay:
 
     def _resume(self) -> None:
         self._events += 1
-        if self._open and not self._stopped:
+        if self._open and self._driver:
             self._set_busy()
             self._driver.start()
 

@@ -5,40 +5,39 @@ changes its token, so a writer with an outdated copy is refused.
 """
 
 import re
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple
 
 _PARTS = re.compile(r"(?P<claim_id>.*?)(\+\d+)?(\^(?P<wakes>\d+))?(?P<ending>~)?(?P<cancel>!)?", re.DOTALL)
+_MARKS = frozenset("+^~!")
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(NamedTuple):
     """A token and its parts. A running run's is `node:serial`, then `+revision`, `^wakes`, `~` and `!` as needed."""
 
     text: str
     claim_id: str
     """The same for every write under one claim."""
-    ending: bool
+    ending: bool = False
     """The run's ending has been decided and is saved in its body, but has not been completed."""
-    cancel: bool
+    cancel: bool = False
     """Someone has asked the run's node to cancel it."""
     wakes: int = 0
     """How often the run, a workflow, has been woken since its node last wrote it."""
 
     @classmethod
-    def of(cls, claim_id: str, revision: int, *, ending: bool, cancel: bool) -> Self:
+    def of(cls, claim_id: str, revision: int, *, ending: bool, cancel: bool) -> "Token":
         """The token for a further write under a claim."""
         flags = ("~" if ending else "") + ("!" if cancel else "")
         # The revision wraps around, so that a token always fits in 64 characters.
         return cls(f"{claim_id}+{revision % 1_000_000}{flags}", claim_id, ending, cancel)
 
-    @cached_property
+    @property
     def node_id(self) -> str:
         """The node that made the claim."""
         return self.claim_id.rpartition(":")[0]
 
-    @cached_property
+    @property
     def final(self) -> "Token":
         """The token for the write that ends the claim. It never varies, so the store recognises a repeat."""
         return read_token(f"{self.claim_id}.")
@@ -57,6 +56,8 @@ class Token:
 @lru_cache(maxsize=256)
 def read_token(text: str) -> Token:
     """The token that a row's text stands for."""
+    if _MARKS.isdisjoint(text):
+        return Token(text, text)
     parts = _PARTS.fullmatch(text)
     assert parts, "the pattern matches any text"
     return Token(text, parts["claim_id"], bool(parts["ending"]), bool(parts["cancel"]), int(parts["wakes"] or 0))
