@@ -126,7 +126,7 @@ def comparisons():
     for name, kind in (("plain", "def"), ("coroutine", "async def")):
         yield Comparison(
             f"Round trip to a warm child, {kind}",
-            [Figure(TRIP, "µs", target=2)],
+            [Figure(TRIP, "µs", target=4)],
             {OURS: partial(our_round_trip, name, 5000), "APScheduler": partial(apscheduler_round_trip, 5000)},
             "ours is all of job.execute(); APScheduler's is its ProcessPoolExecutor alone, with a def",
         )

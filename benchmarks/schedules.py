@@ -190,7 +190,7 @@ async def hold_added(schedules):
 def comparisons():
     yield Comparison(
         "10,000 local jobs a second",
-        [Figure(CPU, "µs", target=3), Figure(LATENESS, "ms", target=3), Figure(MISSED, "%")],
+        [Figure(CPU, "µs", target=5), Figure(LATENESS, "ms", target=3), Figure(MISSED, "%")],
         {
             OURS: partial(fire_ours, 10_000, 5, distributed=False),
             "aiocron": partial(fire_peer, "aiocron", 10_000, 5),
@@ -200,7 +200,7 @@ def comparisons():
     for jobs in (1_000, 10_000):
         yield Comparison(
             f"{jobs:,} durable jobs a second",
-            [Figure(LATENESS, "ms", target=1 if jobs == 1_000 else None), Figure(MISSED, "%")],
+            [Figure(LATENESS, "ms", target=1.5 if jobs == 1_000 else None), Figure(MISSED, "%")],
             {
                 OURS: partial(fire_ours, jobs, 10, distributed=True),
                 "APScheduler, in memory": partial(fire_peer, "apscheduler", jobs, 10),

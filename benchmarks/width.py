@@ -1,6 +1,7 @@
 """Features other than a bare no-op, each at a usual size and at ten times that. There is no peer: rates should hold."""
 
 import asyncio
+import compileall
 import logging
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from functools import partial
 
 from fastapi import Depends
 
-from benchmarks.harness import ROOT, Comparison, Figure, until
+from benchmarks.harness import OURS, ROOT, Comparison, Figure, until
 from benchmarks.schedules import fill_history
 from fastapi_cron import JobContext, ScheduleModule, task
 
@@ -119,10 +120,36 @@ async def workers(count, runs):
         return {RATE.name: runs / (time.perf_counter() - began)}
 
 
-def start(*arguments):
+BOOT = """
+import asyncio, time, fastapi
+app = fastapi.FastAPI()
+began = time.perf_counter()
+from fastapi_cron import ScheduleModule, SchedulerRegistry, cron, task
+@cron("0 3 * * *")
+async def nightly(): ...
+@task
+async def send(user_id: int): ...
+async def boot():
+    async with ScheduleModule(services=[nightly, send]).run(app):
+        print(time.perf_counter() - began)
+asyncio.run(boot())
+"""
+
+
+def python(*arguments):
+    """Run Python with the package's bytecode in place, as it is after an install. Returns the output and the time."""
+    compileall.compile_dir(ROOT / "fastapi_cron", quiet=1)
     began = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-    return {"time": (time.perf_counter() - began) * 1e3}
+    output = subprocess.run([sys.executable, *arguments], check=True, capture_output=True).stdout
+    return output, time.perf_counter() - began
+
+
+def boot():
+    return {"importing and starting, on top of FastAPI": float(python("-c", BOOT)[0]) * 1e3}
+
+
+def command():
+    return {"fastapi-cron next, with Python's start": python("-m", "fastapi_cron", "next", "0 3 * * *")[1] * 1e3}
 
 
 FEATURES = (
@@ -148,13 +175,5 @@ def comparisons():
         yield Comparison(f"Width: {feature}", figures, sizes, "default store, two nodes, concurrency=100")
     sides = {f"{count} processes": partial(workers, count, 50_000) for count in (1, 2, 3)}
     yield Comparison("Width: worker processes", [RATE], sides, "default store, concurrency=250")
-    commands = {
-        "from fastapi_cron import *": ("-c", "from fastapi_cron import *"),
-        "import fastapi": ("-c", "import fastapi"),
-        "fastapi-cron next": ("-m", "fastapi_cron", "next", "0 3 * * *"),
-    }
-    yield Comparison(
-        "Width: starting Python",
-        [Figure("time", "ms")],
-        {name: partial(start, *words) for name, words in commands.items()},
-    )
+    yield Comparison("Width: starting an app (target 100 ms)", Figure("", "ms"), {OURS: boot})
+    yield Comparison("Width: a command", Figure("", "ms"), {OURS: command})

@@ -3,12 +3,9 @@
 import re
 from calendar import monthrange
 from collections.abc import Iterator
-from datetime import date, datetime
+from datetime import date
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from threading import Lock
-
-from croniter import croniter
 
 from fastapi_cron.schedules.fields import DAY_OF_MONTH, MONTH, WEEKDAY, expand
 from fastapi_cron.schedules.text import ScheduleError
@@ -17,8 +14,6 @@ _DAY_ZERO = date(1970, 1, 1).toordinal()
 # Weekdays and leap years repeat every 28 years, so any possible date occurs at least twice in this range.
 _SAMPLE_YEARS = range(2000, 2056)
 _LAST = -1
-# A croniter object stores its current position, and these objects are shared between threads.
-_searching = Lock()
 
 
 def to_date(day: int) -> date:
@@ -89,27 +84,9 @@ class Days:
     def search(self, day: int) -> int:
         """Return the first matching day from this one on."""
         while not self.includes(day):
-            with _searching:
-                found = self._candidates.get_next(datetime, datetime.fromordinal(day + _DAY_ZERO))
-            day = to_day(found)
+            when = to_date(day)
+            day += 1 if when.month in self.months else monthrange(when.year, when.month)[1] - when.day + 1
         return day
-
-    @cached_property
-    def _candidates(self) -> croniter:
-        # croniter refuses or misreads L, W and #, so it is given every day that they might mean.
-        # `includes` then picks the right ones.
-        dates = self._dates | {length - offset for offset in self._before_end for length in range(28, 32)}
-        for target in self._nearest:
-            dates.update(range(26, 32) if target == _LAST else range(target - 2, target + 3))
-        weekdays = self._weekdays | {weekday for weekday, _ in self._ranked}
-        fields = (dates.intersection(range(1, 32)), self.months, weekdays)
-        lists = [
-            "*" if len(values) == field.size else ",".join(map(str, values))
-            for field, values in zip((DAY_OF_MONTH, MONTH, WEEKDAY), fields, strict=True)
-        ]
-        if self._either and "*" in (lists[0], lists[2]):
-            lists[0] = lists[2] = "*"
-        return croniter(f"0 0 {' '.join(lists)}", 0, day_or=self._either)
 
     @cached_property
     def shortest_gap(self) -> int:
