@@ -1,6 +1,5 @@
 """Routes for jobs. A name may hold any text, even `/` or `..`, so it goes in the query."""
 
-import asyncio
 from typing import Annotated, Any
 
 from fastapi import Depends, Query
@@ -90,7 +89,7 @@ async def list_jobs(
 ) -> Page[JobSummary]:
     """Jobs in the order of their names."""
     jobs, following = await selected.page(limit, after)
-    return Page(items=await asyncio.gather(*(JobSummary.read(job, registry) for job in jobs)), next=following)
+    return Page(items=await JobSummary.read_all(jobs, registry), next=following)
 
 
 @reads.get("/job/parameters", responses=refusals(403, 404))

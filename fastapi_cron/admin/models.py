@@ -3,6 +3,8 @@
 With `public=True`, a model leaves out arguments, results, tags, text that may quote them, and the store's address.
 """
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
@@ -32,6 +34,8 @@ T = TypeVar("T")
 Tags = dict[str, StrictStr | StrictInt | StrictFloat]
 
 RECENT_RUNS = 20
+HISTORIES_AT_ONCE = 2
+"""A node has few connections to its store. Its claims and outcomes must not wait behind a whole page of reads."""
 STORE_DOWN = "The store is not answering. The server's log has the cause."
 HIDDEN_PROBLEM = "The details of this problem are not public. The server's log has them."
 
@@ -143,13 +147,26 @@ class JobSummary(Model):
     @classmethod
     async def read(cls, job: JobHandle, registry: SchedulerRegistry) -> "JobSummary":
         """The summary of a job, as the store has it now."""
-        status = await job.status()  # This comes first because it refreshes the handle.
-        if job.kind == "task":
-            recent = await registry.summaries(None, FINISHED, RECENT_RUNS, target=job.name)
-        else:
-            recent = await registry.summaries(job.name, FINISHED, RECENT_RUNS)
-        read: dict[str, Any] = {"status": status, "next_run": job.next_run(), "recent": recent}
-        return JobSummary(**read, **{name: getattr(job, name) for name in JobSummary.model_fields if name not in read})
+        (summary,) = await cls.read_all([job], registry)
+        return summary
+
+    @staticmethod
+    async def read_all(jobs: Sequence[JobHandle], registry: SchedulerRegistry) -> "list[JobSummary]":
+        """Like `read`, for each of these jobs."""
+        turns = asyncio.Semaphore(HISTORIES_AT_ONCE)
+
+        async def summarise(job: JobHandle) -> JobSummary:
+            status = await job.status()  # This comes first because it refreshes the handle.
+            async with turns:
+                if job.kind == "task":
+                    recent = await registry.summaries(None, FINISHED, RECENT_RUNS, target=job.name)
+                else:
+                    recent = await registry.summaries(job.name, FINISHED, RECENT_RUNS)
+            read: dict[str, Any] = {"status": status, "next_run": job.next_run(), "recent": recent}
+            known = {name: getattr(job, name) for name in JobSummary.model_fields if name not in read}
+            return JobSummary(**read, **known)
+
+        return await asyncio.gather(*map(summarise, jobs))
 
 
 @dataclass(frozen=True, config=Model.model_config)

@@ -94,7 +94,7 @@ async def jobs(
         detail = await JobDetail.read(await registry.get(name), registry)
         return Output(detail, views.job(detail))
     found = await registry.jobs(kind, prefix, limit + 1, after)
-    models = [await JobSummary.read(job, registry) for job in found[:limit]]
+    models = await JobSummary.read_all(found[:limit], registry)
     if len(found) > limit:
         _print_note(f"There are more: add --after {cell(shlex.quote(models[-1].name))}")
     return Output(models, views.jobs(models))
@@ -180,7 +180,7 @@ async def switch(registry: SchedulerRegistry, names: Sequence[str], on: bool) ->
     found = [await registry.get(name) for name in names]
     for job in sorted(found, key=lambda job: job.kind != "task"):  # Tasks go first, to fail before any change.
         await (job.start() if on else job.stop())
-    models = [await JobSummary.read(job, registry) for job in found]
+    models = await JobSummary.read_all(found, registry)
     return Output(models, views.jobs(models))
 
 

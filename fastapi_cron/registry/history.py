@@ -53,6 +53,13 @@ async def find_runs(node: Node, queries: Sequence[Query], limit: int) -> list[Ru
     return sorted(runs, key=lambda run: run.id, reverse=True)[:limit]
 
 
+async def is_running(node: Node, job: str) -> bool:
+    """Whether a run that is listed under this name is running. Calls made at the same time share their reads."""
+    if await node.memory.find(Query(["running"], job), 1):
+        return True
+    return node.stored in _keepers(node, job) and await node.store.one_running(job) is not None
+
+
 async def find_summaries(node: Node, queries: Sequence[Query], limit: int) -> list[RunInfo]:
     """Like `find_runs`, without reading arguments or results."""
     return summarise(node, await find_runs(node, [replace(query, brief=True) for query in queries], limit))

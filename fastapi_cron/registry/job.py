@@ -21,7 +21,7 @@ from fastapi_cron._util.text import printable
 from fastapi_cron.errors import ConfigurationError
 from fastapi_cron.registry.base import Listening, Returnable
 from fastapi_cron.registry.filters import check_limit
-from fastapi_cron.registry.history import find_runs
+from fastapi_cron.registry.history import find_runs, is_running
 from fastapi_cron.registry.run import Run, result_of
 from fastapi_cron.schedules import Duration
 from fastapi_cron.schedules.calendars import OnHoliday
@@ -163,7 +163,7 @@ class JobHandle(JobSnapshot):
             return "destroyed"
         if state and state.cursor.halt:
             return "stopped"
-        if await find_runs(self._node, [Query(["running"], self.name, brief=True)], 1):
+        if await is_running(self._node, self.name):
             return "running"
         return "stopped" if state and state.cursor.spent else "idle"
 

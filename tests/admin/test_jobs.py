@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from fastapi_cron import interval, timeout
+from fastapi_cron import interval, task, timeout
 from fastapi_cron.registry import search
 
 
@@ -147,3 +149,34 @@ async def test_a_task_shows_the_runs_of_the_schedules_added_for_it(api, world):
 async def test_parameters_leave_out_what_is_injected(api):
     text = {"name": "text", "required": False, "default": "broken", "json_schema": {"type": "string"}}
     assert (await api.get("/job/parameters?name=fail")).json() == [text]
+
+
+@pytest.mark.parametrize(("backlog", "reads_per_job"), [(1, 1), (150, 1), (1100, 2)])
+async def test_a_list_of_jobs_leaves_the_store_to_the_nodes_own_work(serve, world, backlog, reads_per_job):
+    @task
+    async def slow():
+        await world.sleep("1h")
+
+    async def count(operation, call):
+        if operation != "find":
+            return await call()
+        in_flight.append(operation)
+        crowds.append(len(in_flight))
+        await asyncio.sleep(0)
+        in_flight.pop()
+        return await call()
+
+    in_flight = []
+    crowds = []
+    api = await serve([slow], node={"concurrency": 2000})
+    for n in range(30):
+        await api.registry.add_cron(f"report-{n}", "0 9 * * *", slow)
+    await (await api.registry.get("report-7")).trigger()
+    await world.advance("1s")
+    await api.registry.enqueue_many(slow, [{}] * backlog)
+    await world.advance("1s")
+    world.line(api.registry).intercept = count
+    jobs = (await api.get("/jobs")).json()["items"]
+    assert [job["name"] for job in jobs if job["status"] == "running"] == ["report-7", "slow"]
+    assert max(crowds) <= 3
+    assert len(crowds) <= reads_per_job * len(jobs) + 4

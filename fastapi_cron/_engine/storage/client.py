@@ -154,6 +154,7 @@ class StoreClient:
         self._brief_fetches = _lookups(partial(self.rows_by_id, brief=True), clock)
         self._body_fetches = _lookups(self.bodies_by_id, clock)
         self._reads = _lookups(self.records_by_name, clock)
+        self._running = _lookups(self._running_by_job, clock)
         self._swaps = Batcher(self.swap_each, clock)
 
     def __str__(self) -> str:
@@ -240,7 +241,7 @@ class StoreClient:
         return [verdicts[each.record.name] if first[each.record.name] is each else "stale" for each in changes]
 
     def insert_one(self, row: Row) -> Awaitable[str]:
-        """Insert one row. Like the next four calls, it shares a round trip with others made at the same time."""
+        """Insert one row. Like the next five calls, it shares a round trip with others made at the same time."""
         return self._inserts.submit(row)
 
     def fetch_one(self, run_id: str, *, brief: bool = False) -> Awaitable[Row | None]:
@@ -251,6 +252,10 @@ class StoreClient:
         """One row as `bodies_by_id` reads it, if it exists."""
         return self._body_fetches.submit(run_id)
 
+    def one_running(self, job: str) -> Awaitable[Row | None]:
+        """The brief form of one of a job's running rows, if it has any."""
+        return self._running.submit(job)
+
     def read_one(self, name: str) -> Awaitable[Record | None]:
         """One record, if it exists."""
         return self._reads.submit(name)
@@ -258,6 +263,18 @@ class StoreClient:
     def swap_one(self, change: Change) -> Awaitable[Verdict]:
         """Make one change."""
         return self._swaps.submit(change)
+
+    async def _running_by_job(self, jobs: Sequence[str]) -> dict[str, Row]:
+        """Few rows are running as a rule, so one read of them all answers for many jobs."""
+        found: dict[str, Row] = {}
+        if len(jobs) > 1:
+            rows = await self.find_all(Query(["running"], brief=True), MAX_BATCH)
+            found = {row.job: row for row in rows}
+            if len(rows) < MAX_BATCH:
+                return found
+        for job in set(jobs).difference(found):
+            found |= {job: row for row in await self.find(Query(["running"], job, brief=True, limit=1))}
+        return found
 
     async def _call(
         self, operation: Awaitable[R], *, writes: bool = False, seconds: float = TIMEOUT, own: bool = True
