@@ -26,7 +26,7 @@ from fastapi_cron._engine.storage.client import StoreClient
 from fastapi_cron._engine.storage.lanes import UNTIMED, Heads, with_prefix
 from fastapi_cron._engine.storage.tokens import read_token
 from fastapi_cron._jobs.execution import Execution
-from fastapi_cron._util.tasks import SingleTask
+from fastapi_cron._util.tasks import SingleTask, await_all
 from fastapi_cron._util.text import printable
 from fastapi_cron.errors import RunStateError, StoreError
 from fastapi_cron.stores.base import FINISHED, Change, Query, Row
@@ -119,7 +119,7 @@ class Flows:
 
     async def signal(self, run_id: str, signal: str, value: str, given_id: str | None) -> bool:
         """Store a signal for a workflow, and wake it. Returns true if it was suspended for just that signal."""
-        if (row := await self._store.fetch_body(run_id)) is None:
+        if (row := await self._store.fetch_one(run_id)) is None:
             raise not_found(run_id)
         run = self._keeper.load(row)
         subject = f"{printable(run.name)}: run {run_id}"
@@ -154,8 +154,10 @@ class Flows:
     async def _send(self, change: Change, row: Row) -> StoreError | None:
         """A repeated signal wakes the workflow too, since its first sender may have died before doing so."""
         try:
-            await self._store.swap_one(change)
-            await self.waker.wake(row)
+            stored = asyncio.ensure_future(self._store.swap_one(change))
+            resumed, _ = await await_all(self._keeper.resume(row, stored), stored)
+            if not resumed:
+                await self.waker.wake(row)
         except StoreError as error:
             return StoreError(f"{error}. The signal may or may not have been stored: send it again with the same id.")
         return None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fastapi_cron._engine.environment import Environment
+from fastapi_cron._engine.runs import outcomes
 from fastapi_cron._engine.runs.capacity import Capacity, Demand
 from fastapi_cron._engine.runs.claims import Claim, Claims
 from fastapi_cron._engine.runs.commit import Committer
@@ -190,20 +191,36 @@ class StoredKeeper(Keeper):
         The run begins at once in the slot of any `lender`. The calling task must not be cancelled meanwhile, as the
         run may be stored already claimed.
         """
-        task = asyncio.current_task()
-        assert task
-        self._enqueuing.add(task)
-        try:
-            with self.claiming() as request:
-                row = self._intake.row_for(run)
-                row = self._claimed(run, row, request) if lender else self._claimed_if_possible(run, row, request)
-                if await self._store.swap_one(Change("", record, row)) != "applied":
-                    return None
-                if row.state == "running":
-                    self.start([row], lender=lender)
-                return row
-        finally:
-            self._enqueuing.discard(task)
+        with self._holding_up_shutdown(), self.claiming() as request:
+            row = self._intake.row_for(run)
+            row = self._claimed(run, row, request) if lender else self._claimed_if_possible(run, row, request)
+            if await self._store.swap_one(Change("", record, row)) != "applied":
+                return None
+            if row.state == "running":
+                self.start([row], lender=lender)
+            return row
+
+    async def resume(self, row: Row, news: "asyncio.Future[Any]") -> bool:
+        """Claim a suspended workflow while its news is being stored, and then begin it here. Says whether it could.
+
+        The calling task must not be cancelled meanwhile.
+        """
+        run = self.load(row)
+        if not (run.state == "queued" and run.waiting_for and run.job and run.job.workflow):
+            return False
+        run.since = self._clock.now()
+        outcomes.make_due(run, run.since)
+        if not self._can_begin(run):
+            return False
+        with self._holding_up_shutdown(), self.claiming() as request:
+            claimed = self._claimed_if_possible(run, run.row(run.token), request)
+            try:
+                (written,) = await self._store.update([(row.token, claimed)])
+            finally:
+                await asyncio.wait([news])  # Also if the claim is in doubt, as the run may be recovered and begin.
+            if written:
+                self.start([claimed])
+            return written
 
     async def get(self, run_id: str) -> RunData:
         row = await self._store.fetch_one(run_id)
@@ -298,6 +315,17 @@ class StoredKeeper(Keeper):
             if not written and revived and run.key and await self._intake.free_if_lapsed(run.key):
                 count += await self._intake.rewrite(run)
         return count
+
+    @contextmanager
+    def _holding_up_shutdown(self) -> Iterator[None]:
+        """Make `recover` wait for the calling task, which may be about to start a run."""
+        task = asyncio.current_task()
+        assert task
+        self._enqueuing.add(task)
+        try:
+            yield
+        finally:
+            self._enqueuing.discard(task)
 
     def _claim_on(self, run: RunData) -> Claim | None:
         """The claim that this very attempt was started under, if that is still held."""

@@ -273,7 +273,7 @@ class StoreClient:
             if len(rows) < MAX_BATCH:
                 return found
         for job in set(jobs).difference(found):
-            found |= {job: row for row in await self.find(Query(["running"], job, brief=True, limit=1))}
+            found |= {row.job: row for row in await self.find(Query(["running"], job, brief=True, limit=1))}
         return found
 
     async def _call(
