@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fastapi_cron._engine.environment import Environment
-from fastapi_cron._engine.runs.limits.key_lines import FAIRNESS, KeyLines, Line
+from fastapi_cron._engine.runs.limits.key_lines import FAIRNESS, PLACE, KeyLines, Line
 from fastapi_cron._engine.runs.limits.ledgers import Ledger, Ledgers, Limit
 from fastapi_cron._engine.runs.run import RunData
 from fastapi_cron._engine.runs.stored_keeper import ClaimRequest, StoredKeeper
@@ -34,7 +34,7 @@ EARLY_LEDGERS = 8
 
 def place_key(group: str) -> str:
     """The key of the gates that wait for a place under this value of a `concurrency_key`."""
-    return f"place/{group}"
+    return PLACE + group
 
 
 def group_of(run: RunData, job: Job) -> str:
@@ -141,7 +141,8 @@ class Round:
         by_name = {lane.name: lane for lane in lanes if lane.due <= now}
         if not by_name:
             return
-        limit = min(max(map(self._room, by_name.values())) + 1, MAX_BATCH)  # The extra row shows whether any are left.
+        room = min(max(map(self._room, by_name.values())), sum(_most_at_once(lane.job) for lane in by_name.values()))
+        limit = min(room + 1, MAX_BATCH)  # The extra row shows whether any are left.
         rows = await self._store.peek(list(by_name), now, limit)
         for row in rows:
             self._add(by_name[row.lane], row, None)
@@ -296,6 +297,12 @@ class Round:
         for candidate in set(self._starting).difference(starting):
             self._blocked.pop(candidate.lane, None)  # This round's view of the limit was out of date.
         return claimed, {row.id for (_, row), written in zip(claims + moves, done, strict=True) if written}
+
+
+def _most_at_once(job: Job) -> int:
+    """How many of a job's runs its own `concurrency` could let start in one round."""
+    policy = job.policy
+    return policy.concurrency if policy.concurrency and not policy.concurrency_key else MAX_BATCH
 
 
 def _has_unseen_runs(line: Line) -> bool:

@@ -17,6 +17,8 @@ from fastapi_cron.stores.base import HIDDEN, MAX_BATCH, MAX_BATCH_TEXT, Change, 
 
 FAIRNESS = "turn/"
 """The prefix of the keys whose gates wait for their turn."""
+PLACE = "place/"
+"""The prefix of the keys whose gates wait for a place under a `concurrency_key`."""
 ANY_DUE = 2**50
 WOKEN_AT_ONCE = 200
 MOST_ARRIVALS = 500
@@ -102,7 +104,10 @@ class KeyLines:
         await await_all(self._read_due_gates(min(room, WOKEN_AT_ONCE), now), self.read_gates(self._woken))
         lines = [line for name, line in self._lines.items() if line.gate.record or self._woken[name]]
         if lines:
-            limit = min(room, MOST_ARRIVALS) // len(lines) + 1
+            share = min(room, MOST_ARRIVALS) // len(lines)
+            if (places := lane.job.policy.concurrency) and all(line.key.startswith(PLACE) for line in lines):
+                share = min(share, places)
+            limit = share + 1
             rows: dict[str, list[Row]] = {line.lane: [] for line in lines}
             for row in await self._store.peek(list(rows), NEVER, limit, (), True):
                 rows[row.lane].append(row)
