@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -55,7 +55,7 @@ def describe_parameter(parameter: inspect.Parameter) -> ParameterInfo:
 def options_of(schedule: ScheduleState) -> dict[str, Any]:
     """The options with which `add_cron` or its siblings would store this schedule as it is."""
     rule, cursor = schedule.stored
-    options = {name: value for name, value in vars(rule).items() if name in SCHEDULE_OPTIONS}
+    options = {field.name: getattr(rule, field.name) for field in fields(rule) if field.name in SCHEDULE_OPTIONS}
     for name in ("grace", "jitter", "initial_delay", "lease"):
         options[name] = options[name] and timedelta(milliseconds=options[name])
     # Text such as "in 2 days" counts from when the schedule was stored, so it must not be stored again.
