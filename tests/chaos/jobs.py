@@ -125,12 +125,15 @@ async def has_room(registry):
 
 
 async def enqueue_burst(registry, name, seconds):
+    """Returns whether the runs were accepted."""
     calls = [{"seconds": seconds * random.random(), "key": random.choice("ab")} for _ in range(random.randint(1, 3))]
     began = true_time()
     try:
         pen.note("accepted", runs=[run.id for run in await registry.enqueue_many(name, calls)], began=began)
     except StoreError as error:
         pen.note("in doubt", runs=error.run_ids)
+        return False
+    return True
 
 
 async def call_debounced(registry):
@@ -154,4 +157,7 @@ async def beside(registry, version):
             for name, seconds in random.sample(list(load.items()), len(load)) if await has_room(registry) else ():
                 await enqueue_burst(registry, name, seconds)
                 await asyncio.sleep(random.random() * 0.8)
+    # The test waits for a run of the newest job, and the dice may not have chosen it since the deploy.
+    while not await enqueue_burst(registry, f"since_{version}", 0):  # noqa: ASYNC110
+        await asyncio.sleep(0.2)
     pen.note("quiet")

@@ -1,6 +1,7 @@
 """Starting node processes, talking to them, and ending them."""
 
 import multiprocessing
+import re
 import uuid
 from itertools import count
 
@@ -10,6 +11,8 @@ from tests.fleet.node import main
 from tests.support import wait_until
 
 PATIENCE = 60
+# asyncpg leaves a future of its own unread if it is cancelled just as it connects. Any other one is a fault.
+UNRETRIEVED = re.compile(r"exception was never retrieved\n(?!future: <Future .*unexpected connection_lost)")
 
 # Forking from a server that has done the imports saves a second of CPU for every node.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -112,5 +115,5 @@ class Fleet:
                 print(f"--- {node.log}\n{node.log.read_text()[-1000:]}")
             return
         errors = [each for each in self.ledger.find("scheduler:error") if each.error != "StoreError"]
-        errors += [node.log for node in self.nodes.values() if "exception was never" in node.log.read_text()]
+        errors += [node.log for node in self.nodes.values() if UNRETRIEVED.search(node.log.read_text())]
         assert not errors, errors
