@@ -259,7 +259,8 @@ class MemoryConnection(Connection):
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         rows = self._space.rows
         with self._space.lock:
-            held = [run_id in rows and rows[run_id].token == token for run_id, token in claims]
+            found = [(rows.get(run_id), token) for run_id, token in claims]
+            held = [row is not None and row.state == "running" and row.token == token for row, token in found]
             for (run_id, _), kept in zip(claims, held, strict=True):
                 if kept:
                     rows[run_id] = rows[run_id]._replace(due=until)

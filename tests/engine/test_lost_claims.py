@@ -140,3 +140,23 @@ async def test_nodes_do_not_keep_waking_each_other_while_a_run_waits_for_its_key
     await (await nodes[0].get(job)).trigger()
     await world.advance(4)
     assert len(writes) < 100
+
+
+async def test_a_run_that_ends_during_a_heartbeat_keeps_its_expiry(world):
+    """Claims with different leases are renewed in turn, so the task ends between the two calls."""
+
+    @interval("1d", immediately=True, lease=40)
+    async def long():
+        await world.sleep(100)
+
+    world.tuning = replace(world.tuning, regular_heartbeat=True)
+    worker = await world.start(long, job := lasting(world, 2))
+    await world.advance(0.1)
+    run = await worker.enqueue(job)
+    once(world.line(worker), "renew", late_reply(world, 3))
+    await world.advance(2.5)
+    db = await world.store.connect("default")
+    (ended,) = await db.fetch([run.id])
+    assert ended.state == "succeeded"
+    await world.advance(5)
+    assert await db.fetch([run.id]) == [ended]

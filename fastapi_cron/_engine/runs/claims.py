@@ -35,6 +35,11 @@ class Claim:
         self._revision += 1
         return Token.of(self.token.claim_id, self._revision, ending=ending, cancel=self.run.token.cancel)
 
+    def current_token(self) -> Token | None:
+        """The token of the latest write under this claim, or `None` once the run's ending has been stored."""
+        token = self.run.token  # It is read once, because the node's loop may replace it at any moment.
+        return token if token.claim_id == self.token.claim_id else None
+
     def still_holds(self, row: Row | None) -> bool:
         """Whether a row that was just read is still running under this claim."""
         return row is not None and row.state == "running" and read_token(row.token).claim_id == self.token.claim_id
@@ -125,8 +130,9 @@ class Claims:
         for claim in self._held.copy().values():
             by_lease.setdefault(claim.lease, []).append(claim)
         for lease, claims in by_lease.items():
-            kept = await store.renew([(claim.run.id, claim.run.token.text) for claim in claims], now + lease)
-            if refused := [claim for claim, held in zip(claims, kept, strict=True) if not held]:
+            tokens = {claim: token for claim in claims if (token := claim.current_token())}
+            kept = await store.renew([(claim.run.id, token.text) for claim, token in tokens.items()], now + lease)
+            if refused := [claim for claim, held in zip(tokens, kept, strict=True) if not held]:
                 await self._renew_changed(store, refused, now + lease)
         # A blocked loop cannot read the answer to its last request, but it will execute those runs later.
         if slow := {token for token, sent in self._in_flight.copy().items() if now - sent >= slow_after}:

@@ -62,7 +62,7 @@ class _CallMaker(Random):
                     [(self._mostly(old.token), self._next(old, key)) for old, key in zip(rows, free, strict=False)],
                 )
             case "renew":
-                return [(each.id, each.token if each.state == "running" else "wrong") for each in rows], now
+                return [(each.id, each.token) for each in rows], now
             case "swap":
                 return (list(map(self._change, self.sample(NAMES, size), keys)),)
             case "peek":

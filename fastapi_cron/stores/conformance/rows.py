@@ -97,6 +97,13 @@ class RowChecks(Checks):
         assert await all_rows(db) == [rows[0]._replace(due=900), *rows[1:]]
         assert numbers(await db.find(Query(["running"], due_by=899))) == [2]
 
+    async def test_renew_leaves_a_row_that_is_not_running(self, db: Connection) -> None:
+        """A finished row's `due` is its expiry, so a lease would have it deleted within seconds."""
+        rows = [row(n, state=state, token="mine") for n, state in enumerate(STATES)]
+        await db.insert(rows)
+        assert await db.renew([(each.id, "mine") for each in rows], 900) == [state == "running" for state in STATES]
+        assert await all_rows(db) == [each._replace(due=900) if each.state == "running" else each for each in rows]
+
     async def test_peek_and_claim_go_by_priority_then_due_then_id_across_lanes(self, db: Connection) -> None:
         places = [(5, 100, 7), (1, 9, 8), (1, 10, 2), (0, 20, 9), (0, 99, 3), (0, 99, 4), (0, 99, 16), (-1, 1, 1)]
         rows = [row(n, priority=priority, due=due, lane="ab"[n % 2]) for priority, due, n in places]

@@ -29,6 +29,7 @@ from fastapi_cron.stores.sqlite.schema import LABELS, RECORDS, ROW_COLUMNS, RUNS
 COLUMNS = ", ".join(ROW_COLUMNS)
 RECORD_COLUMNS = ", ".join(Record._fields)
 IN_LIST = "IN (SELECT value FROM json_each(?))"
+IS_RUNNING = "state = 'running'"
 LAST_BYTE = "CAST(x'ff' AS TEXT)"
 """No UTF-8 text holds the byte FF, so a prefix followed by this byte sorts after every text with that prefix."""
 _updated_fields = attrgetter("id", *CHANGEABLE)
@@ -67,8 +68,9 @@ class SQLiteConnection(Connection):
     async def renew(self, claims: Sequence[tuple[str, str]], until: int) -> list[bool]:
         table, arguments = batch_table(("id", "token"), claims)
         sql = f"""UPDATE {RUNS} AS run INDEXED BY {RUNS}_id SET due = ?
-            FROM {table} WHERE space = {self._space} AND run.id = batch.id AND run.token = batch.token"""
-        return await self._update_rows(sql, [until, *arguments], claims)
+            FROM {table}
+            WHERE space = {self._space} AND run.id = batch.id AND run.token = batch.token AND {IS_RUNNING}"""
+        return await self._update_rows(sql, [until, *arguments], claims, IS_RUNNING)
 
     async def peek(
         self,
@@ -210,13 +212,16 @@ class SQLiteConnection(Connection):
             WHERE NOT EXISTS (SELECT 1 FROM {RUNS} WHERE space = {self._space} AND id = batch.id)"""
         return dict(select(db, "batch.id, run.id", source, arguments))
 
-    async def _update_rows(self, sql: str, arguments: list[object], wanted: Sequence[tuple[str, str]]) -> list[bool]:
-        """Run an update. For each `(id, token)` in `wanted`, say whether that row then has that token."""
+    async def _update_rows(
+        self, sql: str, arguments: list[object], wanted: Sequence[tuple[str, str]], condition: str = "true"
+    ) -> list[bool]:
+        """Run an update. For each `(id, token)`, say whether that row then has that token, and meets `condition`."""
 
         def update(db: sqlite3.Connection) -> list[bool]:
             if db.execute(sql, arguments).rowcount == len(wanted):
                 return [True] * len(wanted)
-            tokens = dict(select(db, "id, token", self._by_ids, [as_json([run_id for run_id, _ in wanted])]))
+            ids = as_json([run_id for run_id, _ in wanted])
+            tokens = dict(select(db, "id, token", f"{self._by_ids} AND {condition}", [ids]))
             return [tokens.get(run_id) == token for run_id, token in wanted]
 
         return await self._database.call(update, writes=True)
