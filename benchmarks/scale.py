@@ -14,9 +14,10 @@ from fastapi_cron import ScheduleModule, task
 from fastapi_cron._engine.runs.ids import new_id
 from fastapi_cron._engine.storage.lanes import run_lane
 from fastapi_cron._util.clock import DAY, wall_time
+from fastapi_cron.registry import Inspector
 from fastapi_cron.stores import Row, store_from_url
 
-CALLS = ("enqueue to result", "list runs", "list a job's runs", "count", "list jobs")
+CALLS = ("enqueue to result", "list runs", "list a job's runs", "count", "list jobs", "search for a name")
 
 
 @task
@@ -57,12 +58,18 @@ async def calls(url, rows):
         async def run_one():
             await (await registry.enqueue(noop)).result()
 
+        async def search_every_name():
+            after = ""
+            while after is not None:
+                _, after = await Inspector(registry).search_jobs("nobody", 10, after)
+
         work = (
             run_one,
             registry.runs,
             partial(registry.runs, "job-7", limit=1),
             registry.counts,
             partial(registry.jobs, limit=100),
+            search_every_name,
         )
         return {name: await timed(call) for name, call in zip(CALLS, work, strict=True)}
 

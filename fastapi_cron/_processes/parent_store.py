@@ -30,7 +30,7 @@ class ParentStore(Store):
         return self._description
 
     def __getattr__(self, operation: str) -> Callable[..., Any]:
-        if operation not in Connection.__abstractmethods__:
+        if operation.startswith("_") or not hasattr(Connection, operation):
             raise AttributeError(operation)
         return partial(self._call, operation)
 

@@ -52,7 +52,7 @@ class Inspector(Bound):
     ) -> tuple[list[JobHandle], str | None]:
         """Jobs whose names contain `text` in any case, and the `after` of the next page, or `None` at the end.
 
-        A call examines 20,000 added schedules at most, so a page may be empty and not be the last.
+        A call examines about 120,000 schedules at most, so a page may be empty and not be the last.
         """
         return await search.search_jobs(self._node, text.strip(), check_limit(limit), after or "", added)
 

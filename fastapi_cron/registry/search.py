@@ -12,7 +12,7 @@ from fastapi_cron._util.text import is_name
 from fastapi_cron.registry.enqueuer import unique_key
 from fastapi_cron.registry.job import JobHandle
 from fastapi_cron.registry.listing import find_job
-from fastapi_cron.stores.base import MAX_BATCH, RUN_STATES, Query
+from fastapi_cron.stores.base import MAX_BATCH, MAX_NAMES, RUN_STATES, Query
 
 MOST_RUNS = 50
 TAG_NAMES = 30
@@ -20,7 +20,8 @@ TAG_NAMES = 30
 NEWEST_RUNS = 20
 """A tag name is recorded only when a run ends, so this many of the newest runs are also read for their tag names."""
 QUERIES_AT_ONCE = 10
-NAMES_EXAMINED = 20 * MAX_BATCH
+NAME_PAGES = (MAX_BATCH, *[MAX_NAMES] * 6)
+"""How many names each read of one search asks for. The first is short, because it often has enough matches."""
 
 
 async def search_runs(node: Node, text: str) -> list[RunData]:
@@ -55,11 +56,10 @@ async def search_jobs(
 async def _scan_names(node: Node, wanted: str, limit: int, after: str) -> tuple[list[str], str | None]:
     """The matching names among a bounded number of stored schedules, and the last name read if more follow it."""
     found: list[str] = []
-    for _ in range(0, NAMES_EXAMINED, MAX_BATCH):
-        records = await node.store.scan(PREFIX, PREFIX + after, MAX_BATCH)
-        names = [record.name.removeprefix(PREFIX) for record in records]
+    for size in NAME_PAGES:
+        names = [name.removeprefix(PREFIX) for name in await node.store.scan_names(PREFIX, PREFIX + after, size)]
         found += [name for name in names if wanted in name.casefold()]
-        if len(names) < MAX_BATCH:
+        if len(names) < size:
             return found, None
         after = names[-1]
         if len(found) > limit:

@@ -26,6 +26,7 @@ from fastapi_cron.errors import ConfigurationError
 MAX_BATCH = 1000
 MAX_BATCH_TEXT = 4 * 1024 * 1024
 MAX_HINTS = 100
+MAX_NAMES = 20_000
 BRIEF = 4096
 """A `brief` read leaves out a row's `args`, and gives at most this many characters of its `body`."""
 HIDDEN = "~"
@@ -326,6 +327,16 @@ class Connection(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Release what this connection opened. A client that the user supplied stays open."""
+
+    async def scan_names(self, prefix: str, after: str, limit: int) -> list[str]:
+        """Like `scan`, but return only the names, and up to `MAX_NAMES`. Override this to avoid reading the values."""
+        names: list[str] = []
+        while size := min(limit - len(names), MAX_BATCH):
+            records = await self.scan(prefix, names[-1] if names else after, size)
+            names += [record.name for record in records]
+            if len(records) < size:
+                break
+        return names
 
     async def insert_within(self, session: object, rows: Sequence[Row]) -> list[str]:
         """Like `insert`, but inside the transaction of the user's SQLAlchemy session or connection."""

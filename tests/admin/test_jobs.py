@@ -130,14 +130,26 @@ async def test_run_now_lays_its_arguments_over_the_schedules_own(api, world):
 
 
 async def test_jobs_are_found_by_any_part_of_their_names_in_bounded_steps(api, monkeypatch):
-    monkeypatch.setattr(search, "MAX_BATCH", 2)
-    monkeypatch.setattr(search, "NAMES_EXAMINED", 2)
+    monkeypatch.setattr(search, "NAME_PAGES", (2,))
     for name in ("a", "b", "for:NIGel", "x", "y:nig"):
         await api.registry.add_cron(name, "@daily", "greet")
     pages = [await names(api, contains="Nig")]
     while after := pages[-1][1]:
         pages.append(await names(api, contains="Nig", after=after))
     assert [found for found, _ in pages] == [[], ["for:NIGel"], ["nightly"], ["y:nig"]]
+
+
+async def test_a_name_search_reads_only_names_and_many_at_a_time(api, world):
+    await asyncio.gather(*(api.registry.add_cron(f"user:{n}", "@yearly", "greet") for n in range(3500)))
+    calls = []
+
+    async def note(operation, call):
+        calls.append(operation)
+        return await call()
+
+    world.line(api.registry).intercept = note
+    assert await names(api, contains="nobody") == ([], None)
+    assert calls == ["scan_names", "scan_names"]
 
 
 async def test_a_task_shows_the_runs_of_the_schedules_added_for_it(api, world):

@@ -292,6 +292,7 @@ async def test_no_query_reads_rows_or_records_that_it_does_not_need(client, conn
     await store.find(Query(["succeeded", "failed"], since_from=2))
     await store.find(Query(["succeeded", "failed"], queue="queue", limit=3))
     await store.scan("r5", "", 3)
+    await store.scan_names("r5", "", 3)
     await store.due(["added1"], 1000, 3)
     await store.swap([Change("v", Record("r1", "w"), row(901, key="free"))])
     await database.command("profile", 0)

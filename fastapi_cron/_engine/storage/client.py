@@ -130,6 +130,7 @@ class StoreClient:
     delete = _single(Connection.delete, writes=True)
     count = _single(Connection.count)
     scan = _single(Connection.scan)
+    scan_names = _single(Connection.scan_names)
     due = _single(Connection.due)
     listen = _single(Connection.listen)
     notify = _single(Connection.notify)

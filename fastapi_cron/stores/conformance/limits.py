@@ -1,7 +1,7 @@
 """Exact comparison of text, and the largest values and batches."""
 
 from fastapi_cron._util.clock import NEVER
-from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, Change, Connection, Query, Record
+from fastapi_cron.stores.base import MAX_BATCH, MAX_BATCH_TEXT, MAX_NAMES, Change, Connection, Query, Record
 from fastapi_cron.stores.conformance.base import TEXTS, Checks, all_rows, creation, numbers, row
 
 WIDE = "\U0001f600"
@@ -33,6 +33,7 @@ class LimitChecks(Checks):
         assert await db.swap(changes) == ["applied"] * len(TEXTS)
         records = sorted(change.record for change in changes)
         assert await db.scan("", "", 99) == records
+        assert await db.scan_names("", "", 99) == [record.name for record in records]
         assert await db.heads() == {record.lane: record.due for record in records}
         assert sorted(await db.read([record.name for record in records[::2]])) == records[::2]
         for place, record in enumerate(records):
@@ -103,6 +104,8 @@ class LimitChecks(Checks):
         assert await db.swap(changes) == ["applied"] * MAX_BATCH
         assert sorted(await db.read([record.name for record in records])) == records
         assert await db.scan("", "", MAX_BATCH) == records
+        await db.swap([Change("", Record("last", "v1"))])
+        assert await db.scan_names("", "", MAX_NAMES) == [*(record.name for record in records), "last"]
         assert await all_rows(db) == rows
         assert await db.heads() == {f"{kind}{n}": 100 for kind in ("rows", "records") for n in range(MAX_BATCH)}
         lanes = [f"rows{n}" for n in range(5, 3 * MAX_BATCH)]

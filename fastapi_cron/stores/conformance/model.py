@@ -17,7 +17,8 @@ LABELS = "l1", "l2", "l3"
 RECORD_LANES = "x", "y"
 NAMES = "a", "a:1", "a:2", "b", "b:1"
 KEYS = "k1", "k2", "k3", "k4", "k5", "k6"
-OPERATIONS = (*("insert", "update", "swap") * 3, "renew", "peek", "claim", "find", "find", "delete", "scan", "due")
+READS = "peek", "find", "find", "scan", "scan_names", "due"
+OPERATIONS = (*("insert", "update", "swap") * 3, "renew", "claim", "delete", *READS)
 
 
 class ModelChecks(Checks):
@@ -73,7 +74,7 @@ class _CallMaker(Random):
                 return (replace(self._query(self.sample(STATES, size), limit), brief=self._flip()),)
             case "delete":
                 return ([self._query(self.sample([state for state in STATES if state != "running"], size), 999)],)
-            case "scan":
+            case "scan" | "scan_names":
                 return self.choice(["", "a", "a:", "b"]), self.choice(["", *NAMES]), limit
             case _:
                 return self.sample(RECORD_LANES, min(size, 2)), self.randrange(100), limit

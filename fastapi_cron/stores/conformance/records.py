@@ -5,7 +5,7 @@ from fastapi_cron.stores.conformance.base import Checks, all_rows, creation, num
 
 
 class RecordChecks(Checks):
-    """`swap`, `read`, `scan` and `due`."""
+    """`swap`, `read`, `scan`, `scan_names` and `due`."""
 
     async def test_a_record_is_created_replaced_and_deleted_and_each_step_may_be_repeated(self, db: Connection) -> None:
         first, second = Record("name", "v1", "lane", 5, "one"), Record("name", "v2")
@@ -79,6 +79,7 @@ class RecordChecks(Checks):
             ("", "s:c", 9, ["s;", "t:a"]),
         ]:
             assert [record.name for record in await db.scan(prefix, after, limit)] == names
+            assert await db.scan_names(prefix, after, limit) == names
 
     async def test_due_gives_a_lanes_records_earliest_first(self, db: Connection) -> None:
         changes = [creation("c", "x", 9), creation("a", "x", 10), creation("b", "x", 100), creation("d", "x", 101)]

@@ -201,12 +201,12 @@ class MongoConnection(Connection):
 
     @_operation
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        space = self._space.name
-        names = {"$gte": space + prefix, "$gt": space + after, "$lt": space + prefix + AFTER_ANY_NAME}
-        condition = {"_id": names, **NOT_BLANK}
-        return await self._records(
-            partial(select, self._space.records, condition, "_id_", sort=[("_id", 1)], limit=limit)
-        )
+        return await self._records(partial(self._scan, prefix, after, NOT_BLANK, limit=limit))
+
+    @_operation
+    async def scan_names(self, prefix: str, after: str, limit: int) -> list[str]:
+        found = await self._scan(prefix, after, {"version": {"$ne": ""}}, limit=limit, projection={"_id": 1})
+        return list(map(self._space.id_of, found))
 
     @_operation
     async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
@@ -311,6 +311,11 @@ class MongoConnection(Connection):
                 self._runs, unread, condition, "ready", projection=TURN_FIELDS, sort=IN_TURN, limit=limit
             )
         return [*chain.from_iterable(found.values()), *rest]
+
+    async def _scan(self, prefix: str, after: str, condition: Document, **options: Any) -> list[Document]:
+        space = self._space.name
+        names = {"$gte": space + prefix, "$gt": space + after, "$lt": space + prefix + AFTER_ANY_NAME}
+        return await select(self._space.records, {"_id": names, **condition}, "_id_", sort=[("_id", 1)], **options)
 
     async def _records(self, read: Callable[[], Awaitable[list[Document]]]) -> list[Record]:
         """Read records. A row that was inserted together with a record is made visible first."""

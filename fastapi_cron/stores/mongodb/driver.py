@@ -11,7 +11,7 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import BulkWriteError, OperationFailure
 
-from fastapi_cron.stores.base import MAX_BATCH
+from fastapi_cron.stores.base import MAX_BATCH, MAX_NAMES
 from fastapi_cron.stores.cancelling import cancellable
 
 P = ParamSpec("P")
@@ -74,7 +74,8 @@ async def select(
     """The matching documents, found through the named index."""
     if limit == 0:  # MongoDB takes 0 to mean no limit.
         return []
-    return await collection.find(condition, hint=index, limit=limit or 0, batch_size=MAX_BATCH + 1, **options).to_list()
+    cursor = collection.find(condition, hint=index, limit=limit or 0, batch_size=MAX_NAMES + 1, **options)
+    return await cursor.to_list()
 
 
 async def select_each(

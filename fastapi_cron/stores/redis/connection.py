@@ -13,6 +13,7 @@ from fastapi_cron.stores.base import CHANGEABLE, Change, Connection, Query, Reco
 from fastapi_cron.stores.redis.encoding import (
     pack,
     pack_query,
+    pack_range,
     read_numbers,
     read_records,
     read_rows,
@@ -98,8 +99,10 @@ class RedisConnection(Connection):
         return read_records(await self._call("read", pack(list(set(names)))))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        start = f"[{prefix}" if prefix > after else f"({after}"
-        return read_records(await self._call("scan", pack([prefix, start, limit])))
+        return read_records(await self._call("scan", pack_range(prefix, after, limit)))
+
+    async def scan_names(self, prefix: str, after: str, limit: int) -> list[str]:
+        return split(await self._call("scan_names", pack_range(prefix, after, limit)))[:-1]
 
     async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
         records = read_records(await self._call("due", pack([now, limit, *set(lanes)])))

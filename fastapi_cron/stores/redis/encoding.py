@@ -38,6 +38,11 @@ def pack_query(query: Query, **changes: object) -> bytes:
     return pack([json.dumps({name: value for name, value in fields.items() if value is not None})])
 
 
+def pack_range(prefix: str, after: str, limit: int) -> bytes:
+    """Encode a range of names. Its start is in the form that ZRANGEBYLEX takes."""
+    return pack([prefix, f"[{prefix}" if prefix > after else f"({after}", limit])
+
+
 def split(reply: bytes) -> list[str]:
     """The fields of a reply. An empty reply has one empty field."""
     return reply.decode().split("\0")

@@ -43,7 +43,7 @@ FILES = {
         "deleting",
         "queries",
     ),
-    ("read", "scan", "due", "swap"): ("batches", "indexes", "rows", "records"),
+    ("read", "scan", "scan_names", "due", "swap"): ("batches", "indexes", "rows", "records"),
     ("check",): (*_INSPECTING, "check"),
     BACKGROUND: (*_INSPECTING, "repair"),
 }

@@ -136,7 +136,10 @@ class SQLConnection(Connection):
         return await self._records(self._reads.read, names=list(names))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        return await self._records(reads.SCAN, first=prefix, after=after, last=prefix + AFTER_ANY_NAME, limit=limit)
+        return await self._records(reads.SCAN, **_name_range(prefix, after), limit=limit)
+
+    async def scan_names(self, prefix: str, after: str, limit: int) -> list[str]:
+        return [name for (name,) in await self._run(reads.NAMES, **_name_range(prefix, after), limit=limit)]
 
     async def listen(self, wake: Wake) -> None:
         self._wake = wake
@@ -217,3 +220,7 @@ class SQLConnection(Connection):
     @abstractmethod
     async def _delete(self, ids: Sequence[str], condition: str, values: dict[str, Any]) -> int:
         """Delete the rows with these ids that still meet `condition`, with their labels and journals. Count them."""
+
+
+def _name_range(prefix: str, after: str) -> dict[str, Any]:
+    return {"first": prefix, "after": after, "last": prefix + AFTER_ANY_NAME}

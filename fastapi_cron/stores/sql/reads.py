@@ -58,6 +58,7 @@ SCAN = (
     .order_by(records.c.name)
     .limit(LIMIT)
 )
+NAMES = SCAN.with_only_columns(records.c.name)
 
 SERVED: dict[Index, tuple[str, ...]] = {
     "running": ("before",),

@@ -145,9 +145,10 @@ class SQLiteConnection(Connection):
         return await self._records(f"{self._all_records} AND name {IN_LIST}", as_json(names))
 
     async def scan(self, prefix: str, after: str, limit: int) -> list[Record]:
-        source = f"{self._all_records} AND name >= ? AND name < ? || {LAST_BYTE} ORDER BY name LIMIT ?"
-        first = max(prefix, after + "\0")  # NUL sorts before every character of a name.
-        return sorted(await self._records(f"(SELECT * FROM {source})", first, prefix, limit))
+        return sorted(map(Record._make, await self._scan(RECORD_COLUMNS, prefix, after, limit)))
+
+    async def scan_names(self, prefix: str, after: str, limit: int) -> list[str]:
+        return sorted(name for (name,) in await self._scan("name", prefix, after, limit))
 
     async def due(self, lanes: Collection[str], now: int, limit: int) -> list[Record]:
         source = f"""(SELECT record.* FROM json_each(?) AS lanes CROSS JOIN {RECORDS} AS record ON record.rowid IN (
@@ -229,6 +230,12 @@ class SQLiteConnection(Connection):
     async def _records(self, source: str, *arguments: object) -> list[Record]:
         records = await self._database.call(lambda db: select(db, RECORD_COLUMNS, source, arguments))
         return list(map(Record._make, records))
+
+    async def _scan(self, columns: str, prefix: str, after: str, limit: int) -> list[list[Any]]:
+        source = f"""(SELECT {columns} FROM {self._all_records} AND name >= ? AND name < ? || {LAST_BYTE}
+            ORDER BY name LIMIT ?)"""
+        first = max(prefix, after + "\0")  # NUL sorts before every character of a name.
+        return await self._database.call(lambda db: select(db, columns, source, (first, prefix, limit)))
 
     def _levels(self, lanes: str) -> str:
         """SQL for a table of the priorities in use in each lane. It costs one index lookup for each priority."""

@@ -10,10 +10,20 @@ function operations.read()
   return reply_records(remaining(1))
 end
 
-function operations.scan()
+local function names_in_range()
   local start, from, limit = decode('sss', input)
   -- No UTF-8 text holds the byte 255.
-  return reply_records(call('ZRANGEBYLEX', prefix .. 'names', from, '(' .. start .. '\255', 'LIMIT', '0', limit))
+  return call('ZRANGEBYLEX', prefix .. 'names', from, '(' .. start .. '\255', 'LIMIT', '0', limit)
+end
+
+function operations.scan()
+  return reply_records(names_in_range())
+end
+
+function operations.scan_names()
+  local names = names_in_range()
+  names[#names + 1] = ''  -- So that the last name ends with a NUL too.
+  return concat(names, '\0')
 end
 
 function operations.due()
