@@ -96,9 +96,8 @@ def atomic(statements: Sequence[str]) -> str:
 
 def _decoded(rows: Rows) -> Rows:
     """Return the rows with their bytes decoded as text."""
-    return [
-        [each.decode(errors="replace") if isinstance(each, bytes | bytearray) else each for each in row] for row in rows
-    ]
+    binary = bytes, bytearray
+    return [[each.decode(errors="replace") if isinstance(each, binary) else each for each in row] for row in rows]
 
 
 def opener(source: URL | AsyncEngine) -> Opener:
