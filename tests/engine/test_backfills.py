@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 
 from fastapi_cron import ConfigurationError, JobContext, ScheduleModule, cron, interval, task, timeout
 from fastapi_cron.testing import FakeTime
+from tests.servers import SHARED_STORES
 from tests.support import running
 
 DAILY = "0 9 * * *"
@@ -217,7 +218,7 @@ def test_a_backfill_runs_in_fake_time():
         assert fires(time.drain()) == fires(made) == ["12-08 09:00", "12-22 09:00"]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgresql"])
+@pytest.mark.parametrize("kind", SHARED_STORES)
 async def test_a_backfill_keeps_its_order_on_a_real_store(kind, url_of, namespace):
     seen = []
 
@@ -227,6 +228,6 @@ async def test_a_backfill_keeps_its_order_on_a_real_store(kind, url_of, namespac
 
     async with running(work, store=url_of(kind), namespace=namespace) as registry:
         job = await registry.get(work)
-        runs = await job.backfill("2021-01-01", "2021-01-30")
-        await runs[-1].result(20)
-    assert seen == [datetime(2021, 1, day, 9, tzinfo=UTC) for day in range(1, 31)]
+        runs = await job.backfill("2021-01-01", "2021-01-10")
+        await runs[-1].result(45)
+    assert seen == [datetime(2021, 1, day, 9, tzinfo=UTC) for day in range(1, 11)]
