@@ -17,7 +17,9 @@ from fastapi_cron._util.clock import DAY, wall_time
 from fastapi_cron.registry import Inspector
 from fastapi_cron.stores import Row, store_from_url
 
-CALLS = ("enqueue to result", "list runs", "list a job's runs", "count", "list jobs", "search for a name")
+CALLS = ("enqueue to result", "list runs", "list a job's runs", "count", "list jobs")
+SEARCH = "search for a name"
+"""This one reads every name, so it is not expected to cost the same on both stores."""
 
 
 @task
@@ -69,9 +71,9 @@ async def calls(url, rows):
             partial(registry.runs, "job-7", limit=1),
             registry.counts,
             partial(registry.jobs, limit=100),
-            search_every_name,
         )
-        return {name: await timed(call) for name, call in zip(CALLS, work, strict=True)}
+        spans = {name: await timed(call) for name, call in zip(CALLS, work, strict=True)}
+        return {**spans, SEARCH: await timed(search_every_name)}
 
 
 @task
@@ -165,7 +167,7 @@ def comparisons():
         with serving(kind) as url:
             yield Comparison(
                 f"{kind}: calls on a large store",
-                [Figure(name, "ms", target=0.5) for name in CALLS],
+                [*(Figure(name, "ms", target=0.5) for name in CALLS), Figure(SEARCH, "ms")],
                 {f"{rows:,} runs": partial(calls, url, rows) for rows in (1_000_000, 1_000)},
                 "with a tenth as many queued runs of an unknown job, and as many added schedules",
             )
