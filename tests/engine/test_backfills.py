@@ -228,6 +228,6 @@ async def test_a_backfill_keeps_its_order_on_a_real_store(kind, url_of, namespac
 
     async with running(work, store=url_of(kind), namespace=namespace) as registry:
         job = await registry.get(work)
-        runs = await job.backfill("2021-01-01", "2021-01-10")
-        await runs[-1].result(45)
-    assert seen == [datetime(2021, 1, day, 9, tzinfo=UTC) for day in range(1, 11)]
+        runs = await job.backfill("2021-01-01", "2021-01-30")
+        await runs[-1].result(80 if kind == "mongodb" else 20)  # MongoDB may be running under emulation.
+    assert seen == [datetime(2021, 1, day, 9, tzinfo=UTC) for day in range(1, 31)]
