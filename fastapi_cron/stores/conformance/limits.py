@@ -104,7 +104,7 @@ class LimitChecks(Checks):
         assert await db.swap(changes) == ["applied"] * MAX_BATCH
         assert sorted(await db.read([record.name for record in records])) == records
         assert await db.scan("", "", MAX_BATCH) == records
-        await db.swap([Change("", Record("last", "v1"))])
+        await db.swap([creation("last")])
         assert await db.scan_names("", "", MAX_NAMES) == [*(record.name for record in records), "last"]
         assert await all_rows(db) == rows
         assert await db.heads() == {f"{kind}{n}": 100 for kind in ("rows", "records") for n in range(MAX_BATCH)}
