@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import random
+import select
 import socket
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import traceback
 from functools import cache
 
 import asyncmy
+import psycopg
 import pytest
 from sqlalchemy import NullPool, create_engine, event, make_url, text
 from sqlalchemy.exc import OperationalError
@@ -18,6 +21,7 @@ from fastapi_cron.stores import Change, Query, Record, SQLStore, store_from_url
 from fastapi_cron.stores.base import in_brief
 from fastapi_cron.stores.conformance import StoreConformance
 from fastapi_cron.stores.conformance.base import row
+from fastapi_cron.stores.sql.postgresql.drivers import PsycopgConnection
 from tests.fleet.proxy import Proxy
 from tests.servers import new_server
 from tests.servers.postgresql import PgBouncer
@@ -104,6 +108,38 @@ async def test_an_engine_lends_its_settings_but_none_of_its_connections(kind, dr
     assert len(hooked) > 1
     assert engine.pool is pool
     await engine.dispose()
+
+
+@pytest.mark.parametrize(("kind", "driver"), ENGINES)
+async def test_a_cancel_while_connecting_leaves_sqlalchemy_nothing_to_report(kind, driver, url_of, namespace, caplog):
+    engine = source(url_of(kind), driver)
+
+    @event.listens_for(engine.sync_engine, "connect")
+    def cancel_at_the_commit(connection, _):
+        connection.cursor().execute("SELECT 1")
+        asyncio.current_task().cancel()
+
+    call = asyncio.create_task(SQLStore(engine).connect(namespace))
+    await asyncio.wait([call])
+    assert call.cancelled()
+    del call
+    await asyncio.sleep(0)
+    gc.collect()
+    assert [each.message for each in caplog.records if each.name.startswith("sqlalchemy")] == []
+
+
+async def test_psycopg_does_not_warn_of_a_connection_that_was_aborted_with_its_reply_unread(url_of, recwarn):
+    driver = await psycopg.AsyncConnection.connect(url_of("postgresql"), autocommit=True)
+    server = driver.pgconn
+    connection = PsycopgConnection(driver)
+    call = asyncio.create_task(connection.run("SELECT 1 FROM pg_sleep(0.02)", {}))
+    await asyncio.sleep(0.005)
+    select.select([server.socket], [], [], 1)  # The reply arrives while the loop is blocked.
+    call.cancel()
+    connection.abort()
+    del driver, connection, call
+    await eventually(lambda: server.status == psycopg.pq.ConnStatus.BAD)
+    assert [str(each.message) for each in recwarn if "psycopg" in str(each.message)] == []
 
 
 @pytest.mark.parametrize(

@@ -130,13 +130,13 @@ async def connect_like(engine: AsyncEngine) -> Any:
         event.listen(pool, "connect", lambda raw, _: opened.append(raw), insert=True)
         try:
             connection = pool.connect()
+            driver_connection = connection.driver_connection
+            connection.detach()
             connection.commit()  # A hook may have left a transaction open.
         except BaseException:
             for raw in opened:  # SQLAlchemy leaves the connection open if a hook fails or is cancelled.
                 engine.dialect.do_terminate(raw)
             raise
-        driver_connection = connection.driver_connection
-        connection.detach()
         return driver_connection
 
     # The session is unused. `run_sync` is the public way to call the sync API of an async engine.

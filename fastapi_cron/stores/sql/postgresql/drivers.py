@@ -98,7 +98,7 @@ class PsycopgConnection(PostgreSQLDriverConnection):
         if self._query is None or self._query.done():
             server.finish()
             return
-        self._query.add_done_callback(lambda query: (query.cancelled() or query.exception(), server.finish()))
+        self._query.add_done_callback(self._finish_after)
         with suppress(Exception), socket.socket(fileno=socket.dup(server.socket)) as duplicate:
             duplicate.shutdown(socket.SHUT_RDWR)
 
@@ -112,3 +112,9 @@ class PsycopgConnection(PostgreSQLDriverConnection):
 
     def announced_pid(self) -> int:
         return int(self._connection.info.backend_pid)
+
+    def _finish_after(self, query: "asyncio.Task[Rows]") -> None:
+        """Being a method, this keeps psycopg's connection alive until then. It would warn if collected while open."""
+        if not query.cancelled():
+            query.exception()  # Otherwise asyncio logs it as never retrieved.
+        self._connection.pgconn.finish()
