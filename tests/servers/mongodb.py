@@ -1,9 +1,10 @@
 """A standalone MongoDB: the `mongod` on PATH, or the one that `make servers` installs."""
 
+import asyncio
 import shutil
 from contextlib import suppress
 
-from pymongo import MongoClient
+from pymongo import MongoClient, pool_shared
 from pymongo.errors import PyMongoError
 
 from tests.servers import Server
@@ -36,3 +37,16 @@ class Main(Server):
         with suppress(PyMongoError), MongoClient(self.url(), directConnection=True, timeoutMS=2000) as client:
             return client.admin.command("ping")
         return False
+
+
+async def _connect_or_close(*args, connect=pool_shared._async_create_connection):
+    """If pymongo is cancelled while connecting, it leaves its socket to the collector, which fails some later test."""
+    try:
+        return await connect(*args)
+    except asyncio.CancelledError as error:
+        if sock := error.__traceback__.tb_next.tb_frame.f_locals.get("sock"):
+            sock.close()
+        raise
+
+
+pool_shared._async_create_connection = _connect_or_close

@@ -317,7 +317,6 @@ async def test_connections_are_few_even_with_the_drivers_monitor(gated, listens,
     assert len(gate.tasks) <= most
 
 
-@pytest.mark.filterwarnings("ignore:unclosed:ResourceWarning")
 async def test_cancelled_calls_do_not_use_up_the_pool(server, connect):
     node = await connect(server.url())
     await node.listen(lambda hints: None)
@@ -328,7 +327,7 @@ async def test_cancelled_calls_do_not_use_up_the_pool(server, connect):
         for call in calls:
             call.cancel()
         await asyncio.wait(calls)
-    gc.collect()  # pymongo leaves a socket to the collector if it is cancelled while connecting.
+    gc.collect()  # A socket that was left open warns now, and not in a later test.
     assert await node.insert([row(1)]) == [row(1).id]
 
 
